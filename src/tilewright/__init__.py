@@ -1,0 +1,1 @@
+"""Tilewright compiles trained models into fused native kernels, and runs them."""

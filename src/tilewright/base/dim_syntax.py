@@ -1,0 +1,77 @@
+"""Read back what `str` prints of a symbolic integer."""
+
+import json
+import re
+
+from tilewright.base.errors import Error
+from tilewright.base.symbolic import OPERATORS, Dim, Variable
+
+MAX_NESTING = 64
+_TOKEN = re.compile(r'[0-9]{1,30}|[A-Za-z_][A-Za-z_0-9]*|"(?:[^"\\]|\\.)*"|//|\.\.|\S')
+
+
+def parse_dim(text: str) -> Dim:
+    parser = _Parser(text)
+    value = parser.sum()
+    parser.expect("")
+    return value
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.tokens = ["", *reversed(_TOKEN.findall(text))]
+        self.depth = 0
+
+    def error(self, reason: str) -> Error:
+        return Error(f"cannot read the dimension {self.text[:80]!r}: {reason}")
+
+    def accept(self, *choices: str) -> str | None:
+        return self.tokens.pop() if self.tokens[-1] in choices else None
+
+    def expect(self, token: str) -> None:
+        if self.accept(token) is None:
+            raise self.error(f"expected {token or 'the end'}, found {self.tokens[-1] or 'the end'}")
+
+    def sum(self) -> Dim:
+        self.depth += 1
+        if self.depth > MAX_NESTING:
+            raise self.error(f"it nests deeper than {MAX_NESTING}")
+        value = -self.product() if self.accept("-") else self.product()
+        while sign := self.accept("+", "-"):
+            value += self.product() * (1 if sign == "+" else -1)
+        self.depth -= 1
+        return value
+
+    def product(self) -> Dim:
+        value = self.factor()
+        while operator := self.accept("*", "//", "%"):
+            right = self.factor()
+            if operator != "*" and isinstance(right, int) and right <= 0:
+                raise self.error("a divisor must be positive")
+            value = value * right if operator == "*" else OPERATORS[operator](value, right)
+        return value
+
+    def factor(self) -> Dim:
+        token = self.tokens.pop()
+        if token.isascii() and token.isdigit():
+            return int(token)
+        if token == "(":
+            return self.until(")")
+        if token in ("min", "max") and self.accept("("):
+            return OPERATORS[token](self.until(","), self.until(")"))
+        try:
+            name = token if token.isidentifier() else json.loads(token)
+        except ValueError:
+            raise self.error(f"unexpected {token or 'end'}") from None
+        if not self.accept("["):
+            return Variable(name).expr
+        low = self.until("..")
+        if not isinstance(low, int):
+            raise self.error("a lower bound must be a number")
+        return Variable(name, low, None if self.accept("]") else self.until("]")).expr
+
+    def until(self, closing: str) -> Dim:
+        value = self.sum()
+        self.expect(closing)
+        return value

@@ -1,0 +1,35 @@
+"""What a model takes and gives."""
+
+from dataclasses import dataclass
+
+from tilewright.base.dtypes import DType
+from tilewright.base.symbolic import Dim, Shape, product
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """Elements lie in row-major order. Other layouts are written as views."""
+
+    dtype: DType
+    shape: Shape
+
+    @property
+    def count(self) -> Dim:
+        return product(self.shape)
+
+    @property
+    def bytes(self) -> Dim:
+        return self.count * self.dtype.size
+
+    def __str__(self) -> str:
+        sizes = [str(size) if isinstance(size, int) else f"({size})" for size in self.shape]
+        return "x".join([*sizes, self.dtype.name])
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """Two sizes that must agree for the model to make sense, checked before each run."""
+
+    left: Dim
+    right: Dim
+    reason: str

@@ -1,0 +1,1 @@
+"""Readers of model formats. Each builds a graph out of primitives."""

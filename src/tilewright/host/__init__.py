@@ -1,0 +1,1 @@
+"""The host program: buffers, their arena, and command buffers."""

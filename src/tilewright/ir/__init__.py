@@ -1,0 +1,1 @@
+"""The dialects, and the builder and reference semantics of the graph."""

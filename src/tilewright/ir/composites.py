@@ -1,0 +1,117 @@
+"""Operations that several front ends need, written in primitives."""
+
+from collections.abc import Sequence
+
+from tilewright.base.dtypes import DType
+from tilewright.base.symbolic import Dim, product
+from tilewright.ir import primitives as p
+from tilewright.ir.tensor import Operand, Tensor, broadcast_shapes, elementwise
+
+
+def clamp(x: Tensor, low: Operand, high: Operand) -> Tensor:
+    return elementwise("min", elementwise("max", x, low), high)
+
+
+def where(condition: Tensor, chosen: Operand, otherwise: Operand) -> Tensor:
+    return elementwise("select", condition, chosen, otherwise)
+
+
+def widened(x: Tensor) -> Tensor:
+    """For formulas whose intermediate values would overflow or lose too much in a narrow float."""
+    return x.cast(x.dtype.computed_as)
+
+
+def mean(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return (widened(x).reduce("add", axes) / product(x.shape[axis] for axis in axes)).cast(x.dtype)
+
+
+def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
+    wide = widened(x)
+    powers = elementwise("exp", wide - wide.reduce("max", axes))
+    return (powers * (1 / powers.reduce("add", axes))).cast(x.dtype)
+
+
+def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
+    shape = list(parts[0].shape)
+    p.check(all(part.rank == len(shape) for part in parts), "the tensors to join differ in rank")
+    for part in parts[1:]:
+        for other, size in enumerate(part.shape):
+            if other != axis:
+                shape[other] = part.builder.unify(shape[other], size, "joined tensors must have equal sizes")
+    kept = [part for part in parts if part.shape[axis] != 0] or parts[:1]
+    first, *rest = (part.with_sizes([*shape[:axis], part.shape[axis], *shape[axis + 1 :]]) for part in kept)
+    return first.apply(p.Concat(axis), *rest) if rest else first
+
+
+def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """`numpy.take`, with i64 indices that are clamped."""
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    follows = (*range(axis), -1, *range(axis + indices.rank, len(shape)))
+    spread = indices.reshape((1,) * axis + indices.shape + (1,) * (x.rank - axis - 1))
+    return x.apply(p.Gather(follows, shape), spread)
+
+
+def matmul(left: Tensor, right: Tensor, dtype: DType | None = None) -> Tensor:
+    """`numpy.matmul`."""
+    p.check(left.rank and right.rank, "cannot multiply a scalar as a matrix")
+    if right.rank == 1:
+        result = matmul(left, right.reshape((*right.shape, 1)), dtype)
+        return result.reshape(result.shape[:-1])
+    if left.rank == 1 and right.rank > 2:
+        result = matmul(left.with_rank(2), right, dtype)
+        return result.reshape((*result.shape[:-2], result.shape[-1]))
+    depth = left.builder.unify(left.shape[-1], right.shape[-2], "the inner sizes of a product must be equal")
+    left = left.with_sizes((*left.shape[:-1], depth))
+    right = right.with_sizes((*right.shape[:-2], depth, right.shape[-1]))
+    if right.rank > 2:
+        batch = broadcast_shapes(left.builder, [left.shape[:-2], right.shape[:-2]])
+        left, right = (x.stretchable_to((*batch, *x.shape[-2:])) for x in (left, right))
+    return left.apply(p.Contract(1, dtype or left.dtype), right)
+
+
+def windows(
+    x: Tensor,
+    sizes: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    padding: Sequence[tuple[Dim, Dim]],
+    fill: Operand = 0,
+) -> Tensor:
+    """`[batch, spatial.., channels]` to `[batch, positions.., taps.., channels]`."""
+    p.check(len(sizes) == len(padding) == x.rank - 2, f"the window {tuple(sizes)} does not suit {x.shape}")
+    padded = x.pad((0, *(low for low, _ in padding), 0), (0, *(high for _, high in padding), 0), fill)
+    return padded.apply(p.Window(1, tuple(sizes), tuple(strides), tuple(dilations)))
+
+
+def reduce_taps(taps: Tensor, kind: str) -> Tensor:
+    """Pools the result of `windows`."""
+    spatial = taps.rank // 2 - 1
+    pooled = taps.reduce(kind, range(1 + spatial, taps.rank - 1))
+    return pooled.reshape((*taps.shape[: 1 + spatial], taps.shape[-1]))
+
+
+def convolve(
+    x: Tensor,
+    weights: Tensor,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    padding: Sequence[tuple[Dim, Dim]],
+    groups: int = 1,
+) -> Tensor:
+    """`[batch, spatial.., channels]` with `[taps.., channels / groups, filters]`; channels stay last."""
+    *sizes, group_channels, filters = p.static(weights.shape)
+    p.check(groups > 0 and filters % groups == 0, f"{filters} filters do not make {groups} groups")
+    channels = groups * group_channels
+    x.builder.unify(x.shape[-1], channels, "the input and the filters must have the same channels")
+    x = x.with_sizes((*x.shape[:-1], channels))
+    if groups == channels == filters > 1:
+        taps = windows(widened(x), sizes, strides, dilations, padding)
+        return reduce_taps(taps * widened(weights).reshape((*sizes, filters)), "add").cast(x.dtype)
+    taps = windows(x, sizes, strides, dilations, padding)
+    contract = p.Contract(len(sizes) + 1, x.dtype)
+    depth = product(sizes) * group_channels
+    if groups == 1:
+        return taps.apply(contract, weights.reshape((depth, filters)))
+    taps = taps.reshape((*taps.shape[:-1], groups, group_channels)).move_axis(-2, 0)
+    result = taps.apply(contract, weights.reshape((depth, groups, filters // groups)).move_axis(1, 0))
+    return result.move_axis(0, -2).reshape((*result.shape[1:-1], filters))

@@ -1,0 +1,178 @@
+"""The `graph` dialect: tensors with symbolic dimensions, an op for each primitive, and fused groups."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self, TypeVar, cast
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute, Block, Dialect, Operation, Region, SSAValue
+from xdsl.irdl import traits_def
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
+from xdsl.utils.exceptions import VerifyException
+
+from tilewright.base.errors import Error
+from tilewright.base.signature import Requirement, TensorType
+from tilewright.ir.attributes import GraphTensor, Held, decode, decode_fields, encode, encode_fields
+from tilewright.ir.primitives import Primitive
+
+OpT = TypeVar("OpT", bound=Operation)
+
+
+class RecordOp(Operation):
+    """An op whose attributes are the fields of one frozen dataclass, its `record`.
+
+    Syntax: `name(operands) {fields} from ["model node", ..] : result types`, then any regions.
+    """
+
+    record_type: ClassVar[type | None] = None
+    traits = traits_def()
+
+    @classmethod
+    def of(
+        cls,
+        record: Any = None,
+        operands: Sequence[SSAValue] = (),
+        result_types: Sequence[Attribute] = (),
+        nodes: Iterable[str] = (),
+        regions: Sequence[Region] = (),
+    ) -> Self:
+        properties = {"record": Held(record), "nodes": Held(tuple(dict.fromkeys(nodes)))}
+        return cls.create(
+            operands=operands, result_types=result_types, properties=properties, regions=regions
+        )
+
+    @property
+    def record(self) -> Any:
+        return cast(Held, self.properties["record"]).data
+
+    @record.setter
+    def record(self, record: Any) -> None:
+        self.properties["record"] = Held(record)
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        """The names of the model nodes that the op came from."""
+        return cast(tuple[str, ...], cast(Held, self.properties["nodes"]).data)
+
+    @nodes.setter
+    def nodes(self, nodes: Iterable[str]) -> None:
+        self.properties["nodes"] = Held(tuple(dict.fromkeys(nodes)))
+
+    @property
+    def body(self) -> Block:
+        return self.regions[0].block
+
+    def print(self, printer: Printer) -> None:
+        with printer.in_parens():
+            printer.print_list(self.operands, printer.print_ssa_value)
+        if self.record is not None:
+            printer.print_op_attributes(encode_fields(self.record))
+        if self.nodes:
+            printer.print_string(" from ")
+            printer.print_attribute(encode(self.nodes))
+        if self.results:
+            printer.print_string(" : ")
+            printer.print_list(self.result_types, printer.print_attribute)
+        if self.regions:
+            printer.print_string(" ")
+            printer.print_regions(self.regions)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_operand)
+        position = parser.pos
+        try:
+            record = cls.record_type and decode_fields(parser.parse_optional_attr_dict(), cls.record_type)
+            named = parser.parse_optional_keyword("from")
+            nodes = decode(parser.parse_attribute(), tuple[str, ...]) if named else ()
+        except Error as error:
+            parser.raise_error(f"'{cls.name}': {error}", position)
+        types: list[Attribute] = []
+        if parser.parse_optional_punctuation(":"):
+            types = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
+        return cls.of(record, operands, types, nodes, parser.parse_region_list())
+
+    def verify_(self) -> None:
+        if "record" not in self.properties:
+            raise VerifyException(f"'{self.name}' op must be written in its custom syntax")
+        try:
+            self.check()
+        except (Error, ValueError, IndexError) as error:
+            raise VerifyException(f"'{self.name}' op {error}") from None
+
+    def check(self) -> None:
+        """Raise `Error` if the op is malformed."""
+
+
+def tensor_type(value: SSAValue) -> TensorType:
+    if not isinstance(value.type, GraphTensor):
+        raise Error(f"expects graph tensors, not {value.type}")
+    return value.type.data
+
+
+class PrimitiveOp(RecordOp):
+    traits = traits_def(Pure())
+
+    def check(self) -> None:
+        inferred = self.record.infer([tensor_type(operand) for operand in self.operands])
+        if [inferred] != [tensor_type(result) for result in self.results]:
+            raise Error(f"must have the result type {GraphTensor(inferred)}")
+
+
+class YieldOp(RecordOp):
+    name = "graph.yield"
+    traits = traits_def(IsTerminator())
+
+
+def yielded(block: Block) -> Sequence[SSAValue]:
+    if not isinstance(block.last_op, YieldOp):
+        raise Error("must end in graph.yield")
+    return block.last_op.operands
+
+
+class FusedOp(RecordOp):
+    """Primitives that become one kernel. The block's arguments stand for the operands."""
+
+    name = "graph.fused"
+    traits = traits_def(Pure(), IsolatedFromAbove())
+
+    def check(self) -> None:
+        inside = [value.type for value in (*self.body.args, *yielded(self.body))]
+        if inside != [*self.operand_types, *self.result_types]:
+            raise Error("must have the types of its block's arguments and results")
+
+
+@dataclass(frozen=True)
+class Interface:
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    requirements: tuple[Requirement, ...] = ()
+
+
+class ModelOp(RecordOp):
+    """A whole model. Its block takes the inputs and yields the outputs."""
+
+    name = "graph.model"
+    record_type = Interface
+    traits = traits_def(IsolatedFromAbove())
+
+    def check(self) -> None:
+        names = len(self.record.inputs), len(self.record.outputs)
+        if names != (len(self.body.args), len(yielded(self.body))):
+            raise Error("needs a name for each input and output")
+
+
+def ops_of(module: ModuleOp, kind: type[OpT]) -> list[OpT]:
+    return [op for op in module.ops if isinstance(op, kind)]
+
+
+OP_OF_PRIMITIVE: dict[type[Primitive], type[PrimitiveOp]] = {
+    kind: type(f"{kind.__name__}Op", (PrimitiveOp,), {"name": name, "record_type": kind})
+    for name, kind in Primitive.by_name.items()
+}
+
+GRAPH = Dialect("graph", [ModelOp, FusedOp, YieldOp, *OP_OF_PRIMITIVE.values()], [GraphTensor, Held])

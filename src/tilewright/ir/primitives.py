@@ -1,0 +1,353 @@
+"""The few operations that every model is written in, and the type of each one's result.
+
+`tilewright.ir.reference` says what they compute.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from tilewright.base.dtypes import Array, DType
+from tilewright.base.errors import Error
+from tilewright.base.signature import TensorType
+from tilewright.base.symbolic import Dim, Shape, maximum, product
+from tilewright.ir.weights import Weight
+
+FLOAT_FUNCTIONS = {"sqrt", "exp", "log", "tanh", "erf", "floor", "ceil", "round"}
+BITWISE = {"not", "and", "or", "xor"}
+SHIFTS = {"shift_left", "shift_right"}
+COMPARISONS = {"equal", "not_equal", "less", "less_equal"}
+ARITY = {
+    **dict.fromkeys([*FLOAT_FUNCTIONS, *BITWISE, "neg", "abs"], 1),
+    **dict.fromkeys([*COMPARISONS, *SHIFTS, "and", "or", "xor"], 2),
+    **dict.fromkeys(["add", "sub", "mul", "div", "rem", "pow", "max", "min"], 2),
+    "select": 3,
+}
+REDUCTIONS = ("add", "mul", "max", "min")
+
+
+def check(condition: object, message: str) -> None:
+    if not condition:
+        raise Error(message)
+
+
+def common_shape(shapes: Sequence[Shape]) -> Shape:
+    """The shapes have one rank, scalars aside, and an axis of size 1 stretches."""
+    ranked = [shape for shape in shapes if shape]
+    check(len({len(shape) for shape in ranked}) <= 1, f"the shapes {ranked} differ in rank")
+    sizes = [set(column) - {1} or {1} for column in zip(*ranked, strict=True)]
+    check(all(len(size) == 1 for size in sizes), f"the shapes {ranked} do not broadcast")
+    return tuple(size.pop() for size in sizes)
+
+
+@dataclass(frozen=True)
+class Primitive:
+    """An operation with its attributes, apart from its operands."""
+
+    name: ClassVar[str]
+    by_name: ClassVar[dict[str, type[Primitive]]] = {}
+
+    def __init_subclass__(cls, abstract: bool = False) -> None:
+        if not abstract:
+            cls.name = "graph." + re.sub(r"(?<=.)(?=[A-Z])", "_", cls.__name__).lower()
+            Primitive.by_name[cls.name] = cls
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        """The result's type. Raises `Error` if the operands do not suit."""
+        raise NotImplementedError
+
+
+class Pointwise(Primitive, abstract=True):
+    """Each result element comes from the operands' elements at its own index (see `common_shape`)."""
+
+
+class View(Primitive, abstract=True):
+    """Moves elements and computes nothing, so it becomes index arithmetic in whoever reads it."""
+
+
+@dataclass(frozen=True)
+class Literal(Primitive):
+    """A small constant, written in the IR."""
+
+    type: TensorType
+    data: bytes
+
+    @property
+    def array(self) -> Array:
+        return np.frombuffer(self.data, self.type.dtype.numpy).reshape(static(self.type.shape))
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        check(not operands and len(self.data) == self.type.bytes, f"the data does not fill a {self.type}")
+        return self.type
+
+
+@dataclass(frozen=True)
+class Constant(Primitive):
+    """A large constant, of which the IR holds only the name."""
+
+    type: TensorType
+    weight: Weight
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        return self.type
+
+
+@dataclass(frozen=True)
+class Sizes(Primitive):
+    """A small integer tensor whose elements are symbolic: what is left of shape arithmetic."""
+
+    type: TensorType
+    values: Shape
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        check(self.type.dtype.is_integer and len(self.values) == self.type.count, "wrong type for the sizes")
+        return self.type
+
+
+@dataclass(frozen=True)
+class Iota(Primitive):
+    """0, 1, 2... as i64."""
+
+    count: Dim
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        return TensorType(DType.i64, (self.count,))
+
+
+@dataclass(frozen=True)
+class Elementwise(Pointwise):
+    """`div` and `rem` on integers round toward zero, and give -1 and the dividend for a divisor of 0."""
+
+    kind: str
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        kind = self.kind
+        check(ARITY.get(kind) == len(operands), f"there is no '{kind}' of {len(operands)} operands")
+        dtype = operands[-1].dtype
+        expected = [DType.bool, dtype, dtype] if kind == "select" else [dtype] * len(operands)
+        found = [operand.dtype for operand in operands]
+        if kind in FLOAT_FUNCTIONS:
+            suits = dtype.is_float
+        elif kind in BITWISE:
+            suits = not dtype.is_float
+        elif kind in SHIFTS:
+            suits = dtype.is_integer
+        else:
+            suits = dtype is not DType.bool or kind in {*COMPARISONS, "select", "max", "min"}
+        check(suits and found == expected, f"'{kind}' does not take {found}")
+        shape = common_shape([operand.shape for operand in operands])
+        return TensorType(DType.bool if kind in COMPARISONS else dtype, shape)
+
+
+@dataclass(frozen=True)
+class Cast(Pointwise):
+    """Floats round to nearest even. To an integer they truncate and saturate, and NaN becomes 0."""
+
+    dtype: DType
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        (source,) = operands
+        return TensorType(self.dtype, source.shape)
+
+
+@dataclass(frozen=True)
+class CheckIndex(Pointwise):
+    """Counts negative indices from the end, as i64. One outside `-size..size-1` fails the run."""
+
+    size: Dim
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        (source,) = operands
+        check(source.dtype.is_signed, f"indices must be signed integers, not {source.dtype}")
+        return TensorType(DType.i64, source.shape)
+
+
+@dataclass(frozen=True)
+class Reshape(View):
+    """Where sizes are symbolic, a requirement of the graph makes the two counts equal."""
+
+    shape: Shape
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        (source,) = operands
+        gap = source.count - product(self.shape)
+        check(gap == 0 or not isinstance(gap, int), f"cannot reshape {source.shape} to {self.shape}")
+        return TensorType(source.dtype, self.shape)
+
+
+@dataclass(frozen=True)
+class Transpose(View):
+    """Axis `i` of the result is axis `permutation[i]` of the operand."""
+
+    permutation: tuple[int, ...]
+
+    @property
+    def inverse(self) -> tuple[int, ...]:
+        return tuple(self.permutation.index(axis) for axis in range(len(self.permutation)))
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        (source,) = operands
+        valid = sorted(self.permutation) == list(range(len(source.shape)))
+        check(valid, f"{self.permutation} is not a permutation of the axes of {source.shape}")
+        return TensorType(source.dtype, tuple(source.shape[axis] for axis in self.permutation))
+
+
+@dataclass(frozen=True)
+class Broadcast(View):
+    shape: Shape
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        (source,) = operands
+        valid = common_shape([source.shape, self.shape]) == self.shape
+        check(valid, f"cannot broadcast {source.shape} to {self.shape}")
+        return TensorType(source.dtype, self.shape)
+
+
+@dataclass(frozen=True)
+class Slice(View):
+    """Element `i` is the operand's `start + i * step`, on each axis. All of those must exist."""
+
+    starts: Shape
+    steps: tuple[int, ...]
+    shape: Shape
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        (source,) = operands
+        ranks = {len(self.starts), len(self.steps), len(self.shape), len(source.shape)}
+        check(len(ranks) == 1, "a slice needs a start, a step and a size for each axis")
+        return TensorType(source.dtype, self.shape)
+
+
+@dataclass(frozen=True)
+class Pad(View):
+    """Surrounds the first operand with the second, a scalar. A negative amount crops."""
+
+    before: Shape
+    after: Shape
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        source, fill = operands
+        check(fill == TensorType(source.dtype, ()), f"the padding must be one {source.dtype}, not {fill}")
+        check(len(self.before) == len(self.after) == len(source.shape), "pad needs amounts for each axis")
+        return TensorType(
+            source.dtype, tuple(map(sum, zip(self.before, source.shape, self.after, strict=True)))
+        )
+
+
+@dataclass(frozen=True)
+class Concat(View):
+    axis: int
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        others = {(o.dtype, o.shape[: self.axis], o.shape[self.axis + 1 :]) for o in operands}
+        valid = len(others) == 1 and 0 <= self.axis < len(operands[0].shape)
+        check(valid, f"cannot join {', '.join(map(str, operands))} along axis {self.axis}")
+        dtype, before, after = others.pop()
+        return TensorType(dtype, (*before, sum(o.shape[self.axis] for o in operands), *after))
+
+
+@dataclass(frozen=True)
+class Window(View):
+    """Slides a window over the axes from `axis` on: `[.., spatial, ..]` to `[.., positions, taps, ..]`.
+
+    A convolution is a contraction of this view, and pooling is a reduction of it.
+    """
+
+    axis: int
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        (source,) = operands
+        end = self.axis + len(self.sizes)
+        valid = len(self.sizes) == len(self.strides) == len(self.dilations) and end <= len(source.shape)
+        check(valid, f"the window {self.sizes} does not suit the shape {source.shape}")
+        check(min(self.sizes + self.strides + self.dilations, default=1) > 0, "a window needs positive steps")
+        spans = zip(source.shape[self.axis : end], self.sizes, self.strides, self.dilations, strict=True)
+        positions = [maximum((n - (size - 1) * gap - 1) // step + 1, 0) for n, size, step, gap in spans]
+        shape = (*source.shape[: self.axis], *positions, *self.sizes, *source.shape[end:])
+        return TensorType(source.dtype, shape)
+
+
+@dataclass(frozen=True)
+class Unpack(View):
+    """Reads `[.., panels, depth, width]`, as weights are packed, as the matrix `[.., depth, columns]`."""
+
+    columns: int
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        (source,) = operands
+        *batch, _, depth, _ = source.shape
+        return TensorType(source.dtype, (*batch, depth, self.columns))
+
+
+@dataclass(frozen=True)
+class Gather(Primitive):
+    """Reads the first operand at computed positions, which are clamped to its bounds.
+
+    On its axis `a`, the position is the result's index on axis `follows[a]`. Where that is -1, it is
+    the element of the next operand, an i64 tensor that broadcasts to `shape`.
+    """
+
+    follows: tuple[int, ...]
+    shape: Shape
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        source, *indices = operands
+        valid = len(self.follows) == len(source.shape) and self.follows.count(-1) == len(indices)
+        check(valid and all(i.dtype is DType.i64 for i in indices), "gather needs an i64 index for each axis")
+        valid = common_shape([self.shape, *(index.shape for index in indices)]) == self.shape
+        check(valid, f"the indices do not broadcast to {self.shape}")
+        return TensorType(source.dtype, self.shape)
+
+
+@dataclass(frozen=True)
+class Reduce(Primitive):
+    """Combines along `axes`, which are ascending and keep a size of 1. Narrow floats combine as f32."""
+
+    kind: str
+    axes: tuple[int, ...]
+
+    def identity(self, dtype: DType) -> float:
+        return {"add": 0, "mul": 1, "max": dtype.lowest, "min": dtype.highest}[self.kind]
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        (source,) = operands
+        check(self.kind in REDUCTIONS, f"there is no reduction '{self.kind}'")
+        Elementwise(self.kind).infer([source, source])
+        valid = self.axes == tuple(axis for axis in range(len(source.shape)) if axis in self.axes)
+        check(valid, f"cannot reduce axes {self.axes} of {source.shape}")
+        return TensorType(source.dtype, tuple(1 if a in self.axes else n for a, n in enumerate(source.shape)))
+
+
+@dataclass(frozen=True)
+class Contract(Primitive):
+    """`[batch.., rows.., depth..]` times `[batch.., depth, columns]` gives `[batch.., rows.., columns]`.
+
+    The left operand's last `depth_axes` axes count as one. Batch axes of size 1 stretch. Products and
+    sums are taken in `dtype.computed_as`.
+    """
+
+    depth_axes: int
+    dtype: DType
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        left, right = operands
+        batch_axes, split = len(right.shape) - 2, len(left.shape) - self.depth_axes
+        valid = 0 <= batch_axes <= split < len(left.shape) and product(left.shape[split:]) == right.shape[-2]
+        valid &= left.dtype is right.dtype is not DType.bool
+        check(valid, f"cannot multiply {left} by {right}")
+        batch = common_shape([left.shape[:batch_axes], right.shape[:batch_axes]])
+        return TensorType(self.dtype, (*batch, *left.shape[batch_axes:split], right.shape[-1]))
+
+
+def static(shape: Sequence[Dim]) -> tuple[int, ...]:
+    sizes = tuple(size for size in shape if isinstance(size, int))
+    check(len(sizes) == len(shape), f"the sizes {tuple(shape)} must be known when compiling")
+    return sizes

@@ -1,0 +1,174 @@
+"""What each primitive computes, in NumPy. Serves constant folding and checks, never a model's run."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewright.base.dtypes import Array, DType
+from tilewright.base.errors import Error
+from tilewright.base.signature import TensorType
+from tilewright.base.symbolic import Dim, evaluate
+from tilewright.ir import primitives as p
+
+
+def compute(primitive: p.Primitive, operands: Sequence[Array], symbols: Mapping[str, int]) -> Array:
+    def bound(sizes: Sequence[Dim]) -> tuple[int, ...]:
+        return tuple(evaluate(size, symbols) for size in sizes)
+
+    with np.errstate(all="ignore"):
+        return np.asarray(_compute(primitive, operands, bound))
+
+
+def _compute(
+    primitive: p.Primitive, operands: Sequence[Array], bound: Callable[[Sequence[Dim]], tuple[int, ...]]
+) -> Array:
+    match primitive:
+        case p.Literal():
+            return primitive.array
+        case p.Constant(_, weight):
+            return weight.read()
+        case p.Sizes(type, values):
+            return np.array(bound(values), np.int64).astype(type.dtype.numpy).reshape(bound(type.shape))
+        case p.Iota(count):
+            return np.arange(bound([count])[0], dtype=np.int64)
+    x = operands[0]
+    match primitive:
+        case p.Elementwise(kind):
+            result = np.asarray(_ELEMENTWISE[kind](*map(_widened, operands)))
+            return result if kind in p.COMPARISONS else result.astype(operands[-1].dtype, copy=False)
+        case p.Cast(dtype):
+            return _cast(x, dtype)
+        case p.CheckIndex(size):
+            (limit,) = bound([size])
+            x = x.astype(np.int64)
+            if (bad := x[(x < -limit) | (x >= limit)]).size:
+                raise Error(f"the index {bad[0]} is out of range for an axis of size {limit}")
+            return np.where(x < 0, x + limit, x)
+        case p.Reshape(shape):
+            return x.reshape(bound(shape))
+        case p.Transpose(permutation):
+            return x.transpose(permutation)
+        case p.Broadcast(shape):
+            return np.broadcast_to(x, bound(shape))
+        case p.Slice(starts, steps, shape):
+            spans = zip(bound(starts), steps, strict=True)
+            x = _at(x, *(slice(start, None, step) for start, step in spans))
+            return _at(x, *map(slice, bound(shape)))
+        case p.Pad(before, after):
+            amounts = list(zip(bound(before), bound(after), strict=True))
+            x = np.pad(x, np.maximum(amounts, 0), constant_values=operands[1])
+            return x[tuple(slice(max(-low, 0), high if high < 0 else None) for low, high in amounts)]
+        case p.Concat(axis):
+            return np.concatenate(operands, axis)
+        case p.Window():
+            return _window(x, primitive)
+        case p.Unpack(columns):
+            *batch, panels, depth, width = x.shape
+            return x.swapaxes(-3, -2).reshape(*batch, depth, panels * width)[..., :columns]
+        case p.Gather(follows, shape):
+            return _gather(x, follows, operands[1:], bound(shape))
+        case p.Reduce(kind, axes):
+            wide = _widened(x)
+            combine = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}[kind]
+            identity = primitive.identity(DType.of(x.dtype))
+            # NumPy sums pairwise only along contiguous axes, so floats are combined in f64.
+            total = np.dtype(np.float64) if wide.dtype.kind == "f" else wide.dtype
+            return np.asarray(combine.reduce(wide, axes, total, keepdims=True, initial=identity), x.dtype)
+        case p.Contract(depth_axes, dtype):
+            left, right = (operand.astype(dtype.computed_as.numpy, copy=False) for operand in operands)
+            batch_axes = right.ndim - 2
+            rows = left.shape[batch_axes:-depth_axes]
+            result = left.reshape(*left.shape[:batch_axes], math.prod(rows), right.shape[-2]) @ right
+            return np.asarray(result.reshape(*result.shape[:-2], *rows, right.shape[-1]), dtype.numpy)
+    raise NotImplementedError(primitive)
+
+
+def _at(x: Array, *index: Any) -> Array:
+    """Indexing that gives an array even of rank 0."""
+    return np.asarray(x[index], x.dtype)
+
+
+def _widened(x: Array) -> Array:
+    return x.astype(DType.of(x.dtype).computed_as.numpy, copy=False)
+
+
+def _cast(x: Array, dtype: DType) -> Array:
+    if not (DType.of(x.dtype).is_float and dtype.is_integer):
+        return _widened(x).astype(dtype.numpy)
+    x = np.trunc(x.astype(np.float64))
+    too_high = x >= float(dtype.highest + 1)
+    inside = np.where(too_high | np.isnan(x), 0, np.maximum(x, dtype.lowest)).astype(dtype.numpy)
+    return np.where(too_high, np.array(dtype.highest, dtype.numpy), inside)
+
+
+def _window(x: Array, window: p.Window) -> Array:
+    first, end = window.axis, window.axis + len(window.sizes)
+    shape = p.static(window.infer([TensorType(DType.bool, x.shape)]).shape)
+    spatial = x.strides[first:end] * 2
+    steps = [a * b for a, b in zip(spatial, window.strides + window.dilations, strict=True)]
+    as_bytes = x.view(f"V{x.itemsize}")  # `as_strided` does not know bf16.
+    strides = (*x.strides[:first], *steps, *x.strides[end:])
+    return np.lib.stride_tricks.as_strided(as_bytes, shape, strides, writeable=False).view(x.dtype)
+
+
+def _gather(x: Array, follows: Sequence[int], indices: Sequence[Array], shape: tuple[int, ...]) -> Array:
+    if x.size == 0:
+        return np.zeros(shape, x.dtype)
+    grid, given = np.indices(shape, sparse=True), iter(indices)
+    index = [
+        np.clip(next(given) if axis < 0 else grid[axis], 0, size - 1)
+        for axis, size in zip(follows, x.shape, strict=True)
+    ]
+    return np.broadcast_to(_at(x, *index), shape)
+
+
+def _divide(a: Array, b: Array) -> Array:
+    if a.dtype.kind == "f":
+        return np.asarray(a / b)
+    return np.where(b == 0, ~np.zeros_like(a), (a - np.fmod(a, b)) // b)
+
+
+def _remainder(a: Array, b: Array) -> Array:
+    return np.asarray(np.fmod(a, b)) if a.dtype.kind == "f" else np.where(b == 0, a, np.fmod(a, b))
+
+
+def _power(a: Array, b: Array) -> Array:
+    """A negative integer power is 0, unless the base is 1 or -1."""
+    if a.dtype.kind == "f":
+        return np.asarray(np.power(a, b))
+    return np.where((b < 0) & (a != 1) & (a != -1), 0, np.power(a, np.where(b < 0, b & 1, b)))
+
+
+_ELEMENTWISE: dict[str, Callable[..., Array]] = {
+    "neg": np.negative,
+    "abs": np.abs,
+    "sqrt": np.sqrt,
+    "exp": np.exp,
+    "log": np.log,
+    "tanh": np.tanh,
+    "erf": np.vectorize(math.erf, otypes=[np.float64]),
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round": np.rint,
+    "not": np.invert,
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": _divide,
+    "rem": _remainder,
+    "pow": _power,
+    "max": np.maximum,
+    "min": np.minimum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "shift_left": np.left_shift,
+    "shift_right": np.right_shift,
+    "equal": np.equal,
+    "not_equal": np.not_equal,
+    "less": np.less,
+    "less_equal": np.less_equal,
+    "select": np.where,
+}

@@ -1,0 +1,256 @@
+"""Build and inspect graphs with NumPy-like operators."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+
+from tilewright.base.dtypes import Array, DType
+from tilewright.base.errors import Error
+from tilewright.base.signature import Requirement, TensorType
+from tilewright.base.symbolic import Dim, Expr, Shape, at_most, complexity, product
+from tilewright.ir import folding
+from tilewright.ir import primitives as p
+from tilewright.ir.attributes import GraphTensor
+from tilewright.ir.graph import OP_OF_PRIMITIVE, Interface, ModelOp, PrimitiveOp, YieldOp, tensor_type
+
+Operand: TypeAlias = "Tensor | float | Expr"
+
+
+class GraphBuilder:
+    """Adds ops to a block, before `position` or at its end. Constant operands fold at once."""
+
+    def __init__(self, block: Block | None = None) -> None:
+        self.block = Block() if block is None else block
+        self.position: Operation | None = None
+        self.nodes: tuple[str, ...] = ()
+        """The model nodes that new ops are credited to."""
+        self.requirements: list[Requirement] = []
+
+    def input(self, type: TensorType) -> Tensor:
+        return Tensor(self.block.insert_arg(GraphTensor(type), len(self.block.args)), self)
+
+    def apply(self, primitive: p.Primitive, *operands: Tensor) -> Tensor:
+        type = primitive.infer([operand.type for operand in operands])
+        if folded := folding.fold(primitive, [operand.primitive for operand in operands], type):
+            primitive, operands = folded, ()
+        values = [operand.value for operand in operands]
+        op = OP_OF_PRIMITIVE[primitive.__class__].of(primitive, values, [GraphTensor(type)], self.nodes)
+        if self.position is None:
+            self.block.add_op(op)
+        else:
+            self.block.insert_op_before(op, self.position)
+        return Tensor(op.results[0], self)
+
+    def constant(self, array: Array, name: str = "constant") -> Tensor:
+        return self.apply(folding.constant(array, name))
+
+    def scalar(self, value: float | Dim, dtype: DType) -> Tensor:
+        if isinstance(value, Expr):
+            return self.sizes([value]).reshape(()).cast(dtype)
+        with np.errstate(over="ignore"):
+            return self.constant(np.array(value).astype(dtype.numpy))
+
+    def sizes(self, values: Sequence[Dim]) -> Tensor:
+        """An i64 vector of sizes, symbolic or not."""
+        return self.apply(folding.sizes(np.array(values, object), DType.i64))
+
+    def iota(self, count: Dim) -> Tensor:
+        return self.apply(p.Iota(count))
+
+    def unify(self, left: Dim, right: Dim, reason: str) -> Dim:
+        """The simpler of two sizes that have to be equal. What cannot be told now is checked at each run."""
+        if at_most(left + 1, right) or at_most(right + 1, left):
+            raise Error(f"{reason}, but they are {left} and {right}")
+        if left != right and not any({r.left, r.right} == {left, right} for r in self.requirements):
+            where = "".join(f" in node '{node}'" for node in self.nodes[:1])
+            self.requirements.append(Requirement(left, right, reason + where))
+        return min(left, right, key=lambda size: (complexity(size), str(size)))
+
+    def finish(self, input_names: Sequence[str], outputs: Sequence[tuple[str, Tensor]]) -> ModuleOp:
+        self.block.add_op(YieldOp.of(operands=[tensor.value for _, tensor in outputs]))
+        names = tuple(name for name, _ in outputs)
+        interface = Interface(tuple(input_names), names, tuple(self.requirements))
+        return ModuleOp([ModelOp.of(interface, regions=[Region(self.block)])])
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A value of the graph. `==` asks whether two are the same value; `elementwise` compares elements."""
+
+    value: SSAValue
+    builder: GraphBuilder
+
+    @property
+    def type(self) -> TensorType:
+        return tensor_type(self.value)
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def op(self) -> PrimitiveOp:
+        assert isinstance(self.value.owner, PrimitiveOp)
+        return self.value.owner
+
+    @property
+    def primitive(self) -> p.Primitive | None:
+        """What computes the value; None for an input."""
+        owner = self.value.owner
+        return owner.record if isinstance(owner, PrimitiveOp) else None
+
+    @property
+    def operands(self) -> list[Tensor]:
+        owner = self.value.owner
+        return [Tensor(v, self.builder) for v in owner.operands] if isinstance(owner, PrimitiveOp) else []
+
+    @property
+    def known(self) -> Array | None:
+        """The elements, if they are known while compiling. Symbolic sizes come as an array of objects."""
+        return folding.known_value(self.primitive)
+
+    def apply(self, primitive: p.Primitive, *others: Tensor) -> Tensor:
+        return self.builder.apply(primitive, self, *others)
+
+    def cast(self, dtype: DType) -> Tensor:
+        return self if dtype is self.dtype else self.apply(p.Cast(dtype))
+
+    def reshape(self, shape: Sequence[Dim]) -> Tensor:
+        if tuple(shape) == self.shape:
+            return self
+        self.builder.unify(self.type.count, product(shape), "a reshape must keep the number of elements")
+        return self.apply(p.Reshape(tuple(shape)))
+
+    def transpose(self, permutation: Sequence[int]) -> Tensor:
+        unmoved = tuple(permutation) == tuple(range(self.rank))
+        return self if unmoved else self.apply(p.Transpose(tuple(permutation)))
+
+    def move_axis(self, source: int, target: int) -> Tensor:
+        others = [axis for axis in range(self.rank) if axis != source % self.rank]
+        others.insert(target % self.rank, source % self.rank)
+        return self.transpose(others)
+
+    def with_rank(self, rank: int) -> Tensor:
+        """Adds leading axes of size 1."""
+        return self.reshape((1,) * (rank - self.rank) + self.shape)
+
+    def with_sizes(self, shape: Sequence[Dim]) -> Tensor:
+        """The same tensor under another spelling of its sizes, which `unify` has made equal."""
+        if tuple(shape) == self.shape:
+            return self
+        return self.apply(p.Slice((0,) * self.rank, (1,) * self.rank, tuple(shape)))
+
+    def broadcast_to(self, shape: Sequence[Dim]) -> Tensor:
+        """NumPy's rule. A symbolic size never stretches: it must equal the size that it meets."""
+        p.check(self.rank <= len(shape), f"cannot broadcast {self.shape} to {tuple(shape)}")
+        source = self.stretchable_to(shape)
+        return source if source.shape == tuple(shape) else source.apply(p.Broadcast(tuple(shape)))
+
+    def stretchable_to(self, shape: Sequence[Dim]) -> Tensor:
+        """A scalar, or a tensor whose sizes are each 1 or those of `shape`."""
+        if not self.shape:
+            return self
+        source = self.with_rank(len(shape))
+        for mine, wanted in zip(source.shape, shape, strict=True):
+            if mine != 1:
+                self.builder.unify(mine, wanted, "sizes that broadcast together must be equal")
+        return source.with_sizes([1 if n == 1 else m for n, m in zip(source.shape, shape, strict=True)])
+
+    def slice(self, axis: int, start: Dim, count: Dim, step: int = 1) -> Tensor:
+        """`count` elements of one axis. The caller has made sure that they exist."""
+        starts, steps, shape = list[Dim]([0] * self.rank), [1] * self.rank, list(self.shape)
+        starts[axis], steps[axis], shape[axis] = start, step, count
+        if (start, step) == (0, 1):
+            return self.with_sizes(shape)
+        return self.apply(p.Slice(tuple(starts), tuple(steps), tuple(shape)))
+
+    def pad(self, before: Sequence[Dim], after: Sequence[Dim], fill: Operand = 0) -> Tensor:
+        if not any((*before, *after)):
+            return self
+        value = fill if isinstance(fill, Tensor) else self.builder.scalar(fill, self.dtype)
+        return self.apply(p.Pad(tuple(before), tuple(after)), value)
+
+    def reduce(self, kind: str, axes: Sequence[int]) -> Tensor:
+        """The reduced axes keep a size of 1."""
+        chosen = tuple(sorted({range(self.rank)[axis] for axis in axes}))
+        return self.apply(p.Reduce(kind, chosen)) if any(self.shape[axis] != 1 for axis in chosen) else self
+
+    def __neg__(self) -> Tensor:
+        return elementwise("neg", self)
+
+    def __invert__(self) -> Tensor:
+        return elementwise("not", self)
+
+    def __add__(self, other: Operand) -> Tensor:
+        return elementwise("add", self, other)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return elementwise("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Tensor:
+        return elementwise("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return elementwise("mul", self, other)
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        return elementwise("div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Tensor:
+        return elementwise("div", other, self)
+
+    def __and__(self, other: Operand) -> Tensor:
+        return elementwise("and", self, other)
+
+    def __or__(self, other: Operand) -> Tensor:
+        return elementwise("or", self, other)
+
+    def __lt__(self, other: Operand) -> Tensor:
+        return elementwise("less", self, other)
+
+    def __le__(self, other: Operand) -> Tensor:
+        return elementwise("less_equal", self, other)
+
+    def __gt__(self, other: Operand) -> Tensor:
+        return elementwise("less", other, self)
+
+    def __ge__(self, other: Operand) -> Tensor:
+        return elementwise("less_equal", other, self)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+def broadcast_shapes(builder: GraphBuilder, shapes: Sequence[Shape]) -> Shape:
+    result: list[Dim] = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size != 1:
+                result[axis] = builder.unify(
+                    result[axis], size, "sizes that broadcast together must be equal"
+                )
+    return tuple(result)
+
+
+def elementwise(kind: str, *operands: Operand) -> Tensor:
+    """Broadcasts as NumPy does. A number takes the type of the last tensor among the operands."""
+    last = [operand for operand in operands if isinstance(operand, Tensor)][-1]
+    tensors = [o if isinstance(o, Tensor) else last.builder.scalar(o, last.dtype) for o in operands]
+    shape = broadcast_shapes(last.builder, [tensor.shape for tensor in tensors])
+    return last.builder.apply(p.Elementwise(kind), *(tensor.stretchable_to(shape) for tensor in tensors))

@@ -1,0 +1,1 @@
+"""Schedules and the generators that turn fused groups into kernel IR."""

@@ -1,0 +1,1 @@
+"""Loading and running compiled models. Imports nothing of the compiler."""

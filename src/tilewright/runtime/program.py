@@ -1,0 +1,100 @@
+"""A compiled model as plain data: what the compiler hands to the runtime, and a `.twm` stores."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from tilewright.base.dtypes import Array
+from tilewright.base.signature import Requirement, TensorType
+from tilewright.base.symbolic import Dim
+
+ALIGNMENT = 64
+"""The weights, the arena and scratch start at multiples of this, as does each tensor planned in them."""
+
+WEIGHTS_SLOT = 0
+ARENA_SLOT = 1
+FIRST_ARGUMENT_SLOT = 2
+"""A run's binding table holds the weights, the arena, then each input and each output."""
+
+STATUS_BAD_INDEX = 1
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A place in one of the buffers of the binding table. The offset is in bytes."""
+
+    slot: int
+    offset: Dim = 0
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """Run a kernel once for each workgroup, in any order, perhaps at the same time.
+
+    A CPU kernel is `void kernel(void **bindings, int64 *dims, int64 workgroup, void *scratch,
+    int32 *status)`. `scratch` is private to the worker and holds at least `scratch_bytes`. Its first
+    eight bytes are zero when a worker starts on a dispatch, and it is kept between that worker's
+    workgroups, so that they can share staged data. A kernel that fails stores a non-zero `status`.
+    """
+
+    kernel: str
+    bindings: tuple[Reference, ...]
+    dims: tuple[Dim, ...]
+    workgroups: Dim
+    scratch_bytes: Dim = 0
+    nodes: tuple[str, ...] = ()
+    flops: Dim = 0
+    bytes_moved: Dim = 0
+
+
+@dataclass(frozen=True)
+class Fill:
+    """Write `count` copies of the low `width` bytes (1, 2, 4 or 8) of `pattern`."""
+
+    target: Reference
+    pattern: int
+    width: int
+    count: Dim
+
+
+@dataclass(frozen=True)
+class Copy:
+    source: Reference
+    target: Reference
+    bytes: Dim
+
+
+@dataclass(frozen=True)
+class Barrier:
+    """What follows starts after all that precedes has ended. Without one, commands may overlap."""
+
+
+Command: TypeAlias = Dispatch | Fill | Copy | Barrier
+
+
+@dataclass(frozen=True)
+class Binary:
+    """The machine code of all kernels, and what a device needs in order to run it."""
+
+    driver: str
+    """The kind of device: `cpu`."""
+    architecture: str
+    """For a CPU, the LLVM triple."""
+    features: tuple[str, ...]
+    """For a CPU, LLVM's names of the features that the code may use."""
+    images: tuple[bytes, ...]
+    """For a CPU, relocatable objects that are linked together."""
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """Every symbol is a whole dimension of some input; its bounds are part of the symbol."""
+
+    target: str
+    inputs: dict[str, TensorType]
+    outputs: tuple[tuple[str, TensorType], ...]
+    requirements: tuple[Requirement, ...]
+    commands: tuple[Command, ...]
+    arena_bytes: Dim
+    binary: Binary
+    weights: Array
+    """All packed weights, as bytes."""

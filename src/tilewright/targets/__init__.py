@@ -1,0 +1,1 @@
+"""Back ends: kernel IR to machine code."""

@@ -1,0 +1,1 @@
+"""What the LLVM-based targets share."""
