@@ -1,1 +1,41 @@
-"""One driver for each kind of device."""
+"""Find devices by name."""
+
+import re
+from dataclasses import dataclass
+
+from tilewright.base.errors import Error
+from tilewright.runtime.drivers.cpu.driver import CpuDriver
+from tilewright.runtime.hal import Device, Driver
+
+DRIVERS: dict[str, Driver] = {"cpu": CpuDriver()}
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    name: str
+    available: bool
+    detail: str
+    """What the device is, or why it is missing."""
+
+
+def find_driver(name: str) -> tuple[Driver, int]:
+    """The driver and the index that a name such as `cpu` or `cuda:1` stands for."""
+    match = re.fullmatch(r"([a-z-]+)(?::([0-9]{1,9}))?", str(name).strip().lower())
+    if match is None or match[1] not in DRIVERS:
+        raise Error(f"there is no driver for the device {name!r}: this version has {', '.join(DRIVERS)}")
+    return DRIVERS[match[1]], int(match[2] or 0)
+
+
+def open_device(name: str, threads: int | None = None) -> Device:
+    driver, index = find_driver(name)
+    return driver.open(index, threads)
+
+
+def list_devices() -> list[DeviceInfo]:
+    found = []
+    for kind, driver in DRIVERS.items():
+        try:
+            found += [DeviceInfo(name, True, detail) for name, detail in driver.describe().items()]
+        except Error as reason:
+            found.append(DeviceInfo(kind, False, str(reason)))
+    return found

@@ -1,0 +1,174 @@
+"""Check what a caller passes against a program's signature, and bind its symbols."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilewright.base.dtypes import Array
+from tilewright.base.errors import Error
+from tilewright.base.signature import TensorType
+from tilewright.base.symbolic import Dim, Expr, Variable, substitute, symbol, variables
+from tilewright.runtime.dlpack import from_dlpack
+from tilewright.runtime.hal import Sizes
+from tilewright.runtime.program import Program
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or an output. A dynamic dimension is a symbol's name, or an expression in such names."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str, ...]
+
+
+def describe(name: str, tensor: TensorType) -> TensorInfo:
+    return TensorInfo(name, tensor.dtype.numpy, tuple(map(_spell, tensor.shape)))
+
+
+def _as_variable(dim: Dim) -> Variable | None:
+    return dim.atom if isinstance(dim, Expr) and isinstance(dim.atom, Variable) else None
+
+
+def _spell(dim: Dim) -> int | str:
+    """A dimension as users write it: without its symbols' bounds."""
+    if variable := _as_variable(dim):
+        return variable.name
+    bare = substitute(dim, {variable.name: symbol(variable.name) for variable in variables(dim)})
+    return bare if isinstance(bare, int) else str(bare)
+
+
+def _spell_shape(shape: Sequence[Dim]) -> str:
+    return f"({', '.join(str(_spell(dim)) for dim in shape)}{',' * (len(shape) == 1)})"
+
+
+def _listed(names: Iterable[object]) -> str:
+    return ", ".join(map(repr, names)) or "none"
+
+
+def order_inputs(
+    names: Mapping[str, object], positional: Sequence[Any], named: Mapping[str, Any]
+) -> list[Any]:
+    """The caller's values in the model's order."""
+    if len(positional) > len(names):
+        raise Error(f"too many inputs: got {len(positional)}, but the model takes {_listed(names)}")
+    given = dict(zip(names, positional, strict=False))
+    for name, value in named.items():
+        if name not in names:
+            raise Error(f"the model has no input {name!r}: it takes {_listed(names)}")
+        if name in given:
+            raise Error(f"input {name!r} is given twice, by position and by name")
+        given[name] = value
+    if len(given) < len(names):
+        missing = [name for name in names if name not in given]
+        subject = f"input {missing[0]!r} is" if len(missing) == 1 else f"inputs {_listed(missing)} are"
+        raise Error(f"{subject} missing: the model takes {_listed(names)}")
+    return [given[name] for name in names]
+
+
+def _view(value: Any, what: str) -> Array:
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value)
+    if not hasattr(value, "__dlpack__"):
+        raise Error(f"{what} must be a NumPy array or have __dlpack__, but it is a {type(value).__name__}")
+    try:
+        return from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as failure:
+        raise Error(f"cannot read {what} through DLPack: {failure}") from None
+
+
+def convert_input(name: str, value: Any, dtype: np.dtype[Any]) -> Array:
+    """The value as kernels read it: contiguous, aligned and of the model's type. Copied only if need be."""
+    if type(value) is np.ndarray and value.dtype == dtype:
+        flags = value.flags
+        if flags.c_contiguous and flags.aligned:
+            return value
+    array = _view(value, f"input {name!r}")
+    widens = array.dtype.kind in "iu" and dtype.kind in "iu" and np.can_cast(array.dtype, dtype)
+    if not widens and not np.can_cast(array.dtype, dtype, "equiv"):
+        raise Error(f"input {name!r} has type {array.dtype.name}, but the model takes {dtype.name}: cast it")
+    try:
+        return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
+    except MemoryError:
+        raise Error(f"not enough memory for a contiguous copy of input {name!r}, {array.shape}") from None
+
+
+def bind_symbols(program: Program, shapes: Sequence[tuple[int, ...]]) -> Sizes:
+    """The sizes of a run on inputs of these shapes, if the model accepts them."""
+    symbols: dict[str, int] = {}
+    setters: dict[str, str] = {}
+    inputs = list(zip(program.inputs.items(), shapes, strict=True))
+    for (name, tensor), shape in inputs:
+        if len(shape) != len(tensor.shape) or any(
+            isinstance(dim, int) and dim != size for dim, size in zip(tensor.shape, shape, strict=True)
+        ):
+            raise _wrong_shape(name, shape, f"the model takes {_spell_shape(tensor.shape)}")
+        for dim, size in zip(tensor.shape, shape, strict=True):
+            if variable := _as_variable(dim):
+                setter = setters.setdefault(variable.name, name)
+                if (bound := symbols.setdefault(variable.name, size)) != size:
+                    raise _wrong_shape(name, shape, f"{setter!r} set {variable.name} to {bound}")
+    sizes = Sizes(symbols)
+    for (name, tensor), shape in inputs:
+        for axis, (dim, size) in enumerate(zip(tensor.shape, shape, strict=True)):
+            if variable := _as_variable(dim):
+                highest = min([variable.high, *(sizes[ceiling] for ceiling in variable.ceilings)])
+                if not variable.low <= size <= highest:
+                    limit = f"at least {variable.low}" if size < variable.low else f"at most {highest}"
+                    raise _wrong_shape(name, shape, f"{variable.name} must be {limit}")
+            elif sizes[dim] != size:
+                raise _wrong_shape(name, shape, f"axis {axis} must be {_spell(dim)}, which is {sizes[dim]}")
+    for requirement in program.requirements:
+        left, right = requirement.left, requirement.right
+        if sizes[left] != sizes[right]:
+            raise Error(
+                f"the inputs' shapes do not fit the model ({requirement.reason}): "
+                f"{_spell(left)} must equal {_spell(right)}, but {_values(sizes, left, right)}"
+            )
+    for name, tensor in program.outputs:
+        for dim in tensor.shape:
+            if sizes[dim] < 0:
+                raise Error(
+                    f"the inputs are too small: output {name!r} would have a size of {sizes[dim]}, "
+                    f"because {_values(sizes, dim)}"
+                )
+    return sizes
+
+
+def _wrong_shape(name: str, shape: tuple[int, ...], reason: str) -> Error:
+    return Error(f"input {name!r} has shape {shape}, but {reason}")
+
+
+def _values(sizes: Sizes, *dims: Dim) -> str:
+    names = sorted({variable.name for variable in variables(*dims)})
+    return " and ".join(f"{name} is {sizes.symbols[name]}" for name in names) or "they differ"
+
+
+def check_out(
+    program: Program, shapes: Sequence[tuple[int, ...]], out: Mapping[str, Any] | Sequence[Any]
+) -> list[Array | None]:
+    """For each output, the caller's array to write it into, if there is one."""
+    names = [name for name, _ in program.outputs]
+    if isinstance(out, Mapping):
+        if unknown := [name for name in out if name not in names]:
+            raise Error(f"the model has no output {unknown[0]!r}: it gives {_listed(names)}")
+        out = [out.get(name) if name not in names[:index] else None for index, name in enumerate(names)]
+    elif not isinstance(out, Sequence) or len(out) != len(names):
+        raise Error(f"out must map names to arrays, or list an array for each of {_listed(names)}")
+    arrays: list[Array | None] = []
+    for (name, tensor), shape, value in zip(program.outputs, shapes, out, strict=True):
+        what = f"the array for output {name!r}"
+        array = None if value is None else _view(value, what)
+        if array is not None:
+            if array.shape != shape or not np.can_cast(array.dtype, tensor.dtype.numpy, "equiv"):
+                wanted = f"{tensor.dtype.numpy.name} {shape}"
+                raise Error(f"{what} is {array.dtype.name} {array.shape}, but it must be {wanted}")
+            if isinstance(value, np.generic) or not array.flags.writeable:
+                raise Error(f"{what} is read-only")
+            for other, earlier in zip(names, arrays, strict=False):
+                if earlier is not None and np.shares_memory(array, earlier):
+                    raise Error(f"{what} overlaps the one for {other!r}")
+        arrays.append(array)
+    return arrays

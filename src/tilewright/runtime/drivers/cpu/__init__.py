@@ -1,0 +1,1 @@
+"""The CPU driver and its native thread pool."""

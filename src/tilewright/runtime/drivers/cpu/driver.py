@@ -1,0 +1,109 @@
+"""The CPU as a device. Buffers are host memory, and a submission has ended when `submit` returns."""
+
+import ctypes
+import struct
+from collections.abc import Iterable, Sequence
+from typing import cast
+
+import llvmlite.binding as llvm
+
+from tilewright.base.dtypes import Array
+from tilewright.base.errors import Error
+from tilewright.runtime import hal, memory
+from tilewright.runtime.buffer_pool import BufferPool
+from tilewright.runtime.drivers.cpu.commands import CpuCommandBuffer
+from tilewright.runtime.drivers.cpu.cores import usable_cores
+from tilewright.runtime.drivers.cpu.linker import Library, check_runs_here
+from tilewright.runtime.drivers.cpu.native import MAX_THREADS
+from tilewright.runtime.drivers.cpu.pool import POOL
+from tilewright.runtime.program import Binary, Command, Dispatch
+
+
+class CpuBuffer(hal.Buffer):
+    __slots__ = ("address", "array", "nbytes")
+
+    def __init__(self, array: Array) -> None:
+        self.array, self.address, self.nbytes = array, array.ctypes.data, array.nbytes
+
+    def download(self, array: Array) -> None:
+        if array is not self.array:
+            assert array.nbytes == self.nbytes
+            ctypes.memmove(array.ctypes.data, self.address, self.nbytes)
+
+
+class CpuEvent(hal.Event):
+    def __init__(self, spans: Sequence[hal.Span] = (), failure: tuple[Dispatch, int] | None = None) -> None:
+        self.spans, self.failure = spans, failure
+
+    def wait(self) -> Sequence[hal.Span]:
+        if self.failure:
+            raise hal.kernel_failure(*self.failure)
+        return self.spans
+
+
+_SUCCESS = CpuEvent()
+
+
+class CpuDevice(hal.Device):
+    name = "cpu"
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self._scratch = BufferPool(CpuDevice.allocate)
+        POOL.compile()
+
+    @staticmethod
+    def allocate(nbytes: int) -> CpuBuffer:
+        return CpuBuffer(memory.allocate(nbytes))
+
+    def upload(self, array: Array) -> CpuBuffer:
+        return CpuBuffer(array)
+
+    mirror = upload
+
+    def load(self, binary: Binary, kernels: Iterable[str]) -> Library:
+        check_runs_here(binary)
+        return Library(binary.images, kernels)
+
+    def record(
+        self, executable: hal.Executable, commands: Sequence[Command], sizes: hal.Sizes
+    ) -> CpuCommandBuffer:
+        assert isinstance(executable, Library)
+        return CpuCommandBuffer(executable, commands, sizes)
+
+    def submit(
+        self,
+        commands: hal.CommandBuffer,
+        table: Sequence[hal.Buffer],
+        after: Sequence[hal.Event] = (),
+        timed: bool = False,
+    ) -> hal.Event:
+        assert isinstance(commands, CpuCommandBuffer) and len(table) >= commands.slots
+        for event in after:
+            if cast(CpuEvent, event).failure:
+                return event
+        addresses = struct.pack(f"{len(table)}q", *[b.address for b in cast("Sequence[CpuBuffer]", table)])
+        times = (ctypes.c_int64 * (len(commands.encoded) + 1))() if timed else None
+        scratch = self._scratch.take(commands.scratch_stride * self.threads)
+        state = POOL.state(self.threads)
+        failure = POOL.replay(state, self.threads, commands.address, addresses, scratch.address, times)
+        self._scratch.give_back(scratch)
+        if failure:
+            dispatch = cast(Dispatch, commands.encoded[failure >> 32])
+            return CpuEvent(failure=(dispatch, ctypes.c_int32(failure).value))
+        return _SUCCESS if times is None else CpuEvent(commands.spans(times[:]))
+
+
+class CpuDriver(hal.Driver):
+    def describe(self) -> dict[str, str]:
+        return {"cpu": f"{llvm.get_host_cpu_name()}, {llvm.get_process_triple()}, {usable_cores()} threads"}
+
+    def open(self, index: int, threads: int | None) -> CpuDevice:
+        if index:
+            raise Error(f"there is no device 'cpu:{index}': all cores together are the device 'cpu'")
+        if threads is not None and not 1 <= threads <= MAX_THREADS:
+            raise Error(f"threads must be from 1 to {MAX_THREADS}, not {threads}")
+        return CpuDevice(threads or min(usable_cores(), MAX_THREADS))
+
+    def check(self, binary: Binary) -> None:
+        check_runs_here(binary)

@@ -1,0 +1,269 @@
+"""The native half of the CPU driver: replaying commands, the workers, and the fill and copy kernels.
+
+The thread that submits leads. For each command it gives every thread a lane, which holds a contiguous
+range of units (a unit is one workgroup, unless there are too many to count in a lane). A thread claims
+from the front of its own lane, then from the back of the others. The command is over when no unit
+remains unreported, whichever threads did them, so nobody waits for a worker that is asleep.
+
+A worker may be stopped anywhere and come back many commands later. That is safe because it reads
+nothing of a command before it has claimed units, and the command cannot end until it reports them.
+
+The pool serves one command at a time. A leader that finds it busy does that command alone.
+"""
+
+import time
+from enum import IntEnum
+from typing import Any
+
+from llvmlite import ir
+
+from tilewright.runtime.drivers.cpu.builder import Function, Operand, Word
+
+MAX_THREADS = 1024
+UNIT_BITS = 26
+MAX_UNITS = (1 << UNIT_BITS) - 1
+TRANSFER_BYTES = 64 << 10
+"""What one workgroup of a fill or a copy writes."""
+IDLE_NANOSECONDS = 1_000_000
+SPINS_BETWEEN_YIELDS = 2048
+
+
+class Pool(IntEnum):
+    """Word offsets. What different threads write lies 128 bytes apart."""
+
+    BUSY = 0
+    EPOCH = 16
+    COMMAND = 17
+    BINDINGS = 18
+    SCRATCH = 19
+    SCRATCH_STRIDE = 20
+    STATUS = 21
+    UNREPORTED = 32
+    LANES = 48
+
+
+class Lane(IntEnum):
+    """Word offsets. `RANGE` packs, from the low end: first unit, end unit, threads of the command."""
+
+    RANGE = 0
+    EPOCH = 1
+    ASLEEP = 16
+    POOL = 17
+    MUTEX = 32
+    CONDITION = 48
+    WORDS = 64
+
+
+class Header(IntEnum):
+    """Word offsets in a command buffer."""
+
+    COUNT = 0
+    MOST_BINDINGS = 1
+    SCRATCH_STRIDE = 2
+    COMMANDS = 3
+
+
+class Encoded(IntEnum):
+    """Word offsets in a command. A slot and an offset for each binding follow, then the dims."""
+
+    WORDS = 0
+    KERNEL = 1
+    WORKGROUPS = 2
+    UNITS = 3
+    WORKGROUPS_PER_UNIT = 4
+    BINDING_COUNT = 5
+    BINDINGS = 6
+
+
+ENTRY_POINTS = ("tw_replay", "tw_worker", "tw_fill", "tw_copy")
+
+
+def build_module(triple: str) -> Any:
+    module = ir.Module("pool")
+    module.triple = triple
+    _now(Function(module, "tw_now", 0))
+    _run(Function(module, "tw_run", 6))
+    _work(Function(module, "tw_work", 3))
+    _worker(Function(module, "tw_worker", 1))
+    _share(Function(module, "tw_share", 7))
+    _replay(Function(module, "tw_replay", 6))
+    _fill(Function(module, "tw_fill", 5))
+    _copy(Function(module, "tw_copy", 5))
+    return module
+
+
+def _lane(pool: Word, thread: Operand) -> Word:
+    return pool.at(thread * Lane.WORDS + Pool.LANES)
+
+
+def _now(code: Function) -> None:
+    moment = code.stack(2)
+    code.call("clock_gettime", time.CLOCK_MONOTONIC, moment)
+    code.give(moment[0] * 1_000_000_000 + moment[1])
+
+
+def _run(code: Function) -> None:
+    """Run the workgroups of a range of units in ascending order."""
+    command, bindings, scratch, status, first, end = code.arguments
+    kernel, grain = command[Encoded.KERNEL], command[Encoded.WORKGROUPS_PER_UNIT]
+    dims = command.at(command[Encoded.BINDING_COUNT] * 2 + Encoded.BINDINGS)
+    with code.loop(first * grain, code.minimum(end * grain, command[Encoded.WORKGROUPS])) as workgroup:
+        code.call(kernel, bindings, dims, workgroup, scratch, status)
+    code.give()
+
+
+def _work(code: Function) -> None:
+    """Empty this thread's lane, then the others. `started` holds the epoch of its scratch."""
+    pool, thread, started = code.arguments
+    threads = _lane(pool, thread).at(Lane.RANGE).load("monotonic") >> 2 * UNIT_BITS
+    with code.loop(0, threads) as distance:
+        lane = _lane(pool, (thread + distance) % threads).at(Lane.RANGE)
+        # An owner takes little, which leaves the rest to be stolen; a thief takes a fair share.
+        parts = code.select(distance, code.minimum(threads, 4), 16)
+        done = code.variable(0)
+        with code.forever():
+            packed = lane.load("monotonic")
+            first, end = packed & MAX_UNITS, (packed >> UNIT_BITS) & MAX_UNITS
+            # The lane may by now belong to a later command, which has no scratch for this thread.
+            code.leave_if((first >= end) | (thread >= packed >> 2 * UNIT_BITS))
+            count = (end - first + parts - 1) // parts
+            rest = code.select(distance, packed - (count << UNIT_BITS), packed + count)
+            with code.when(lane.replace(packed, rest)):
+                scratch = pool[Pool.SCRATCH] + thread * pool[Pool.SCRATCH_STRIDE]
+                with code.when(started[0].differs(pool[Pool.EPOCH])):
+                    started[0], scratch[0] = pool[Pool.EPOCH], 0
+                start = code.select(distance, end - count, first)
+                command, bindings, status = pool[Pool.COMMAND], pool[Pool.BINDINGS], pool[Pool.STATUS]
+                code.call("tw_run", command, bindings, scratch, status, start, start + count)
+                done[0] += count
+        with code.when(done[0]):
+            pool.at(Pool.UNREPORTED).subtract(done[0], "release")
+        code.leave_if(pool.at(Pool.UNREPORTED).load("monotonic").equals(0))
+    code.give()
+
+
+def _spin(code: Function, address: Word, value: Operand, until_equal: bool) -> Word:
+    """Watch a word for some tens of microseconds, then offer the core to others. True if it came."""
+    came = code.variable(0)
+    with code.loop(0, SPINS_BETWEEN_YIELDS):
+        came[0] = address.load("acquire").equals(value).equals(int(until_equal))
+        code.leave_if(came[0])
+        code.pause()
+    with code.when(came[0].equals(0)):
+        code.call("sched_yield")
+    return came[0]
+
+
+def _worker(code: Function) -> None:
+    (lane,) = code.arguments
+    pool, epoch = lane[Lane.POOL], lane.at(Lane.EPOCH)
+    thread = (lane - _lane(pool, 0)) // (Lane.WORDS * 8)
+    seen, started = code.variable(0), code.variable(0)
+    with code.forever():
+        idle_since = code.variable(0)
+        with code.forever():
+            code.leave_if(_spin(code, epoch, seen[0], until_equal=False))
+            now = code.call("tw_now")
+            same_command = pool.at(Pool.EPOCH).load("monotonic").equals(seen[0])
+            with code.when(idle_since[0].equals(0) | (same_command & pool.at(Pool.BUSY).load("monotonic"))):
+                idle_since[0] = now
+            with code.when(now - idle_since[0] >= IDLE_NANOSECONDS):
+                _sleep(code, lane, seen[0])
+        seen[0] = epoch.load("acquire")
+        code.call("tw_work", pool, thread, started)
+    code.give()
+
+
+def _sleep(code: Function, lane: Word, seen: Word) -> None:
+    """Either this sees the leader's new epoch, or the leader sees `ASLEEP`."""
+    code.call("pthread_mutex_lock", lane.at(Lane.MUTEX))
+    with code.forever():
+        lane.at(Lane.ASLEEP).store(1, "seq_cst")
+        code.leave_if(lane.at(Lane.EPOCH).load("seq_cst").differs(seen))
+        code.call("pthread_cond_wait", lane.at(Lane.CONDITION), lane.at(Lane.MUTEX))
+    lane.at(Lane.ASLEEP).store(0, "monotonic")
+    code.call("pthread_mutex_unlock", lane.at(Lane.MUTEX))
+
+
+def _wake(code: Function, lane: Word) -> None:
+    with code.when(lane.at(Lane.ASLEEP).load("monotonic")):
+        code.call("pthread_mutex_lock", lane.at(Lane.MUTEX))
+        lane.at(Lane.ASLEEP).store(0, "monotonic")
+        code.call("pthread_mutex_unlock", lane.at(Lane.MUTEX))
+        code.call("pthread_cond_signal", lane.at(Lane.CONDITION))
+
+
+def _share(code: Function) -> None:
+    """Run a command on several threads. False if the pool is busy and nothing was done."""
+    pool, threads, command, bindings, scratch, stride, status = code.arguments
+    with code.when(pool.at(Pool.BUSY).replace(0, 1).equals(0)):
+        code.give(0)
+    epoch, units = pool[Pool.EPOCH] + 1, command[Encoded.UNITS]
+    pool.at(Pool.EPOCH).store(epoch, "monotonic")
+    pool[Pool.COMMAND], pool[Pool.BINDINGS], pool[Pool.STATUS] = command, bindings, status
+    pool[Pool.SCRATCH], pool[Pool.SCRATCH_STRIDE] = scratch, stride
+    pool.at(Pool.UNREPORTED).store(units, "monotonic")
+    with code.loop(0, threads) as thread:
+        first, end = ((units * edge + threads - 1) // threads for edge in (thread, thread + 1))
+        packed = first | (end << UNIT_BITS) | (threads << 2 * UNIT_BITS)
+        _lane(pool, thread).at(Lane.RANGE).store(packed, "release")
+        _lane(pool, thread).at(Lane.EPOCH).store(epoch, "release")
+    code.fence()
+    with code.loop(1, threads) as thread:
+        _wake(code, _lane(pool, thread))
+    code.call("tw_work", pool, 0, code.variable(0))
+    with code.forever():
+        code.leave_if(_spin(code, pool.at(Pool.UNREPORTED), 0, until_equal=True))
+    pool.at(Pool.BUSY).store(0, "release")
+    code.give(1)
+
+
+def _replay(code: Function) -> None:
+    """Run the commands in order. Give 0, or the failed command's index above its 32-bit status.
+
+    If `times` is not null, it gets the clock before the first command and after each one.
+    """
+    pool, most_threads, header, table, scratch, times = code.arguments
+    bindings, stride = code.stack(header[Header.MOST_BINDINGS]), header[Header.SCRATCH_STRIDE]
+    status, cursor = code.variable(0), code.variable(header.at(Header.COMMANDS))
+    with code.when(times):
+        times[0] = code.call("tw_now")
+    with code.loop(0, header[Header.COUNT]) as index:
+        command = cursor[0]
+        with code.loop(0, command[Encoded.BINDING_COUNT]) as binding:
+            reference = command.at(binding * 2 + Encoded.BINDINGS)
+            bindings[binding] = table[reference[0]] + reference[1]
+        threads, shared = code.minimum(most_threads, command[Encoded.UNITS]), code.variable(0)
+        with code.when(threads >= 2):
+            shared[0] = code.call("tw_share", pool, threads, command, bindings, scratch, stride, status)
+        with code.when(shared[0].equals(0)):
+            scratch[0] = 0
+            code.call("tw_run", command, bindings, scratch, status, 0, command[Encoded.UNITS])
+        with code.when(status[0]):
+            code.give((index << 32) | status[0])
+        with code.when(times):
+            times[index + 1] = code.call("tw_now")
+        cursor[0] = command.at(command[Encoded.WORDS])
+    code.give()
+
+
+def _fill(code: Function) -> None:
+    """Bindings: the target. Dims: the bytes to write, and the pattern repeated to eight bytes."""
+    bindings, dims, workgroup, _, _ = code.arguments
+    start, pattern = workgroup * TRANSFER_BYTES, dims[1]
+    target, size = bindings[0] + start, code.minimum(dims[0] - start, TRANSFER_BYTES)
+    with code.loop(0, size // 64) as line:
+        (target + line * 64).store_repeated(pattern, 8)
+    tail = code.stack(8)
+    tail.store_repeated(pattern, 8)
+    code.call("memcpy", target + (size & -64), tail, size & 63)
+    code.give()
+
+
+def _copy(code: Function) -> None:
+    """Bindings: the source and the target. Dims: the bytes to copy."""
+    bindings, dims, workgroup, _, _ = code.arguments
+    start = workgroup * TRANSFER_BYTES
+    size = code.minimum(dims[0] - start, TRANSFER_BYTES)
+    code.call("memcpy", bindings[1] + start, bindings[0] + start, size)
+    code.give()

@@ -1,0 +1,52 @@
+"""Host memory for weights, arenas and results."""
+
+import mmap
+import os
+from contextlib import suppress
+
+import numpy as np
+
+from tilewright.base.dtypes import Array
+from tilewright.base.errors import Error
+from tilewright.runtime.program import ALIGNMENT
+
+HUGE_PAGE = 2 << 20
+PHYSICAL_BYTES = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+
+
+def allocate(nbytes: int) -> Array:
+    """Zeroed bytes at a multiple of `ALIGNMENT`. A large block asks for transparent huge pages."""
+    # A system that overcommits would grant more than it has, and kill the process on first use.
+    if nbytes > PHYSICAL_BYTES:
+        raise out_of_memory(nbytes)
+    try:
+        if nbytes < HUGE_PAGE // 2:
+            block, alignment = np.zeros(nbytes + ALIGNMENT, np.uint8), ALIGNMENT
+        else:
+            pages = mmap.mmap(-1, nbytes + -nbytes % HUGE_PAGE + HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+            prefer_huge_pages(pages)
+            block, alignment = np.frombuffer(pages, np.uint8), HUGE_PAGE
+    except (MemoryError, OSError):
+        raise out_of_memory(nbytes) from None
+    return block[-block.ctypes.data % alignment :][:nbytes]
+
+
+def aligned(data: Array) -> Array:
+    """The same bytes at a multiple of `ALIGNMENT`, copied only if they are not there yet."""
+    if data.ctypes.data % ALIGNMENT == 0:
+        return data
+    copy = allocate(data.nbytes)
+    copy[:] = data
+    return copy
+
+
+def prefer_huge_pages(pages: mmap.mmap) -> None:
+    with suppress(AttributeError, OSError):  # Only Linux has them, and only if it was built with them.
+        pages.madvise(mmap.MADV_HUGEPAGE)
+
+
+def out_of_memory(nbytes: int) -> Error:
+    return Error(
+        f"cannot allocate {nbytes:,} bytes on a machine with {PHYSICAL_BYTES:,}: "
+        "use smaller inputs, or free some memory"
+    )

@@ -1,0 +1,145 @@
+"""The callable model."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from numbers import Integral
+from typing import Any, overload
+
+import numpy as np
+
+from tilewright.base.dtypes import Array
+from tilewright.base.errors import Error
+from tilewright.runtime import twm
+from tilewright.runtime.arguments import check_out, convert_input, describe, order_inputs
+from tilewright.runtime.drivers import find_driver, open_device
+from tilewright.runtime.hal import Sizes, Span
+from tilewright.runtime.instance import Instance, Plan
+from tilewright.runtime.program import Program
+
+
+class Outputs(Sequence[Array]):
+    """The results of a call: a sequence that is also indexed by name. `dict(outputs)` works."""
+
+    __slots__ = ("_arrays", "_names")
+
+    def __init__(self, names: tuple[str, ...], arrays: list[Array]) -> None:
+        self._names, self._arrays = names, arrays
+
+    @overload
+    def __getitem__(self, key: int | str) -> Array: ...
+    @overload
+    def __getitem__(self, key: slice) -> Sequence[Array]: ...
+    def __getitem__(self, key: int | str | slice) -> Array | Sequence[Array]:
+        if not isinstance(key, str):
+            return self._arrays[key]
+        if key not in self._names:
+            raise Error(f"the model has no output {key!r}: it gives {', '.join(map(repr, self._names))}")
+        return self._arrays[self._names.index(key)]
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter(self._arrays)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._names if isinstance(key, str) else any(key is array for array in self._arrays)
+
+    def keys(self) -> tuple[str, ...]:
+        return self._names
+
+    def __repr__(self) -> str:
+        return f"Outputs({dict(self)!r})"
+
+
+class Model:
+    """A compiled model. It may be called from several threads at once, and on the CPU after `fork`."""
+
+    def __init__(self, program: Program, device: str | None = None, threads: int | None = None) -> None:
+        if threads is not None and (not isinstance(threads, Integral) or threads < 1):
+            raise Error(f"threads must be a whole number of 1 or more, not {threads!r}")
+        if device is not None:
+            find_driver(device)
+        self.program = program
+        self.inputs = tuple(describe(name, tensor) for name, tensor in program.inputs.items())
+        self.outputs = tuple(describe(name, tensor) for name, tensor in program.outputs)
+        self._device = program.binary.driver if device is None else device
+        self._threads = None if threads is None else int(threads)
+        self._instance: Instance | None = None
+        self._input_types = [info.dtype for info in self.inputs]
+        self._output_types = [info.dtype for info in self.outputs]
+        self._output_names = tuple(info.name for info in self.outputs)
+
+    def __call__(self, /, *positional: Any, **named: Any) -> Outputs:
+        instance, plan, inputs = self._prepare(positional, named)
+        outputs = self._new_outputs(plan)
+        instance.run(plan, inputs, outputs)
+        return Outputs(self._output_names, outputs)
+
+    def run(self, inputs: Mapping[str, Any], out: Mapping[str, Any] | Sequence[Any] | None = None) -> Outputs:
+        """Call the model, and write the outputs that `out` names or lists into the caller's arrays."""
+        if not isinstance(inputs, Mapping):
+            raise Error(f"run takes a mapping from names to inputs, not a {type(inputs).__name__}")
+        instance, plan, arrays = self._prepare((), inputs)
+        targets = check_out(self.program, plan.output_shapes, {} if out is None else out)
+        outputs = [
+            target if target is not None and _can_write_directly(target, arrays) else _empty(shape, dtype)
+            for target, shape, dtype in zip(targets, plan.output_shapes, self._output_types, strict=True)
+        ]
+        instance.run(plan, arrays, outputs)
+        for index, target in enumerate(targets):
+            if target is not None and target is not outputs[index]:
+                target[...], outputs[index] = outputs[index], target
+        return Outputs(self._output_names, outputs)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        twm.save(self.program, path)
+
+    def __repr__(self) -> str:
+        inputs, outputs = list(self.program.inputs), list(self._output_names)
+        return f"<Model for {self.program.target}: {inputs} -> {outputs}>"
+
+    def _prepare(
+        self, positional: Sequence[Any], named: Mapping[str, Any]
+    ) -> tuple[Instance, Plan, list[Array]]:
+        names = self.program.inputs
+        if named or len(positional) != len(names):
+            positional = order_inputs(names, positional, named)
+        arrays = list(map(convert_input, names, positional, self._input_types))
+        instance = self._instance
+        if instance is None:
+            # First calls that race each make one, and all but one are dropped: `fork` could strand a lock.
+            instance = self._instance = Instance(self.program, open_device(self._device, self._threads))
+        return instance, instance.plan(*[array.shape for array in arrays]), arrays
+
+    def _new_outputs(self, plan: Plan) -> list[Array]:
+        return list(map(_empty, plan.output_shapes, self._output_types))
+
+
+def _empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    try:
+        return np.empty(shape, dtype)
+    except (MemoryError, ValueError):
+        raise Error(f"cannot allocate an output of shape {shape}: use smaller inputs") from None
+
+
+def _can_write_directly(target: Array, inputs: Sequence[Array]) -> bool:
+    plain = target.flags.c_contiguous and target.flags.aligned and target.dtype.isnative
+    return plain and not any(np.may_share_memory(target, array) for array in inputs)
+
+
+def load(path: str | os.PathLike[str], device: str | None = None, threads: int | None = None) -> Model:
+    """Open a `.twm` file. It holds machine code: trust it as you would a shared library."""
+    program = twm.load(path)
+    driver, _ = find_driver(program.binary.driver if device is None else device)
+    try:
+        driver.check(program.binary)
+    except Error as reason:
+        raise Error(f"cannot load '{os.fspath(path)}': {reason}") from None
+    return Model(program, device, threads)
+
+
+def time_commands(model: Model, inputs: Mapping[str, Any]) -> tuple[Sequence[Span], Sizes]:
+    """Run once. Give a span for each of the program's commands, and the sizes that they ran with."""
+    instance, plan, arrays = model._prepare((), inputs)
+    return instance.run(plan, arrays, model._new_outputs(plan), timed=True), plan.sizes
