@@ -21,6 +21,11 @@ def widened(x: Tensor) -> Tensor:
     return x.cast(x.dtype.computed_as)
 
 
+def positions_along(x: Tensor, axis: int) -> Tensor:
+    """Each element's index on one axis, in a shape that broadcasts to that of `x`."""
+    return x.builder.iota(x.shape[axis]).reshape([n if a == axis else 1 for a, n in enumerate(x.shape)])
+
+
 def mean(x: Tensor, axes: Sequence[int]) -> Tensor:
     return (widened(x).reduce("add", axes) / product(x.shape[axis] for axis in axes)).cast(x.dtype)
 

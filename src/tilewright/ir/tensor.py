@@ -13,7 +13,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
 from tilewright.base.signature import Requirement, TensorType
-from tilewright.base.symbolic import Dim, Expr, Shape, at_most, complexity, product
+from tilewright.base.symbolic import Dim, Expr, Shape, at_most, complexity, maximum, product
 from tilewright.ir import folding
 from tilewright.ir import primitives as p
 from tilewright.ir.attributes import GraphTensor
@@ -71,6 +71,16 @@ class GraphBuilder:
             where = "".join(f" in node '{node}'" for node in self.nodes[:1])
             self.requirements.append(Requirement(left, right, reason + where))
         return min(left, right, key=lambda size: (complexity(size), str(size)))
+
+    def require_at_most(self, size: Dim, limit: Dim, reason: str) -> None:
+        """Like `unify`, for a size that must not pass a limit."""
+        self.unify(maximum(size, limit), limit, reason)
+
+    def require_sizes(self, sizes: Sequence[Dim]) -> None:
+        """For numbers from the model that become sizes, so that none may be negative."""
+        for size in sizes:
+            p.check(not at_most(size, -1), f"a size cannot be {size}")
+            self.require_at_most(0, size, "a size cannot be below zero")
 
     def finish(self, input_names: Sequence[str], outputs: Sequence[tuple[str, Tensor]]) -> ModuleOp:
         self.block.add_op(YieldOp.of(operands=[tensor.value for _, tensor in outputs]))
@@ -156,7 +166,6 @@ class Tensor:
 
     def broadcast_to(self, shape: Sequence[Dim]) -> Tensor:
         """NumPy's rule. A symbolic size never stretches: it must equal the size that it meets."""
-        p.check(self.rank <= len(shape), f"cannot broadcast {self.shape} to {tuple(shape)}")
         source = self.stretchable_to(shape)
         return source if source.shape == tuple(shape) else source.apply(p.Broadcast(tuple(shape)))
 
@@ -164,6 +173,7 @@ class Tensor:
         """A scalar, or a tensor whose sizes are each 1 or those of `shape`."""
         if not self.shape:
             return self
+        p.check(self.rank <= len(shape), f"cannot broadcast {self.shape} to {tuple(shape)}")
         source = self.with_rank(len(shape))
         for mine, wanted in zip(source.shape, shape, strict=True):
             if mine != 1:

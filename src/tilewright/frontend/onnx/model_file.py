@@ -1,0 +1,49 @@
+"""Read a model's file, without its external weights."""
+
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from tilewright.base.errors import Error
+
+DEFAULT_DOMAINS = ("", "ai.onnx")
+NEWEST_OPSET = min(29, onnx.defs.onnx_opset_version())
+"""The newest that the ops were written against, and that the installed `onnx` has schemas for."""
+
+MAX_FILE_BYTES = 2**31 - 1
+"""Protocol Buffers allow no more."""
+
+LFS_POINTER = b"version https://git-lfs"
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise Error(f"'{path}' is not an ONNX model: none is over 2 GiB without external weights")
+        data = path.read_bytes()
+    except OSError as error:
+        raise Error(f"cannot read '{path}': {error.strerror}") from None
+    if not data:
+        raise Error(f"'{path}' is empty")
+    refuse_lfs_pointer(path, data)
+    try:
+        model = onnx.ModelProto.FromString(data)
+    except (DecodeError, UnicodeDecodeError):
+        model = onnx.ModelProto()
+    if not (model.HasField("graph") and model.opset_import):
+        raise Error(f"'{path}' is not an ONNX model, or it is truncated or damaged")
+    return model
+
+
+def refuse_lfs_pointer(path: Path, start: bytes) -> None:
+    if start.startswith(LFS_POINTER):
+        raise Error(f"'{path}' is a Git LFS pointer, not the file itself: fetch it with `git lfs pull`")
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    """The version of the default domain, or 0 if the model does not use it."""
+    opset = max((entry.version for entry in model.opset_import if entry.domain in DEFAULT_DOMAINS), default=0)
+    if not 0 <= opset <= NEWEST_OPSET:
+        raise Error(f"the model uses opset {opset}, but the newest supported is {NEWEST_OPSET}")
+    return int(opset)

@@ -1,0 +1,71 @@
+"""Ops that make a tensor from attributes or sizes."""
+
+import math
+
+import numpy as np
+from onnx import TensorProto
+
+from tilewright.base.dtypes import DType
+from tilewright.base.symbolic import Dim, Expr, ceil_div, maximum, variables
+from tilewright.frontend.onnx.registry import Dims, Ints, Node, Scalar, onnx_op
+from tilewright.frontend.onnx.tensors import dtype_of
+from tilewright.frontend.specialization import NeedsValuesError
+from tilewright.ir.primitives import check
+from tilewright.ir.tensor import Tensor
+
+
+@onnx_op("Constant", since=1)
+def constant(
+    *,
+    node: Node,
+    value: Tensor | None = None,
+    sparse_value: Tensor | None = None,
+    value_float: float | None = None,
+    value_floats: tuple[float, ...] | None = None,
+    value_int: int | None = None,
+    value_ints: Ints | None = None,
+) -> Tensor:
+    given = [tensor for tensor in (value, sparse_value) if tensor is not None]
+    for dtype, choices in ((np.float32, (value_float, value_floats)), (np.int64, (value_int, value_ints))):
+        arrays = [np.array(numbers, dtype) for numbers in choices if numbers is not None]
+        given += [node.builder.constant(array, node.outputs[0]) for array in arrays]
+    check(len(given) == 1, f"it needs one value, not {len(given)}")
+    return given[0]
+
+
+@onnx_op("ConstantOfShape", since=9)
+def constant_of_shape(shape: Dims, *, node: Node, value: Tensor | None = None) -> Tensor:
+    node.builder.require_sizes(shape)
+    fill = node.builder.scalar(0, DType.f32) if value is None else value.reshape(())
+    return fill.broadcast_to(shape)
+
+
+@onnx_op("Shape", since=1)
+def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    return x.builder.sizes(x.shape[start:end])
+
+
+@onnx_op("Size", since=1)
+def size_of(x: Tensor) -> Tensor:
+    return x.builder.scalar(x.type.count, DType.i64)
+
+
+@onnx_op("Range", since=11)
+def range_of(
+    start: Scalar, limit: Scalar, delta: Scalar, *, node: Node, stash_type: int = TensorProto.FLOAT
+) -> Tensor:
+    assert node.inputs[0] is not None
+    dtype = node.inputs[0].dtype
+    wide = dtype_of(stash_type) if dtype.computed_as is not dtype else dtype
+    if isinstance(delta, Expr):
+        raise NeedsValuesError("'delta'", symbols=sorted(variable.name for variable in variables(delta)))
+    check(delta != 0, "delta cannot be 0")
+    count: Dim
+    if isinstance(start, float) or isinstance(limit, float) or isinstance(delta, float):
+        assert not isinstance(start, Expr) and not isinstance(limit, Expr)
+        count = math.ceil((limit - start) / delta)
+    else:
+        count = ceil_div(limit - start if delta > 0 else start - limit, abs(delta))
+    steps = node.builder.iota(maximum(count, 0)).cast(wide)
+    scaled = steps if delta == 1 else steps * delta
+    return (scaled if start == 0 else scaled + start).cast(dtype)

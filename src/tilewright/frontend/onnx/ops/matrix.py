@@ -1,0 +1,35 @@
+"""Products of matrices."""
+
+from tilewright.base.dtypes import DType
+from tilewright.frontend.onnx.registry import onnx_op
+from tilewright.ir.composites import matmul
+from tilewright.ir.primitives import check
+from tilewright.ir.tensor import Tensor
+
+onnx_op("MatMul", since=1)(matmul)
+
+
+@onnx_op("Gemm", since=7)
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    check(a.rank == b.rank == 2, f"expected two matrices, not the shapes {a.shape} and {b.shape}")
+    left, right = a.transpose((1, 0)) if transA else a, b.transpose((1, 0)) if transB else b
+    result = matmul(left, right, a.dtype.computed_as)
+    if a.dtype.is_integer and not (alpha.is_integer() and beta.is_integer()):
+        result = result.cast(DType.f64)
+    result = _scaled(result, alpha)
+    if c is not None and beta != 0:
+        result += _scaled(c.cast(result.dtype), beta).stretchable_to(result.shape)
+    return result.cast(a.dtype)
+
+
+def _scaled(x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else x * factor

@@ -1,0 +1,153 @@
+"""Softmax and the normalisations."""
+
+from collections.abc import Sequence
+
+from onnx import TensorProto
+
+from tilewright.base.dtypes import DType
+from tilewright.frontend.onnx.axes import checked_axis
+from tilewright.frontend.onnx.registry import onnx_op
+from tilewright.frontend.onnx.tensors import dtype_of
+from tilewright.ir import composites
+from tilewright.ir.composites import mean, widened
+from tilewright.ir.primitives import check
+from tilewright.ir.tensor import Tensor, elementwise
+
+
+@onnx_op("Softmax", since=1)
+def softmax_of_trailing_axes(x: Tensor, *, axis: int = 1) -> Tensor:
+    return composites.softmax(x, _axes_from(axis, x))
+
+
+@onnx_op("Softmax", since=13)
+def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
+    return composites.softmax(x, [checked_axis(axis, x.rank)])
+
+
+@onnx_op("LogSoftmax", since=1)
+def log_softmax_of_trailing_axes(x: Tensor, *, axis: int = 1) -> Tensor:
+    return _log_softmax(x, _axes_from(axis, x))
+
+
+@onnx_op("LogSoftmax", since=13)
+def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
+    return _log_softmax(x, [checked_axis(axis, x.rank)])
+
+
+def _log_softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
+    wide = widened(x)
+    shifted = wide - wide.reduce("max", axes)
+    return (shifted - elementwise("log", elementwise("exp", shifted).reduce("add", axes))).cast(x.dtype)
+
+
+@onnx_op("LayerNormalization", since=17)
+def layer_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = TensorProto.FLOAT,
+) -> Sequence[Tensor]:
+    normal, average, reciprocal = _standardize(_stashed(x, stash_type), _axes_from(axis, x), epsilon)
+    stash = dtype_of(stash_type)
+    return _affine(normal, scale, bias).cast(x.dtype), average.cast(stash), reciprocal.cast(stash)
+
+
+@onnx_op("RMSNormalization", since=23)
+def rms_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = TensorProto.FLOAT
+) -> Tensor:
+    wide = _stashed(x, stash_type)
+    return _affine(wide * _reciprocal_rms(wide, _axes_from(axis, x), epsilon), scale, None).cast(scale.dtype)
+
+
+@onnx_op("InstanceNormalization", since=6)
+def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    normal, _, _ = _standardize(widened(x), range(2, x.rank), epsilon)
+    return _affine(normal, _per_channel(scale, x), _per_channel(bias, x)).cast(x.dtype)
+
+
+@onnx_op("GroupNormalization", since=21)
+def group_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = TensorProto.FLOAT,
+) -> Tensor:
+    scale, bias = _per_channel(scale, x), _per_channel(bias, x)
+    check(num_groups > 0, f"there cannot be {num_groups} groups")
+    batch, channels, *spatial = x.shape
+    groups = _stashed(x, stash_type).reshape((batch, num_groups, channels // num_groups, *spatial))
+    normal, _, _ = _standardize(groups, range(2, groups.rank), epsilon)
+    return _affine(normal.reshape(x.shape), scale, bias).cast(x.dtype)
+
+
+@onnx_op("BatchNormalization", since=7)
+def batch_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    average: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+) -> Sequence[Tensor]:
+    wide = widened(x).reshape((*x.shape, 1)) if x.rank == 1 else widened(x)
+    gain, offset, centre, spread = (
+        (_per_channel(each, wide) if spatial else each.broadcast_to(wide.shape[1:])).cast(wide.dtype)
+        for each in (scale, bias, average, variance)
+    )
+    if not training_mode:
+        factor = gain / elementwise("sqrt", spread + epsilon)
+        return [(wide * factor + (offset - centre * factor)).reshape(x.shape).cast(x.dtype)]
+    axes = [0, *range(2, wide.rank)]
+    normal, batch_centre, _ = _standardize(wide, axes, epsilon)
+    deviation = wide - batch_centre
+    running = [
+        (old * momentum + new * (1 - momentum)).reshape(average.shape).cast(average.dtype)
+        for old, new in ((centre, batch_centre), (spread, mean(deviation * deviation, axes)))
+    ]
+    return [_affine(normal, gain, offset).reshape(x.shape).cast(x.dtype), *running]
+
+
+def _axes_from(axis: int, x: Tensor) -> range:
+    return range(checked_axis(axis, x.rank), x.rank)
+
+
+def _stashed(x: Tensor, stash_type: int) -> Tensor:
+    """In a type at least as precise as the one asked for."""
+    stash = dtype_of(stash_type)
+    check(stash.is_float, f"stash_type must be a float, not {stash}")
+    return x.cast(stash) if stash is DType.f64 else widened(x)
+
+
+def _standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+    """With the mean and the reciprocal of the deviation. Two passes, so a large offset loses nothing."""
+    average = mean(x, axes)
+    centred = x - average
+    reciprocal = _reciprocal_rms(centred, axes, epsilon)
+    return centred * reciprocal, average, reciprocal
+
+
+def _reciprocal_rms(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+    return 1 / elementwise("sqrt", mean(x * x, axes) + epsilon)
+
+
+def _affine(x: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
+    scaled = x * scale.cast(x.dtype).stretchable_to(x.shape)
+    return scaled if bias is None else scaled + bias.cast(x.dtype).stretchable_to(x.shape)
+
+
+def _per_channel(values: Tensor, x: Tensor) -> Tensor:
+    check(x.rank >= 2, f"the shape {x.shape} has no axis of channels")
+    check(values.rank == 1, f"expected a value for each channel, not the shape {values.shape}")
+    x.builder.unify(values.shape[0], x.shape[1], "there must be as many values as channels")
+    return values.reshape((*values.shape, *[1] * (x.rank - 2)))

@@ -1,0 +1,90 @@
+"""Reductions."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeAlias
+
+from tilewright.base.dtypes import DType
+from tilewright.frontend.onnx.axes import checked_axis
+from tilewright.frontend.onnx.registry import Ints, onnx_op
+from tilewright.ir.composites import mean, positions_along, where, widened
+from tilewright.ir.tensor import Tensor, elementwise
+
+Formula: TypeAlias = Callable[[Tensor, Sequence[int]], Tensor]
+
+
+def reduction(name: str) -> Callable[[Formula], Formula]:
+    """Declares an op from a formula that keeps the reduced axes."""
+
+    def declare(formula: Formula) -> Formula:
+        @onnx_op(name, since=1)
+        def reduce(x: Tensor, axes: Ints = (), *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Tensor:
+            named = sorted({checked_axis(axis, x.rank) for axis in axes})
+            chosen = named if named or noop_with_empty_axes else range(x.rank)
+            result = formula(x, chosen).cast(x.dtype)
+            return result if keepdims else _without(result, chosen)
+
+        return formula
+
+    return declare
+
+
+reduction("ReduceSum")(lambda x, axes: x.reduce("add", axes))
+reduction("ReduceProd")(lambda x, axes: x.reduce("mul", axes))
+reduction("ReduceMax")(lambda x, axes: x.reduce("max", axes))
+reduction("ReduceMin")(lambda x, axes: x.reduce("min", axes))
+reduction("ReduceMean")(mean)
+
+
+@reduction("ReduceL1")
+def l1_norm(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return elementwise("abs", x).reduce("add", axes)
+
+
+@reduction("ReduceSumSquare")
+def sum_of_squares(x: Tensor, axes: Sequence[int]) -> Tensor:
+    wide = widened(x)
+    return (wide * wide).reduce("add", axes)
+
+
+@reduction("ReduceL2")
+def l2_norm(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return elementwise("sqrt", sum_of_squares(_as_float(x), axes))
+
+
+@reduction("ReduceLogSum")
+def log_sum(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return elementwise("log", _as_float(x).reduce("add", axes))
+
+
+@reduction("ReduceLogSumExp")
+def log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
+    wide = _as_float(x)
+    largest = wide.reduce("max", axes)
+    shift = where(elementwise("abs", largest) < math.inf, largest, 0)
+    return log_sum(elementwise("exp", wide - shift), axes) + shift
+
+
+def position_of_extreme(
+    kind: str, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+) -> Tensor:
+    """A NaN is the extreme, as in NumPy."""
+    axis = checked_axis(axis, x.rank)
+    x.builder.require_at_most(1, x.shape[axis], "the size of the axis to search must reach one")
+    found = elementwise("equal", x, x.reduce(kind, [axis])) | elementwise("not_equal", x, x)
+    pick, elsewhere = ("max", 0) if select_last_index else ("min", DType.i64.highest)
+    result = where(found, positions_along(x, axis), elsewhere).reduce(pick, [axis])
+    return result if keepdims else _without(result, [axis])
+
+
+onnx_op("ArgMax", since=1)(partial(position_of_extreme, "max"))
+onnx_op("ArgMin", since=1)(partial(position_of_extreme, "min"))
+
+
+def _as_float(x: Tensor) -> Tensor:
+    return widened(x) if x.dtype.is_float else x.cast(DType.f64)
+
+
+def _without(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return x.reshape([size for axis, size in enumerate(x.shape) if axis not in axes])

@@ -1,0 +1,96 @@
+"""Ops that give the same elements another shape or order, or repeat them."""
+
+from collections.abc import Sequence
+
+from tilewright.base.dtypes import DType
+from tilewright.base.symbolic import Expr, at_most, product, variables
+from tilewright.frontend.onnx.axes import checked_axes
+from tilewright.frontend.onnx.registry import Dims, Ints, Node, Scalar, onnx_op
+from tilewright.frontend.specialization import NeedsValuesError
+from tilewright.ir.primitives import check
+from tilewright.ir.tensor import Tensor, broadcast_shapes
+
+
+@onnx_op("Identity", since=1)
+def identity(x: Tensor) -> Tensor:
+    return x
+
+
+@onnx_op("Dropout", since=7)
+def dropout_with_numeric_mask(x: Tensor, *, node: Node, ratio: float = 0.5) -> Sequence[Tensor]:
+    return _nothing_dropped(x, x.dtype, node)
+
+
+@onnx_op("Dropout", since=10)
+def dropout(
+    x: Tensor, ratio: Tensor | float = 0.5, training_mode: Scalar = False, *, node: Node, seed: int = 0
+) -> Sequence[Tensor]:
+    if training_mode:
+        known = ratio.known if isinstance(ratio, Tensor) else None
+        check(known is not None and not known.any(), "dropout in training mode is not supported")
+    return _nothing_dropped(x, DType.bool, node)
+
+
+def _nothing_dropped(x: Tensor, mask_type: DType, node: Node) -> Sequence[Tensor]:
+    return [x, x.builder.scalar(1, mask_type).broadcast_to(x.shape)] if any(node.outputs[1:]) else [x]
+
+
+@onnx_op("Reshape", since=5)
+def reshape(x: Tensor, shape: Dims, *, allowzero: int = 0) -> Tensor:
+    """A symbolic size stands for itself, even where it turns out to be 0."""
+    check(allowzero or 0 not in shape[x.rank :], f"{shape} copies a size that {x.shape} does not have")
+    sizes = [x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(shape)]
+    given = [size for size in sizes if size != -1]
+    x.builder.require_sizes(given)
+    if len(given) < len(sizes):
+        check(len(given) + 1 == len(sizes) and 0 not in given, f"cannot work out the -1 in {shape}")
+        sizes[sizes.index(-1)] = x.type.count // product(given)
+    return x.reshape(sizes)
+
+
+@onnx_op("Flatten", since=1)
+def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
+    check(-x.rank <= axis <= x.rank, f"cannot flatten a tensor of rank {x.rank} at axis {axis}")
+    return x.reshape((product(x.shape[:axis]), product(x.shape[axis:])))
+
+
+@onnx_op("Squeeze", since=1)
+def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
+    if axes is None:
+        if unsure := [size for size in x.shape if isinstance(size, Expr) and not at_most(2, size)]:
+            raise NeedsValuesError(
+                "which axes have size 1", symbols=sorted(v.name for v in variables(*unsure))
+            )
+        return x.reshape([size for size in x.shape if size != 1])
+    dropped = checked_axes(axes, x.rank)
+    for axis in dropped:
+        x = x.slice(axis, 0, x.builder.unify(x.shape[axis], 1, "the size of a squeezed axis must equal one"))
+    return x.reshape([size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+@onnx_op("Unsqueeze", since=1)
+def unsqueeze(x: Tensor, axes: Ints) -> Tensor:
+    shape = list(x.shape)
+    for axis in sorted(checked_axes(axes, x.rank + len(axes))):
+        shape.insert(axis, 1)
+    return x.reshape(shape)
+
+
+@onnx_op("Transpose", since=1)
+def transpose(x: Tensor, *, perm: Ints | None = None) -> Tensor:
+    return x.transpose(range(x.rank)[::-1] if perm is None else perm)
+
+
+@onnx_op("Expand", since=8)
+def expand(x: Tensor, shape: Dims) -> Tensor:
+    x.builder.require_sizes(shape)
+    return x.broadcast_to(broadcast_shapes(x.builder, [x.shape, shape]))
+
+
+@onnx_op("Tile", since=6)
+def tile(x: Tensor, repeats: Dims) -> Tensor:
+    check(len(repeats) == x.rank, f"the repeats {repeats} do not suit the shape {x.shape}")
+    x.builder.require_sizes(repeats)
+    pairs = list(zip(repeats, x.shape, strict=True))
+    spaced = x.reshape([n for size in x.shape for n in (1, size)])
+    return spaced.broadcast_to([n for pair in pairs for n in pair]).reshape([product(pair) for pair in pairs])

@@ -1,0 +1,175 @@
+"""Convolution and pooling. They are computed with the channels last, between two transposes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilewright.base.dtypes import DType
+from tilewright.base.symbolic import Dim, Shape, ceil_div, maximum, minimum, product
+from tilewright.frontend.onnx.registry import Ints, Node, onnx_op
+from tilewright.ir.composites import convolve, mean, positions_along, reduce_taps, where, widened, windows
+from tilewright.ir.primitives import check, static
+from tilewright.ir.tensor import Operand, Tensor, elementwise
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """How a window moves along one axis."""
+
+    taps: int
+    stride: int
+    dilation: int
+    before: Dim
+    after: Dim
+    overhang: int
+    """How far beyond the padding the last window may reach, in `ceil_mode`."""
+    positions: Dim
+
+
+def sweeps_over(
+    x: Tensor, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str, ceil_mode: int = 0
+) -> list[Sweep]:
+    """`x` has its channels first. An empty attribute has its default."""
+    rank = len(kernel)
+    check(0 < rank == x.rank - 2, f"the window {kernel} does not suit the shape {x.shape}")
+    strides, dilations, pads = strides or (1,) * rank, dilations or (1,) * rank, pads or (0,) * 2 * rank
+    check(len(strides) == len(dilations) == rank, f"strides and dilations need {rank} values each")
+    check(min(kernel + strides + dilations) > 0, "the kernel, strides and dilations must be positive")
+    check(len(pads) == 2 * rank and min(pads) >= 0, f"pads needs {2 * rank} values, none negative")
+    check(auto_pad in ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"), f"unknown auto_pad '{auto_pad}'")
+    explicit = auto_pad in ("NOTSET", "")
+    check(explicit or not any(pads), "pads and auto_pad cannot both be given")
+
+    def sweep(size: Dim, taps: int, stride: int, dilation: int, before: Dim, after: Dim) -> Sweep:
+        span = (taps - 1) * dilation + 1
+        if auto_pad.startswith("SAME"):
+            positions = ceil_div(size, stride)
+            total = maximum(span - 1 - (size - 1) % stride, 0)
+            before = total // 2 if auto_pad == "SAME_UPPER" else ceil_div(total, 2)
+            return Sweep(taps, stride, dilation, before, total - before, 0, positions)
+        overhang = stride - 1 if ceil_mode and explicit else 0
+        positions = maximum((before + size + after + overhang - span) // stride + 1, 0)
+        if ceil_mode:
+            positions = minimum(positions, ceil_div(before + size, stride))
+        return Sweep(taps, stride, dilation, before, after, overhang, positions)
+
+    return list(map(sweep, x.shape[2:], kernel, strides, dilations, pads[:rank], pads[rank:]))
+
+
+@onnx_op("Conv", since=1)
+def conv(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    kernel = static(weights.shape)[2:]
+    check(kernel_shape in ((), kernel), f"kernel_shape is {kernel_shape}, but the weights have {kernel}")
+    sweeps = sweeps_over(x, kernel, strides, dilations, pads, auto_pad)
+    filters = weights.transpose((*range(2, x.rank), 1, 0))
+    result = convolve(x.move_axis(1, -1), filters, *_geometry(sweeps), group)
+    result = result.with_sizes(_with_positions(result, sweeps))
+    if bias is not None:
+        check(bias.rank == 1, f"the bias must be a vector, not of shape {bias.shape}")
+        x.builder.unify(bias.shape[0], weights.shape[0], "there must be as many biases as filters")
+        result += bias
+    return result.move_axis(-1, 1)
+
+
+@onnx_op("MaxPool", since=1)
+def max_pool(
+    x: Tensor,
+    *,
+    node: Node,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    pads: Ints = (),
+    storage_order: int = 0,
+    strides: Ints = (),
+) -> Sequence[Tensor]:
+    sweeps = sweeps_over(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    taps = _taps(x, sweeps, x.dtype.lowest)
+    if not any(node.outputs[1:]):
+        return [_pooled(taps, "max")]
+    largest = taps.reduce("max", range(x.rank - 1, taps.rank - 1))
+    found = elementwise("equal", taps, largest) | elementwise("not_equal", taps, taps)
+    nowhere = DType.i64.highest
+    offsets = _taps(x.builder.iota(x.type.count).reshape(x.shape), sweeps, nowhere)
+    first = _pooled(where(found, offsets, nowhere), "min")
+    return [_pooled(taps, "max"), _column_major(first, x.shape[2:]) if storage_order else first]
+
+
+def _column_major(offset: Tensor, spatial: Shape) -> Tensor:
+    """Reverses the order of the spatial axes within a row-major offset."""
+    result = offset / product(spatial)
+    for size in reversed(spatial):
+        result = result * size + elementwise("rem", offset, size)
+        offset /= size
+    return result
+
+
+@onnx_op("AveragePool", since=1)
+def average_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    sweeps = sweeps_over(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    sums = reduce_taps(_taps(widened(x), sweeps, 0), "add")
+    count = x.builder.scalar(1, sums.dtype)
+    for axis, (sweep, size) in enumerate(zip(sweeps, x.shape[2:], strict=True), 1):
+        padded = sweep.before + size + sweep.after
+        low, high = (0, padded) if count_include_pad else (sweep.before, sweep.before + size)
+        if (low, high, sweep.overhang) == (0, padded, 0):
+            count *= sweep.taps
+        else:
+            starts = positions_along(sums, axis) * sweep.stride
+            count *= (_taps_below(high, starts, sweep) - _taps_below(low, starts, sweep)).cast(sums.dtype)
+    return (sums / count).cast(x.dtype).move_axis(-1, 1)
+
+
+def _taps_below(limit: Dim, starts: Tensor, sweep: Sweep) -> Tensor:
+    reach = elementwise("max", elementwise("sub", limit, starts), 0)
+    return elementwise("min", (reach + (sweep.dilation - 1)) / sweep.dilation, sweep.taps)
+
+
+@onnx_op("GlobalAveragePool", since=1)
+def global_average_pool(x: Tensor) -> Tensor:
+    return mean(x, range(2, x.rank))
+
+
+@onnx_op("GlobalMaxPool", since=1)
+def global_max_pool(x: Tensor) -> Tensor:
+    return x.reduce("max", range(2, x.rank))
+
+
+def _geometry(sweeps: Sequence[Sweep]) -> tuple[list[int], list[int], list[tuple[Dim, Dim]]]:
+    padding = [(sweep.before, sweep.after + sweep.overhang) for sweep in sweeps]
+    return [sweep.stride for sweep in sweeps], [sweep.dilation for sweep in sweeps], padding
+
+
+def _with_positions(x: Tensor, sweeps: Sequence[Sweep]) -> Shape:
+    return (x.shape[0], *(sweep.positions for sweep in sweeps), *x.shape[1 + len(sweeps) :])
+
+
+def _taps(x: Tensor, sweeps: Sequence[Sweep], fill: Operand) -> Tensor:
+    """From channels first to `[batch, positions.., taps.., channels]`."""
+    taps = windows(x.move_axis(1, -1), [sweep.taps for sweep in sweeps], *_geometry(sweeps), fill)
+    return taps.with_sizes(_with_positions(taps, sweeps))
+
+
+def _pooled(taps: Tensor, kind: str) -> Tensor:
+    return reduce_taps(taps, kind).move_axis(-1, 1)

@@ -1,0 +1,100 @@
+"""Declare ops. A function's signature says which inputs and attributes it understands.
+
+Inputs are passed by position, and an omitted one takes its default. Attributes are passed by name, so a
+parameter that is not keyword-only serves both the opsets where it is an attribute and those where it is
+an input. An input annotated `Ints`, `Dims` or `Scalar` must be known when compiling, and arrives as Python
+numbers. A parameter named `node` receives a `Node`.
+"""
+
+import inspect
+import typing
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+from tilewright.base.dtypes import Array
+from tilewright.base.symbolic import Dim, Expr
+from tilewright.ir.primitives import check
+from tilewright.ir.tensor import GraphBuilder, Tensor
+
+Reader: TypeAlias = Callable[[Array], Any]
+"""Turns the elements of an input into an argument, or into None if they are not known well enough."""
+
+
+def _dims(array: Array) -> tuple[Dim, ...]:
+    check(array.ndim <= 1, f"expected a list of integers, not a tensor of shape {array.shape}")
+    return tuple(array.reshape(-1).tolist())
+
+
+def _ints(array: Array) -> tuple[Dim, ...] | None:
+    values = _dims(array)
+    return None if any(isinstance(value, Expr) for value in values) else values
+
+
+def _scalar(array: Array) -> Any:
+    check(array.size == 1, f"expected one number, not a tensor of shape {array.shape}")
+    return array.item()
+
+
+Ints: TypeAlias = Annotated[tuple[int, ...], _ints]
+Dims: TypeAlias = Annotated[tuple[Dim, ...], _dims]
+Scalar: TypeAlias = Annotated[float | Expr, _scalar]
+
+
+@dataclass(frozen=True)
+class Node:
+    """What an op may need beside its inputs and attributes."""
+
+    builder: GraphBuilder
+    inputs: Sequence[Tensor | None]
+    outputs: Sequence[str]
+    """An output that is not wanted has an empty name."""
+
+
+OpFunction: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
+FunctionT = TypeVar("FunctionT", bound=OpFunction)
+
+
+@dataclass(frozen=True)
+class Definition:
+    since: int
+    function: OpFunction
+
+    @cached_property
+    def parameters(self) -> dict[str, inspect.Parameter]:
+        return dict(inspect.signature(self.function).parameters)
+
+    @cached_property
+    def inputs(self) -> list[inspect.Parameter]:
+        """The parameters that each take one input."""
+        return [each for each in self.parameters.values() if each.kind <= each.POSITIONAL_OR_KEYWORD]
+
+    @cached_property
+    def readers(self) -> dict[int, Reader]:
+        """For each input that must be known when compiling, by position."""
+        return {
+            position: choice.__metadata__[0]
+            for position, parameter in enumerate(self.inputs)
+            for choice in (parameter.annotation, *typing.get_args(parameter.annotation))
+            if typing.get_origin(choice) is Annotated
+        }
+
+
+DEFINITIONS: dict[str, list[Definition]] = defaultdict(list)
+
+
+def onnx_op(name: str, since: int) -> Callable[[FunctionT], FunctionT]:
+    """The function defines the op from opset `since` until a later definition takes over."""
+
+    def register(function: FunctionT) -> FunctionT:
+        DEFINITIONS[name].append(Definition(since, function))
+        return function
+
+    return register
+
+
+def definition_of(name: str, opset: int) -> Definition | None:
+    usable = [definition for definition in DEFINITIONS.get(name, ()) if definition.since <= opset]
+    return max(usable, key=lambda definition: definition.since, default=None)

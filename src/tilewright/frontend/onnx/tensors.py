@@ -1,0 +1,126 @@
+"""ONNX's element types and stored tensors. Large tensors are read only when their elements are needed."""
+
+import math
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, numpy_helper
+
+from tilewright.base.dtypes import Array, DType
+from tilewright.base.errors import Error
+from tilewright.base.signature import TensorType
+from tilewright.frontend.onnx.model_file import LFS_POINTER, refuse_lfs_pointer
+from tilewright.ir import folding
+from tilewright.ir import primitives as p
+from tilewright.ir.weights import Weight
+
+DTYPES: dict[int, DType] = {
+    TensorProto.BOOL: DType.bool,
+    TensorProto.INT8: DType.i8,
+    TensorProto.INT16: DType.i16,
+    TensorProto.INT32: DType.i32,
+    TensorProto.INT64: DType.i64,
+    TensorProto.UINT8: DType.u8,
+    TensorProto.UINT16: DType.u16,
+    TensorProto.UINT32: DType.u32,
+    TensorProto.UINT64: DType.u64,
+    TensorProto.FLOAT16: DType.f16,
+    TensorProto.BFLOAT16: DType.bf16,
+    TensorProto.FLOAT: DType.f32,
+    TensorProto.DOUBLE: DType.f64,
+}
+_TYPE_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
+
+
+def type_name(code: int) -> str:
+    return _TYPE_NAMES.get(code, f"number {code}")
+
+
+def dtype_of(code: int) -> DType:
+    p.check(code in DTYPES, f"the element type {type_name(code)} is not supported")
+    return DTYPES[code]
+
+
+def header(tensor: TensorProto | SparseTensorProto) -> TensorProto:
+    """The message that holds the name and the element type."""
+    return tensor.values if isinstance(tensor, SparseTensorProto) else tensor
+
+
+def stored_constant(
+    tensor: TensorProto | SparseTensorProto, name: str, model_path: Path | None
+) -> p.Literal | p.Constant:
+    """Whatever is wrong with the data is reported now, not when it is read."""
+    shape = tuple(tensor.dims)
+    p.check(min(shape, default=0) >= 0, f"the tensor '{name}' has the shape {shape}")
+    type = TensorType(dtype_of(header(tensor).data_type), shape)
+    read: Callable[[], Array]
+    if isinstance(tensor, SparseTensorProto):
+        parts = (stored_constant(part, name, model_path) for part in (tensor.values, tensor.indices))
+        read = partial(_densify, type, *map(folding.known_value, parts))
+    elif tensor.data_location == TensorProto.EXTERNAL:
+        read = _external_reader(tensor, name, type, model_path)
+    else:
+        read = partial(numpy_helper.to_array, tensor)
+    try:
+        array = read()
+    except (ValueError, TypeError, IndexError, OverflowError, MemoryError):
+        raise Error(f"the data of the tensor '{name}' does not make a {type}") from None
+    if array.size <= folding.LITERAL_LIMIT:
+        return folding.constant(array)
+    return p.Constant(type, Weight(name, read))
+
+
+def _densify(type: TensorType, values: Array, indices: Array) -> Array:
+    dense = np.zeros(p.static(type.shape), values.dtype)
+    coordinates = np.unravel_index(indices, dense.shape) if indices.ndim == 1 else tuple(indices.T)
+    dense.flat[np.ravel_multi_index(coordinates, dense.shape)] = values
+    return dense
+
+
+def _external_reader(
+    tensor: TensorProto, name: str, type: TensorType, model_path: Path | None
+) -> Callable[[], Array]:
+    fields = {entry.key: entry.value for entry in tensor.external_data}
+    location = fields.get("location", "")
+    if model_path is None:
+        raise Error(f"the weight '{name}' is in the file '{location}': pass the model's path, so it is found")
+    try:
+        path = _locate(location, model_path)
+        offset, length = int(fields.get("offset", 0)), int(fields.get("length", str(type.bytes)))
+    except (ValueError, TypeError, RuntimeError, OSError):
+        raise Error(f"the weight '{name}' has a malformed location, offset or length: {fields}") from None
+    p.check(offset >= 0, f"the weight '{name}' has the offset {offset}")
+    p.check(length == type.bytes, f"the weight '{name}' has {length} bytes, which do not make a {type}")
+    return partial(_map, path, offset, type, name)
+
+
+def _locate(location: str, model_path: Path) -> Path:
+    """A link may lead beside the model's real file, or into the `blobs` of a Hugging Face cache."""
+    folder = model_path.parent.resolve()
+    relative = Path(os.path.normpath(location))
+    path = folder / relative
+    homes = [folder, model_path.resolve().parent, *(parent / "blobs" for parent in folder.parents)]
+    if relative.anchor or ".." in relative.parts or not any(map(path.resolve().is_relative_to, homes)):
+        raise Error(f"the weight file '{location}' is outside the model's folder, '{folder}'")
+    return path
+
+
+def _map(path: Path, offset: int, type: TensorType, name: str) -> Array:
+    """Each read has its own mapping, so the pages leave the process with the array."""
+    shape = p.static(type.shape)
+    end = offset + math.prod(shape) * type.dtype.size
+    try:
+        p.check(path.is_file(), f"the weight file '{path}' is missing: it holds '{name}'")
+        with path.open("rb") as file:
+            refuse_lfs_pointer(path, file.read(len(LFS_POINTER)))
+            size = path.stat().st_size
+            p.check(end <= size, f"'{path}' is truncated: it has {size} bytes, but '{name}' ends at {end}")
+            if end == offset:
+                return np.empty(shape, type.dtype.numpy)
+            mapped = np.memmap(file, np.uint8, "r", offset, end - offset)
+    except OSError as error:
+        raise Error(f"cannot read the weight file '{path}': {error.strerror}") from None
+    return np.asarray(mapped).view(type.dtype.numpy).reshape(shape)
