@@ -1,5 +1,6 @@
 """Link machine code into this process."""
 
+import os
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
@@ -9,6 +10,12 @@ import llvmlite.binding as llvm
 from tilewright.base.errors import Error
 from tilewright.runtime.hal import Executable
 from tilewright.runtime.program import Binary
+
+# llvmlite holds one lock around every call. A child must not inherit it from a thread that it lacks.
+_llvm_lock = llvm.ffi.lib._lock._lock
+os.register_at_fork(
+    before=_llvm_lock.acquire, after_in_parent=_llvm_lock.release, after_in_child=_llvm_lock.release
+)
 
 
 def host_machine() -> Any:
