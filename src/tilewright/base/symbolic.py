@@ -12,10 +12,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import TypeAlias
 
-Dim: TypeAlias = "int | Expr"
-Shape: TypeAlias = "tuple[Dim, ...]"
-Monomial: TypeAlias = "tuple[Atom, ...]"
-
 
 class Atom:
     """A factor that is not itself a sum or a product.
@@ -173,6 +169,11 @@ class Expr:
         return _divmod(other, self)[1]
 
 
+Dim: TypeAlias = int | Expr
+Shape: TypeAlias = tuple[Dim, ...]
+Monomial: TypeAlias = tuple[Atom, ...]
+
+
 def symbol(name: str, low: int = 0, high: Dim | None = None) -> Dim:
     return low if low == high else Variable(name, low, high).expr
 
@@ -201,7 +202,8 @@ def complexity(value: Dim) -> int:
 
 
 def _grouped(value: Dim) -> str:
-    return str(value) if isinstance(value, int) or value.atom else f"({value})"
+    bare = value >= 0 if isinstance(value, int) else value.atom
+    return str(value) if bare else f"({value})"
 
 
 def split_linear(value: Dim, atom: Atom) -> tuple[Dim, Dim]:
@@ -299,6 +301,9 @@ def _divmod(value: Dim, divisor: Dim) -> tuple[Dim, Dim]:
     rest = value - whole * divisor
     if complexity(rest) > complexity(value):
         whole, rest = 0, value
+    elif whole != 0 and len(terms(divisor)) > 1:  # Long division by a sum can take several steps.
+        quotient, remainder = _divmod(rest, divisor)
+        return whole + quotient, remainder
     if at_most(0, rest) and at_most(rest + 1, divisor):
         return whole, rest
     low, high = bounds(rest)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
 
 from tilewright.base.errors import Error
 
@@ -28,7 +28,7 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise Error(f"'{path}' is empty")
     refuse_lfs_pointer(path, data)
     try:
-        model = onnx.ModelProto.FromString(data)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except (DecodeError, UnicodeDecodeError):
         model = onnx.ModelProto()
     if not (model.HasField("graph") and model.opset_import):

@@ -15,6 +15,7 @@ from tilewright.base.signature import TensorType
 from tilewright.frontend.onnx.model_file import LFS_POINTER, refuse_lfs_pointer
 from tilewright.ir import folding
 from tilewright.ir import primitives as p
+from tilewright.ir.reference import compute
 from tilewright.ir.weights import Weight
 
 DTYPES: dict[int, DType] = {
@@ -32,7 +33,7 @@ DTYPES: dict[int, DType] = {
     TensorProto.FLOAT: DType.f32,
     TensorProto.DOUBLE: DType.f64,
 }
-_TYPE_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
+_TYPE_NAMES: dict[int, str] = {code: name.lower() for name, code in TensorProto.DataType.items()}
 
 
 def type_name(code: int) -> str:
@@ -59,7 +60,7 @@ def stored_constant(
     read: Callable[[], Array]
     if isinstance(tensor, SparseTensorProto):
         parts = (stored_constant(part, name, model_path) for part in (tensor.values, tensor.indices))
-        read = partial(_densify, type, *map(folding.known_value, parts))
+        read = partial(_densify, type, *(compute(part, (), {}) for part in parts))
     elif tensor.data_location == TensorProto.EXTERNAL:
         read = _external_reader(tensor, name, type, model_path)
     else:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import Any
 
 import onnx
 from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto
@@ -78,7 +79,7 @@ class _Schema:
     """A copy in Python, since each access to an `OpSchema` converts all that it returns."""
 
     def __init__(self, schema: OpSchema) -> None:
-        self.attributes = schema.attributes
+        self.attributes: dict[str, Any] = schema.attributes
         self.inputs = [
             (formal.name, formal.option, formal.type_str, formal.types) for formal in schema.inputs
         ]

@@ -7,7 +7,7 @@ from typing import Concatenate, ParamSpec
 
 from tilewright.base.dtypes import DType
 from tilewright.frontend.onnx.registry import onnx_op
-from tilewright.ir.composites import clamp, where, widened
+from tilewright.ir.composites import clamp, exp_minus_one, log_one_plus, where, widened
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 
@@ -87,7 +87,7 @@ def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
 @onnx_op("Elu", since=6)
 @rounded_once
 def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return where(x < 0, alpha * _exp_minus_one(x), x)
+    return where(x < 0, alpha * exp_minus_one(x), x)
 
 
 @onnx_op("Selu", since=6)
@@ -99,13 +99,13 @@ def selu(x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.05070
 @onnx_op("Celu", since=12)
 @rounded_once
 def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return where(x < 0, alpha * _exp_minus_one(x / alpha), x)
+    return where(x < 0, alpha * exp_minus_one(x / alpha), x)
 
 
 @onnx_op("Softplus", since=1)
 @rounded_once
 def softplus(x: Tensor) -> Tensor:
-    return relu(x) + _log_one_plus(elementwise("exp", -elementwise("abs", x)))
+    return relu(x) + log_one_plus(elementwise("exp", -elementwise("abs", x)))
 
 
 @onnx_op("Softsign", since=1)
@@ -118,14 +118,3 @@ def softsign(x: Tensor) -> Tensor:
 @rounded_once
 def mish(x: Tensor) -> Tensor:
     return x * elementwise("tanh", softplus(x))
-
-
-def _exp_minus_one(x: Tensor) -> Tensor:
-    """Keeps its digits near 0, where the subtraction would cancel them."""
-    return elementwise("tanh", 0.5 * x) * (elementwise("exp", x) + 1)
-
-
-def _log_one_plus(x: Tensor) -> Tensor:
-    """The quotient undoes the rounding of `1 + x`."""
-    rounded = 1 + x
-    return where(elementwise("equal", rounded, 1), x, elementwise("log", rounded) * (x / (rounded - 1)))

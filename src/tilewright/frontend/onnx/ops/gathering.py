@@ -28,7 +28,7 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     p.check(0 <= batch_dims < min(x.rank, indices.rank), f"batch_dims cannot be {batch_dims}")
     outer, (depth,) = indices.shape[:-1], p.static(indices.shape[-1:])
-    p.check(batch_dims + depth <= x.rank, f"{depth} coordinates are too many for the shape {x.shape}")
+    p.check(0 < depth <= x.rank - batch_dims, f"{depth} coordinates do not suit the shape {x.shape}")
     for axis in range(batch_dims):
         x.builder.unify(x.shape[axis], outer[axis], "the data and the indices must have equal batch sizes")
     inner = x.shape[batch_dims + depth :]

@@ -20,8 +20,9 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    check(a.rank == b.rank == 2, f"expected two matrices, not the shapes {a.shape} and {b.shape}")
-    left, right = a.transpose((1, 0)) if transA else a, b.transpose((1, 0)) if transB else b
+    """From opset 29 on, A has any rank from 1."""
+    check(a.rank and b.rank == 2, f"cannot multiply the shapes {a.shape} and {b.shape}")
+    left, right = a.move_axis(-1, -2) if transA else a, b.move_axis(-1, -2) if transB else b
     result = matmul(left, right, a.dtype.computed_as)
     if a.dtype.is_integer and not (alpha.is_integer() and beta.is_integer()):
         result = result.cast(DType.f64)

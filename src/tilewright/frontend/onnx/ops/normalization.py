@@ -9,7 +9,7 @@ from tilewright.frontend.onnx.axes import checked_axis
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir import composites
-from tilewright.ir.composites import mean, widened
+from tilewright.ir.composites import log_one_plus, mean, where, widened
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 
@@ -35,9 +35,13 @@ def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
 
 
 def _log_softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """The largest term of the sum is 1. It is kept apart, so a probability near 1 keeps its digits."""
     wide = widened(x)
     shifted = wide - wide.reduce("max", axes)
-    return (shifted - elementwise("log", elementwise("exp", shifted).reduce("add", axes))).cast(x.dtype)
+    largest = elementwise("equal", shifted, 0)
+    others = where(largest, 0, elementwise("exp", shifted)).reduce("add", axes)
+    ties = largest.cast(wide.dtype).reduce("add", axes) - 1
+    return (shifted - log_one_plus(others + ties)).cast(x.dtype)
 
 
 @onnx_op("LayerNormalization", since=17)
