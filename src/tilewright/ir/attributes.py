@@ -138,7 +138,7 @@ def decode(attribute: Attribute, expected: Any) -> Any:
 
 
 def decode_fields(attributes: Mapping[str, Attribute], kind: type[T]) -> T:
-    hints = typing.get_type_hints(kind, localns={"Expr": Expr, "Dim": int | Expr})
+    hints = typing.get_type_hints(kind)
     fields = [field.name for field in dataclasses.fields(typing.cast(Any, kind))]
     try:
         return kind(**{name: decode(attribute, hints[name]) for name, attribute in attributes.items()})

@@ -147,6 +147,19 @@ class FusedOp(RecordOp):
 
 
 @dataclass(frozen=True)
+class Callee:
+    kernel: str
+
+
+class DispatchOp(RecordOp):
+    """A fused group after its kernel has been generated."""
+
+    name = "graph.dispatch"
+    record_type = Callee
+    traits = traits_def(Pure())
+
+
+@dataclass(frozen=True)
 class Interface:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
@@ -175,4 +188,6 @@ OP_OF_PRIMITIVE: dict[type[Primitive], type[PrimitiveOp]] = {
     for name, kind in Primitive.by_name.items()
 }
 
-GRAPH = Dialect("graph", [ModelOp, FusedOp, YieldOp, *OP_OF_PRIMITIVE.values()], [GraphTensor, Held])
+GRAPH = Dialect(
+    "graph", [ModelOp, FusedOp, DispatchOp, YieldOp, *OP_OF_PRIMITIVE.values()], [GraphTensor, Held]
+)

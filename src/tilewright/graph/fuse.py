@@ -1,0 +1,84 @@
+"""Wrap each planned kernel's primitives in a `graph.fused` op."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Region, SSAValue
+from xdsl.passes import ModulePass
+
+from tilewright.graph.grouping import Plan, plan_kernels
+from tilewright.graph.rewriting import graph_blocks, remove_unused, scalar_value
+from tilewright.ir import primitives as p
+from tilewright.ir.graph import FusedOp, PrimitiveOp, YieldOp, yielded
+from tilewright.ir.tensor import GraphBuilder, Tensor
+
+
+@dataclass(frozen=True)
+class Fuse(ModulePass):
+    name = "graph-fuse"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for block in graph_blocks(op):
+            _fuse(block)
+
+
+def _fuse(block: Block) -> None:
+    builder, end = GraphBuilder(block), block.last_op
+    assert end is not None
+    tensors = [Tensor(op.results[0], builder) for op in block.ops if isinstance(op, PrimitiveOp)]
+    outputs = {Tensor(value, builder) for value in yielded(block)}
+    fills = {tensor for tensor in outputs if scalar_value(tensor) is not None or 0 in tensor.shape}
+    plans = plan_kernels(tensors, outputs - fills)
+    in_kernels = {member for plan in plans for member in plan.members}
+    order = {tensor: number for number, tensor in enumerate(tensors)}
+    contents = [_in_order(_with_producers(plan, in_kernels), order) for plan in plans]
+    read = outputs | {o for inside in contents for t in inside for o in t.operands if o not in inside}
+
+    results: dict[SSAValue, SSAValue] = {}
+    for plan, inside in zip(plans, contents, strict=True):
+        written = [member.value for member in plan.members if member in read]
+        fused = _outline(inside, written, results)
+        block.insert_op_before(fused, end)
+        results.update(zip(written, fused.results, strict=True))
+    end.operands = [results.get(value, value) for value in end.operands]
+    remove_unused(block)
+
+
+def _with_producers(plan: Plan, in_kernels: Collection[Tensor]) -> set[Tensor]:
+    inside, pending = set(plan.members), list(plan.members)
+    while pending:
+        for operand in pending.pop().operands:
+            is_data = isinstance(operand.primitive, p.Literal | p.Constant) and operand.type.count != 1
+            if operand.primitive and not is_data and operand not in in_kernels and operand not in inside:
+                inside.add(operand)
+                pending.append(operand)
+    return inside
+
+
+def _in_order(inside: set[Tensor], order: Mapping[Tensor, int]) -> list[Tensor]:
+    """Constants go just before their first use, so that equal layers give equal groups."""
+    listed: list[Tensor] = []
+    for tensor in sorted(inside, key=order.__getitem__):
+        if tensor.operands or len(inside) == 1:
+            listed += [*(operand for operand in tensor.operands if operand in inside), tensor]
+    return list(dict.fromkeys(listed))
+
+
+def _outline(inside: list[Tensor], written: list[SSAValue], results: dict[SSAValue, SSAValue]) -> FusedOp:
+    body = Block()
+    operands: list[SSAValue] = []
+    mapping: dict[SSAValue, SSAValue] = {}
+    for tensor in inside:
+        op = tensor.op
+        for operand in op.operands:
+            if operand not in mapping:
+                mapping[operand] = body.insert_arg(operand.type, len(operands))
+                operands.append(results.get(operand, operand))
+        copy = op.of(op.record, [mapping[operand] for operand in op.operands], op.result_types, op.nodes)
+        body.add_op(copy)
+        mapping[tensor.value] = copy.results[0]
+    body.add_op(YieldOp.of(operands=[mapping[value] for value in written]))
+    nodes = (node for tensor in inside if tensor.operands for node in tensor.op.nodes)
+    return FusedOp.of(None, operands, [value.type for value in written], nodes, [Region(body)])

@@ -1,0 +1,157 @@
+"""Decide which primitives share a kernel.
+
+An anchor (a contraction or a reduction) takes in what follows it, as long as each of its elements is
+enough to compute one element of that. Everything else is recomputed by the kernels that read it, unless
+it costs enough to be stored. Groups run in the order of their anchors, and an op may only join the last
+group that it depends on, so no cycle can arise.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from tilewright.base.symbolic import at_most
+from tilewright.graph.rewriting import long_axes, moves_innermost_axis
+from tilewright.ir import primitives as p
+from tilewright.ir.tensor import Tensor
+
+MAX_MEMBERS = 64
+MAX_PRODUCER_DEPTH = 32
+MAX_READS = 4
+"""A producer that one kernel would compute at more places than this is stored instead."""
+SHORT_AXIS = 8
+"""Windows read an innermost axis shorter than this together with the next, which padding would prevent."""
+
+Path = tuple[p.Primitive, ...]
+"""The views that lie between two ops."""
+
+
+@dataclass(eq=False)
+class Plan:
+    """One kernel. Each member is listed with the views between the anchor and it."""
+
+    position: tuple[int, int]
+    members: dict[Tensor, Path] = field(default_factory=dict)
+
+    @property
+    def anchor(self) -> Tensor:
+        return next(iter(self.members))
+
+
+def plan_kernels(tensors: Sequence[Tensor], outputs: Collection[Tensor]) -> list[Plan]:
+    plans: list[Plan] = []
+    latest: dict[Tensor, int] = defaultdict(lambda: -1)
+    users: dict[Tensor, list[Tensor]] = defaultdict(list)
+    for tensor in tensors:
+        for operand in tensor.operands:
+            users[operand].append(tensor)
+        last = latest[tensor] = max((latest[operand] for operand in tensor.operands), default=-1)
+        dependents = [operand for operand in tensor.operands if latest[operand] == last]
+        if last >= 0 and (path := _path_if_joins(tensor, dependents, plans[last])) is not None:
+            plans[last].members[tensor] = path
+        elif isinstance(tensor.primitive, p.Contract | p.Reduce):
+            latest[tensor] = len(plans)
+            plans.append(Plan((len(plans), -1), {tensor: ()}))
+    for plan in plans:
+        _drop_needless_results(plan, users, outputs)
+    stored = _stored_producers(tensors, plans, outputs)
+    plans += [Plan((latest[t], number), {t: ()}) for number, t in enumerate(tensors) if t in stored]
+    return sorted(plans, key=lambda plan: plan.position)
+
+
+def _path_if_joins(tensor: Tensor, dependents: Sequence[Tensor], plan: Plan) -> Path | None:
+    paths = {plan.members.get(operand) for operand in dependents}
+    path = paths.pop()
+    if paths or path is None or len(plan.members) >= MAX_MEMBERS:
+        return None
+    primitive, anchor = tensor.primitive, plan.anchor
+    row_shape = anchor.operands[0].shape if isinstance(anchor.primitive, p.Reduce) and not path else None
+    match primitive, anchor.primitive:
+        case p.Reshape() | p.Transpose(), _:
+            return None if moves_innermost_axis(tensor) else (*path, primitive)
+        case p.Pointwise(), _:
+            fits = tensor.shape == row_shape or all(operand.shape == tensor.shape for operand in dependents)
+            return path if fits else None
+        case p.Reduce(_, axes), p.Reduce(_, first_axes):
+            return path if axes == first_axes and dependents[0].shape == row_shape else None
+    return None
+
+
+def _drop_needless_results(
+    plan: Plan, users: dict[Tensor, list[Tensor]], outputs: Collection[Tensor]
+) -> None:
+    """Leave to its readers a last op that is free, or is cheap and would only add a second result."""
+
+    def leaves(tensor: Tensor) -> bool:
+        return tensor in outputs or any(user not in plan.members for user in users[tensor])
+
+    for tensor in reversed(list(plan.members)):
+        if tensor in outputs or any(user in plan.members for user in users[tensor]):
+            continue
+        match tensor.primitive:
+            case p.Reshape():
+                del plan.members[tensor]
+            case p.Elementwise(kind) if kind in p.FLOAT_FUNCTIONS:
+                pass
+            case p.Pointwise() | p.Transpose():
+                if all(leaves(o) and o.shape == tensor.shape for o in tensor.operands if o in plan.members):
+                    del plan.members[tensor]
+
+
+@dataclass
+class _Demand:
+    """How kernels read a producer."""
+
+    reads: set[tuple[object, Path]] = field(default_factory=set)
+    repeated: bool = False
+    windowed: bool = False
+    depth: int = 0
+
+
+def _stored_producers(
+    tensors: Sequence[Tensor], plans: Sequence[Plan], outputs: Collection[Tensor]
+) -> set[Tensor]:
+    owners = {member: plan for plan in plans for member in plan.members}
+    demands: dict[Tensor, _Demand] = defaultdict(_Demand)
+    stored = set()
+    for tensor in reversed(tensors):
+        primitive, demand = tensor.primitive, demands[tensor]
+        assert primitive is not None
+        if tensor in owners:
+            demand = _Demand({(owners[tensor], ())})
+        elif isinstance(primitive, p.Literal | p.Constant):
+            continue
+        elif tensor in outputs or _worth_storing(tensor, demand):
+            stored.add(tensor)
+            demand = _Demand({(tensor, ())})
+        moves = isinstance(primitive, p.View | p.Gather)
+        for number, operand in enumerate(tensor.operands):
+            wanted = demands[operand]
+            wanted.reads |= {(kernel, (*path, primitive) if moves else path) for kernel, path in demand.reads}
+            wanted.windowed |= isinstance(primitive, p.Window)
+            wanted.depth = max(wanted.depth, demand.depth + 1)
+            wanted.repeated |= demand.repeated or _repeats(tensor, operand, number)
+    return stored
+
+
+def _repeats(user: Tensor, operand: Tensor, number: int) -> bool:
+    """Whether the user reads each of the operand's elements several times."""
+    if isinstance(user.primitive, p.Pointwise | p.Broadcast | p.Window | p.Gather):
+        is_table = isinstance(user.primitive, p.Gather) and number == 0
+        is_row_number = isinstance(user.primitive, p.Gather) and not is_table
+        return not is_row_number and not at_most(user.type.count, operand.type.count)
+    return False
+
+
+def _worth_storing(tensor: Tensor, demand: _Demand) -> bool:
+    if not tensor.operands or isinstance(tensor.primitive, p.Unpack):
+        return False
+    kernels = {kernel for kernel, _ in demand.reads}
+    if demand.depth >= MAX_PRODUCER_DEPTH or len(demand.reads) > MAX_READS * len(kernels):
+        return True
+    if not (axes := long_axes(tensor)):
+        return False
+    if isinstance(tensor.primitive, p.Pad):
+        return demand.windowed and at_most(tensor.shape[axes[-1]], SHORT_AXIS - 1)
+    costly = not isinstance(tensor.primitive, p.View) or moves_innermost_axis(tensor)
+    return costly and (demand.repeated or len(kernels) > 1)

@@ -1,0 +1,91 @@
+"""Fold constants, merge equal ops and chains of views, and remove what does nothing."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from tilewright.graph.rewriting import long_axes, rewrite, scalar_value
+from tilewright.ir import primitives as p
+from tilewright.ir.folding import fold
+from tilewright.ir.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Simplify(ModulePass):
+    name = "graph-simplify"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        seen: dict[Hashable, SSAValue] = {}
+
+        def rule(tensor: Tensor) -> Tensor | None:
+            if simpler := _without_elements(tensor) or _simpler(tensor):
+                return simpler
+            first = seen.setdefault((tensor.op.parent, tensor.primitive, *tensor.op.operands), tensor.value)
+            return None if first is tensor.value else Tensor(first, tensor.builder)
+
+        rewrite(op, rule)
+
+
+def _filled(like: Tensor, number: float) -> Tensor:
+    return like.builder.scalar(number, like.dtype).broadcast_to(like.shape)
+
+
+def _without_elements(tensor: Tensor) -> Tensor | None:
+    """No generator has to deal with an axis that is known to be empty."""
+    operands = tensor.operands
+    if 0 in tensor.shape:
+        done = not operands or (isinstance(tensor.primitive, p.Broadcast) and not operands[0].operands)
+        return None if done else _filled(tensor, 0)
+    if not operands or 0 not in operands[0].shape:
+        return None
+    match tensor.primitive:
+        case p.Reduce() as reduction:
+            return _filled(tensor, reduction.identity(tensor.dtype))
+        case p.Contract():
+            return _filled(tensor, 0)
+        case p.Pad():
+            return operands[1].broadcast_to(tensor.shape)
+    return None
+
+
+def _simpler(tensor: Tensor) -> Tensor | None:
+    primitive, operands = tensor.primitive, tensor.operands
+    if primitive is None or not operands:
+        return None
+    if folded := fold(primitive, [operand.primitive for operand in operands], tensor.type):
+        return tensor.builder.apply(folded)
+    source = operands[0]
+    same_type = source.type == tensor.type
+    match primitive, source.primitive:
+        case p.Reshape() | p.Broadcast() | p.Cast() | p.Reduce(), _ if same_type:
+            return source
+        case p.Slice(starts, steps), _ if same_type and not any(starts) and set(steps) <= {1}:
+            return source
+        case (p.Reshape(), p.Reshape()) | (p.Broadcast(), p.Broadcast()):
+            return source.operands[0].apply(primitive)
+        case p.Transpose(outer), p.Transpose(inner):
+            return source.operands[0].transpose([inner[axis] for axis in outer])
+        case p.Transpose(permutation), _ if [permutation[a] for a in long_axes(tensor)] == long_axes(source):
+            return source.reshape(tensor.shape)
+        case p.Elementwise("mul" | "div"), _ if same_type and scalar_value(operands[1]) == 1:
+            return source
+        case p.Pointwise(), _:
+            return _on_smaller_operands(tensor, primitive)
+    return None
+
+
+def _on_smaller_operands(tensor: Tensor, primitive: p.Primitive) -> Tensor | None:
+    """Broadcast after computing, and let a constant that is one number be written as one."""
+
+    def smaller(operand: Tensor) -> Tensor:
+        if operand.shape and (number := scalar_value(operand)) is not None:
+            return tensor.builder.scalar(number, operand.dtype)
+        return operand.operands[0] if isinstance(operand.primitive, p.Broadcast) else operand
+
+    if 0 in tensor.shape or (operands := list(map(smaller, tensor.operands))) == tensor.operands:
+        return None
+    return tensor.builder.apply(primitive, *operands).broadcast_to(tensor.shape)

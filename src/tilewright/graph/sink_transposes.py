@@ -1,0 +1,74 @@
+"""Propagate layouts: move transposes later, until they cancel or reach an op that absorbs them.
+
+Front ends wrap each convolution in transposes to and from channels-last. After this pass a network of
+them stays channels-last from its first layer to its last.
+"""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tilewright.graph.rewriting import long_axes, rewrite
+from tilewright.ir import primitives as p
+from tilewright.ir.tensor import Tensor
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class SinkTransposes(ModulePass):
+    name = "graph-sink-transposes"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        rewrite(op, _sink)
+
+
+def _sink(tensor: Tensor) -> Tensor | None:
+    primitive, operands = tensor.primitive, tensor.operands
+    leader = next(
+        (
+            operand.primitive
+            for operand in operands
+            if isinstance(operand.primitive, p.Transpose)
+            and (operand.shape == tensor.shape or not isinstance(primitive, p.Pointwise))
+        ),
+        None,
+    )
+    if leader is None:
+        return None
+    permutation, inverse = leader.permutation, leader.inverse
+
+    def unpermuted(values: tuple[T, ...]) -> tuple[T, ...]:
+        return tuple(values[axis] for axis in inverse)
+
+    match primitive:
+        case p.Transpose(outer):
+            return operands[0].operands[0].transpose([permutation[axis] for axis in outer])
+        case p.Pointwise():
+            moved: p.Primitive = primitive
+        case p.Reduce(kind, axes):
+            moved = p.Reduce(kind, tuple(sorted(permutation[axis] for axis in axes)))
+        case p.Pad(before, after):
+            moved = p.Pad(unpermuted(before), unpermuted(after))
+        case p.Slice(starts, steps, shape):
+            moved = p.Slice(unpermuted(starts), unpermuted(steps), unpermuted(shape))
+        case p.Concat(axis):
+            moved = p.Concat(permutation[axis])
+        case _:
+            return None
+    if not all(_transposes_cheaply(operand, leader, tensor) for operand in operands):
+        return None
+    inner = [
+        o.operands[0] if o.primitive == leader else o.transpose(inverse) if o.shape else o for o in operands
+    ]
+    return tensor.builder.apply(moved, *inner).transpose(permutation)
+
+
+def _transposes_cheaply(operand: Tensor, leader: p.Transpose, user: Tensor) -> bool:
+    if operand.primitive == leader or isinstance(operand.primitive, p.Literal | p.Constant):
+        return True
+    is_stretched = isinstance(user.primitive, p.Pointwise) and operand.shape != user.shape
+    return is_stretched or len(long_axes(operand)) <= 1

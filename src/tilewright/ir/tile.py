@@ -1,0 +1,195 @@
+"""The `tile` dialect: arithmetic and memory accesses on scalars and vectors, inside `scf` control flow.
+
+xDSL's `arith` has no vector comparisons, selects or casts, so `tile.compute` holds all arithmetic. Its
+types keep their sign. Buffers are flat memrefs, and offsets count elements.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import DYNAMIC_INDEX, IntegerType, MemRefType, Signedness, VectorType
+from xdsl.ir import Attribute, Dialect
+from xdsl.irdl import traits_def
+from xdsl.traits import IsolatedFromAbove, NoTerminator, Pure
+
+from tilewright.base.dtypes import DType
+from tilewright.base.errors import Error
+from tilewright.base.symbolic import Dim, Shape
+from tilewright.ir.graph import RecordOp
+
+ELEMENT_TYPES: dict[DType, Attribute] = {
+    DType.bool: builtin.i1,
+    DType.f16: builtin.f16,
+    DType.bf16: builtin.bf16,
+    DType.f32: builtin.f32,
+    DType.f64: builtin.f64,
+    **{
+        dtype: IntegerType(dtype.bits, Signedness.SIGNLESS if dtype.is_signed else Signedness.UNSIGNED)
+        for dtype in DType
+        if dtype.is_integer
+    },
+}
+_DTYPES = {type: dtype for dtype, type in ELEMENT_TYPES.items()}
+
+ARITY = {
+    "lane_numbers": 0,
+    **dict.fromkeys(["neg", "abs", "sqrt", "floor", "ceil", "round", "convert", "bitcast", "splat"], 1),
+    **dict.fromkeys(["add", "sub", "mul", "div", "rem", "min", "max", "and", "or", "xor"], 2),
+    **dict.fromkeys(["shift_left", "shift_right", "equal", "not_equal", "less", "less_equal"], 2),
+    **dict.fromkeys(["fma", "select"], 3),
+}
+"""`min` and `max` take integers only. Integer division, shifts and float conversions must be in range."""
+
+
+@cache
+def value_type(dtype: DType, lanes: int = 1) -> Attribute:
+    return ELEMENT_TYPES[dtype] if lanes == 1 else VectorType(ELEMENT_TYPES[dtype], [lanes])
+
+
+@cache
+def buffer_type(dtype: DType, count: int = DYNAMIC_INDEX) -> MemRefType:
+    return MemRefType(ELEMENT_TYPES[dtype], [count])
+
+
+@cache
+def elements_of(type: Attribute) -> tuple[DType, int]:
+    """The element type and the number of elements of a scalar, vector or memref type."""
+    element, count = type, 1
+    if isinstance(type, VectorType | MemRefType):
+        element, count = type.element_type, type.element_count()
+    if element not in _DTYPES:
+        raise Error(f"does not take the type {type}")
+    return _DTYPES[element], count
+
+
+@dataclass(frozen=True)
+class Named:
+    name: str
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How to start a kernel. Its arguments are the buffers it reads, those it writes, and `dims`."""
+
+    name: str
+    dims: Shape
+    workgroups: Dim
+    scratch_bytes: Dim = 0
+    flops: Dim = 0
+    bytes_moved: Dim = 0
+    schedule: str = ""
+
+
+@dataclass(frozen=True)
+class Lanes:
+    lanes: tuple[int, ...]
+
+
+class FunctionOp(RecordOp):
+    """Code that several kernels share, so that it is compiled once."""
+
+    name = "tile.function"
+    record_type = Named
+    traits = traits_def(IsolatedFromAbove(), NoTerminator())
+
+
+class KernelOp(RecordOp):
+    name = "tile.kernel"
+    record_type = Launch
+    traits = traits_def(IsolatedFromAbove(), NoTerminator())
+
+
+class CallOp(RecordOp):
+    name = "tile.call"
+    record_type = Named
+
+
+class ConstantOp(RecordOp):
+    """The number that `name` spells, in every lane."""
+
+    name = "tile.constant"
+    record_type = Named
+    traits = traits_def(Pure())
+
+
+class ComputeOp(RecordOp):
+    name = "tile.compute"
+    record_type = Named
+    traits = traits_def(Pure())
+
+    def check(self) -> None:
+        if ARITY.get(self.record.name) != len(self.operands) or len(self.results) != 1:
+            raise Error(f"has no '{self.record.name}' of {len(self.operands)} operands")
+        lanes = {elements_of(type)[1] for type in (*self.operand_types, *self.result_types)}
+        if len(lanes) > 1 and self.record.name not in ("splat", "bitcast"):
+            raise Error("needs the same number of lanes throughout")
+
+
+class ShuffleOp(RecordOp):
+    """Picks lanes out of two vectors laid end to end. One lane gives a scalar."""
+
+    name = "tile.shuffle"
+    record_type = Lanes
+    traits = traits_def(Pure())
+
+
+class SpecialOp(RecordOp):
+    """What the driver hands to a running kernel: `workgroup`, `scratch` or `status`."""
+
+    name = "tile.special"
+    record_type = Named
+    traits = traits_def(Pure())
+
+
+class LocalOp(RecordOp):
+    """An array private to the thread. It lives in registers if every offset into it is a constant."""
+
+    name = "tile.local"
+
+
+class ViewOp(RecordOp):
+    """`(buffer, offset)`: the memory from there on, perhaps as another type."""
+
+    name = "tile.view"
+    traits = traits_def(Pure())
+
+
+class LoadOp(RecordOp):
+    """`(buffer, offset[, mask])`: adjacent elements, or for a vector of offsets one from each.
+
+    The mask is one bit or a bit for each lane. A masked lane touches no memory and reads as zero.
+    """
+
+    name = "tile.load"
+
+
+class StoreOp(RecordOp):
+    """`(value, buffer, offset[, mask])`, as `tile.load`."""
+
+    name = "tile.store"
+
+
+class PrefetchOp(RecordOp):
+    """`(buffer, offset)`: a hint to bring a line into the second-level cache. Any offset is safe."""
+
+    name = "tile.prefetch"
+
+
+TILE = Dialect(
+    "tile",
+    [
+        FunctionOp,
+        KernelOp,
+        CallOp,
+        ConstantOp,
+        ComputeOp,
+        ShuffleOp,
+        SpecialOp,
+        LocalOp,
+        ViewOp,
+        LoadOp,
+        StoreOp,
+        PrefetchOp,
+    ],
+)

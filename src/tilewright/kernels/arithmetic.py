@@ -1,0 +1,106 @@
+"""The elementwise primitives on kernel values, defined for every input as `ir.reference` defines them."""
+
+from collections.abc import Callable
+
+from tilewright.base.dtypes import DType
+from tilewright.kernels import functions
+from tilewright.kernels.functions import maximum, minimum
+from tilewright.kernels.values import Value
+
+
+def from_stored(raw: Value, dtype: DType) -> Value:
+    if dtype is DType.bool:
+        return raw.apply("not_equal", 0)
+    if dtype is DType.bf16:
+        return (raw.bitcast(DType.u16).convert(DType.u32) << 16).bitcast(DType.f32)
+    return raw.convert(dtype.computed_as)
+
+
+def to_stored(value: Value, dtype: DType) -> Value:
+    if dtype is DType.bf16:
+        bits = value.bitcast(DType.u32)
+        nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+        return value.is_nan().select(0x7FC0, nearest_even).convert(DType.u16).bitcast(dtype)
+    return value.convert(DType.u8 if dtype is DType.bool else dtype)
+
+
+def rounded(value: Value, dtype: DType) -> Value:
+    """A narrow float is computed as f32. This gives it the value it would have after being stored."""
+    return value if dtype is dtype.computed_as else from_stored(to_stored(value, dtype), dtype)
+
+
+def cast(value: Value, dtype: DType) -> Value:
+    if dtype is DType.bool:
+        return value.apply("not_equal", 0)
+    if value.dtype.is_float and dtype.is_integer:
+        too_high = value >= float(dtype.highest + 1)
+        inside = (too_high | value.is_nan()).select(0, maximum(value, dtype.lowest))
+        return too_high.select(dtype.highest, inside.convert(dtype))
+    if value.dtype is DType.f64 and dtype is DType.f16:
+        return rounded(_rounded_to_odd(value), dtype)
+    return rounded(value.convert(dtype.computed_as), dtype)
+
+
+def _rounded_to_odd(wide: Value) -> Value:
+    """An f32 that rounds to a narrower type as the f64 itself would."""
+    nearest = wide.convert(DType.f32)
+    back, bits = nearest.convert(DType.f64), nearest.bitcast(DType.u32)
+    toward_zero = bits - (abs(back) > abs(wide)).convert(DType.u32)
+    return (toward_zero | back.apply("not_equal", wide).convert(DType.u32)).bitcast(DType.f32)
+
+
+def _divide(a: Value, b: Value, kind: str) -> Value:
+    if a.dtype.is_float or (b.number or 0) > 0:
+        return a.apply(kind, b)
+    by_zero = b.equals(0)
+    by_minus_one = b.equals(-1) if a.dtype.is_signed else by_zero
+    result = a.apply(kind, (by_zero | by_minus_one).select(1, b))
+    if kind == "rem":
+        return by_zero.select(a, result)
+    return by_zero.select(~(a ^ a), by_minus_one.select(-a, result))
+
+
+def _shift(a: Value, count: Value, kind: str) -> Value:
+    """A count that is negative or too large shifts every bit out."""
+    fits = count.bitcast(DType[f"u{a.dtype.bits}"]) < a.dtype.bits
+    shifted = a.apply(kind, fits.select(count, a.dtype.bits - 1))
+    return shifted if kind == "shift_right" and a.dtype.is_signed else fits.select(shifted, 0)
+
+
+def _power(base: Value, exponent: Value) -> Value:
+    if base.dtype.is_float:
+        return functions.power(base, exponent)
+    result, square = base.builder.constant(1, base.dtype), base
+    for bit in range(base.dtype.bits - base.dtype.is_signed):
+        result = ((exponent >> bit) & 1).equals(1).select(result * square, result)
+        square *= square
+    return ((exponent < 0) & ~abs(base).equals(1)).select(0, result) if base.dtype.is_signed else result
+
+
+_COMPOSED: dict[str, Callable[..., Value]] = {
+    "neg": Value.__neg__,
+    "not": Value.__invert__,
+    "abs": lambda a: abs(a) if a.dtype.is_float or a.dtype.is_signed else a,
+    "div": lambda a, b: _divide(a, b, "div"),
+    "rem": lambda a, b: _divide(a, b, "rem"),
+    "shift_left": lambda a, b: _shift(a, b, "shift_left"),
+    "shift_right": lambda a, b: _shift(a, b, "shift_right"),
+    "pow": _power,
+    "max": maximum,
+    "min": minimum,
+    "exp": functions.exp,
+    "log": functions.log,
+    "tanh": functions.tanh,
+    "erf": functions.erf,
+}
+
+
+def elementwise(kind: str, first: Value, *others: Value) -> Value:
+    return _COMPOSED[kind](first, *others) if kind in _COMPOSED else first.apply(kind, *others)
+
+
+def combine_lanes(kind: str, vector: Value) -> Value:
+    while vector.lanes > 1:
+        half = vector.lanes // 2
+        vector = elementwise(kind, vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
+    return vector

@@ -1,0 +1,180 @@
+"""Write a kernel with loops, buffers and symbolic offsets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from xdsl.dialects import scf
+from xdsl.ir import Block, Region, SSAValue
+
+from tilewright.base.dtypes import DType
+from tilewright.base.symbolic import Dim, Shape, at_most, bounds, product, round_up, unravel
+from tilewright.ir import tile
+from tilewright.kernels.arithmetic import from_stored, to_stored
+from tilewright.kernels.indexing import Guard, IndexBuilder, below
+from tilewright.kernels.values import Value
+
+SCRATCH_ALIGNMENT = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Flat memory. Elements are loaded as, and stored from, the type that they are computed in."""
+
+    ssa: SSAValue
+    dtype: DType
+    kernel: KernelBuilder
+
+    def view(self, offset: Dim, dtype: DType | None = None) -> Buffer:
+        dtype = dtype or self.dtype
+        operands = [self.ssa, self.kernel.index(offset).ssa]
+        (result,) = self.kernel.emit(tile.ViewOp, None, operands, tile.buffer_type(dtype))
+        return Buffer(result, dtype, self.kernel)
+
+    def _address(self, offset: Dim, guard: Guard) -> list[SSAValue]:
+        kernel = self.kernel
+        uniform, varying = kernel.split_uniform(offset)
+        if varying == kernel.lane(kernel.lanes_of(offset)):
+            address = [self.ssa, kernel.index(uniform).ssa]
+        else:
+            address = [self.view(uniform).ssa, kernel.index(varying).ssa]
+        mask = kernel.mask(guard)
+        assert mask is None or mask.lanes in (1, kernel.lanes_of(offset))
+        return [*address, mask.ssa] if mask else address
+
+    def load_raw(self, offset: Dim, guard: Guard = ()) -> Value:
+        """As stored. A vector if the offset depends on the lane; zero where the guard does not hold."""
+        dtype = DType.u8 if self.dtype is DType.bool else self.dtype
+        lanes = self.kernel.lanes_of(offset)
+        (result,) = self.kernel.emit(
+            tile.LoadOp, None, self._address(offset, guard), tile.value_type(dtype, lanes)
+        )
+        return Value(result, dtype, lanes, self.kernel)
+
+    def load(self, offset: Dim, guard: Guard = ()) -> Value:
+        return from_stored(self.load_raw(offset, guard), self.dtype)
+
+    def store_raw(self, offset: Dim, value: Value, guard: Guard = ()) -> None:
+        value = value.spread(self.kernel.lanes_of(offset))
+        self.kernel.emit(tile.StoreOp, None, [value.ssa, *self._address(offset, guard)])
+
+    def store(self, offset: Dim, value: Value, guard: Guard = ()) -> None:
+        self.store_raw(offset, to_stored(value, self.dtype), guard)
+
+    def prefetch(self, offset: Dim) -> None:
+        self.kernel.emit(tile.PrefetchOp, None, [self.ssa, self.kernel.index(offset).ssa])
+
+
+class Register:
+    """A variable that keeps its value from one iteration of a loop to the next."""
+
+    def __init__(self, kernel: KernelBuilder, initial: Value) -> None:
+        self._memory, self._lane = kernel.local(initial.dtype, initial.lanes), kernel.lane(initial.lanes)
+        self.value = initial
+
+    @property
+    def value(self) -> Value:
+        return self._memory.load(self._lane)
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        self._memory.store(self._lane, value)
+
+
+class KernelBuilder(IndexBuilder):
+    def __init__(self, functions: dict[str, tile.FunctionOp], index_type: DType = DType.i64) -> None:
+        super().__init__(index_type)
+        self.functions = functions
+        """The functions that all kernels of the model share, by name."""
+        self.workgroups: Dim = 1
+        self.scratch_bytes: Dim = 0
+
+    def buffer_argument(self, dtype: DType) -> Buffer:
+        return Buffer(self.entry.insert_arg(tile.buffer_type(dtype), len(self.entry.args)), dtype, self)
+
+    def size_argument(self, low: int = 0) -> Dim:
+        argument = self.entry.insert_arg(tile.value_type(self.index_type), len(self.entry.args))
+        return self.bind(Value(argument, self.index_type, 1, self), low)
+
+    def special(self, name: str, count: Dim) -> Dim:
+        return self.bind(self.pure(tile.SpecialOp, tile.Named(name), (), self.index_type, 1), 0, count - 1)
+
+    def special_buffer(self, name: str, dtype: DType) -> Buffer:
+        (result,) = self.emit(tile.SpecialOp, tile.Named(name), (), tile.buffer_type(dtype))
+        return Buffer(result, dtype, self)
+
+    def grid(self, *counts: Dim) -> Shape:
+        """Sets how many workgroups run, and gives this one's position. The last axis varies fastest."""
+        self.workgroups = product(counts)
+        return unravel(self.special("workgroup", self.workgroups), counts)
+
+    def local(self, dtype: DType, count: int) -> Buffer:
+        (result,) = self.emit(tile.LocalOp, None, (), tile.buffer_type(dtype, count))
+        return Buffer(result, dtype, self)
+
+    def scratch(self, dtype: DType, count: Dim) -> Buffer:
+        """Memory of the worker, after the first line, which `Dispatch` describes."""
+        start = self.scratch_bytes or SCRATCH_ALIGNMENT
+        self.scratch_bytes = start + round_up(count * dtype.size, SCRATCH_ALIGNMENT)
+        return self.special_buffer("scratch", DType.u8).view(start, dtype)
+
+    def loop(self, stop: Dim, start: Dim = 0) -> Iterator[Dim]:
+        """Use as `for i in kernel.loop(n)`. The body is written once."""
+        if at_most(stop, start):
+            return
+        if stop - start == 1:
+            yield start
+            return
+        body = Block(arg_types=[tile.value_type(self.index_type)])
+        ends = [self.index(end).ssa for end in (start, stop, 1)]
+        with self.inside(body):
+            counter = Value(body.args[0], self.index_type, 1, self)
+            yield self.bind(counter, int(max(bounds(start)[0], 0)), stop - 1)
+        body.add_op(scf.YieldOp.create())
+        self.block.add_op(scf.ForOp.create(operands=ends, regions=[Region(body)]))
+
+    def loops(self, shape: Sequence[Dim]) -> Iterator[Shape]:
+        if not shape:
+            yield ()
+            return
+        for first in self.loop(shape[0]):
+            for rest in self.loops(shape[1:]):
+                yield (first, *rest)
+
+    def vector_loop(
+        self, count: Dim, lanes: int, first: Dim = 0, whole: bool = False
+    ) -> Iterator[tuple[Dim, Guard]]:
+        """Positions from vector number `first` up to `count`: whole vectors, then a masked tail.
+
+        `whole` promises that there is no tail.
+        """
+        lane = self.lane(lanes)
+        for step in self.loop(count // lanes, first):
+            yield step * lanes + lane, ()
+        if count % lanes != 0 and not whole:
+            with self.when(below(0, count % lanes)):
+                yield count // lanes * lanes + lane, below(lane, count % lanes)
+
+    @contextmanager
+    def when(self, condition: Guard | Value) -> Iterator[None]:
+        """The condition must be the same in all lanes."""
+        bit = condition if isinstance(condition, Value) else self.mask(condition)
+        if bit is None:
+            yield
+            return
+        body = Block()
+        with self.inside(body):
+            yield
+        body.add_op(scf.YieldOp.create())
+        self.block.add_op(scf.IfOp.create(operands=[bit.ssa], regions=[Region(body), Region()]))
+
+    def call(self, name: str, define: Callable[[KernelBuilder], None], *arguments: Buffer | Dim) -> None:
+        """Call a shared function, which `define` writes if the name is new. Its buffers may not overlap."""
+        if name not in self.functions:
+            function = KernelBuilder(self.functions, self.index_type)
+            define(function)
+            self.functions[name] = tile.FunctionOp.of(tile.Named(name), regions=[Region(function.entry)])
+        operands = [a.ssa if isinstance(a, Buffer) else self.index(a).ssa for a in arguments]
+        self.emit(tile.CallOp, tile.Named(name), operands)

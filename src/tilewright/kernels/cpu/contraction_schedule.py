@@ -1,0 +1,73 @@
+"""The analytical model that tiles a contraction for a CPU."""
+
+from dataclasses import dataclass
+
+from tilewright.base.symbolic import estimate
+from tilewright.kernels.contraction import Contraction
+from tilewright.kernels.cpu.machine import CpuMachine
+from tilewright.kernels.cpu.microkernels import RegisterTile
+
+MAX_TILE_ROWS = 8
+"""Each row of A takes an address register."""
+
+MAX_BLOCK_ROWS = 192
+"""With this many rows for each pass over the weights, even weights in main memory arrive in time."""
+
+
+@dataclass(frozen=True)
+class ContractionSchedule:
+    tile: RegisterTile
+    block_rows: int
+    """A workgroup computes this many rows of one panel of `tile.columns`."""
+    block_depth: int
+    """This much of a panel stays in cache while all the block's rows pass over it."""
+
+
+def accumulators_fit(rows: int, vectors: int, machine: CpuMachine) -> bool:
+    """One register is kept for the broadcast of A and one for each vector of B."""
+    return rows * vectors + vectors + 1 <= machine.registers
+
+
+def cycles_per_step(rows: int, vectors: int) -> float:
+    """Two FMAs and two loads issue in a cycle, an FMA takes four, and loads are never quite hidden."""
+    loads = rows + vectors
+    return max(rows * vectors / 2, loads / 2, 4) + loads / 16
+
+
+def choose_tile(contraction: Contraction, machine: CpuMachine) -> RegisterTile:
+    lanes = machine.lanes(contraction.dtype)
+    rows, columns = max(estimate(contraction.rows), 1), max(estimate(contraction.columns), 1)
+    packed = contraction.packed
+
+    def cycles(tile: RegisterTile) -> float:
+        whole, rest = divmod(rows, tile.rows)
+        panel = whole * cycles_per_step(tile.rows, tile.vectors) + bool(rest) * cycles_per_step(
+            rest, tile.vectors
+        )
+        return -(-columns // tile.columns) * panel
+
+    candidates = [
+        # Narrow vectors do so little in a step that the loop's own instructions would crowd them out.
+        RegisterTile(height, vectors, lanes, unroll=1 if machine.vector_bytes >= 64 else 2)
+        for vectors in (range(1, 6) if packed is None else [estimate(packed.shape[-1]) // lanes])
+        for height in range(1, min(rows, MAX_TILE_ROWS) + 1)
+        if accumulators_fit(height, vectors, machine)
+    ]
+    return min(candidates, key=cycles)
+
+
+def schedule_contraction(contraction: Contraction, machine: CpuMachine) -> ContractionSchedule:
+    tile, size = choose_tile(contraction, machine), contraction.dtype.size
+    rows, depth = max(estimate(contraction.rows), 1), max(estimate(contraction.depth), 1)
+    panels = estimate(contraction.batches) * -(-estimate(contraction.columns) // tile.columns)
+    weights_stay_cached = depth * estimate(contraction.columns) * size <= machine.l2_bytes // 4
+    most_rows = max(machine.l2_bytes // 4 // (depth * size), 1) if weights_stay_cached else MAX_BLOCK_ROWS
+    blocks = -(-rows // min(most_rows, MAX_BLOCK_ROWS))
+    # A few workgroups for each core let the faster ones take over from the slower.
+    blocks = max(blocks, -(-4 * machine.cores // max(panels, 1)))
+    block_rows = -(-rows // (blocks * tile.rows)) * tile.rows
+    most_depth = machine.l2_bytes // 4 // (tile.columns * size)
+    if not isinstance(contraction.depth, int):
+        return ContractionSchedule(tile, block_rows, most_depth // tile.lanes * tile.lanes)
+    depth_blocks = -(-depth // most_depth)
+    return ContractionSchedule(tile, block_rows, -(-depth // (depth_blocks * tile.lanes)) * tile.lanes)

@@ -1,0 +1,49 @@
+"""Loop nests that several generators share."""
+
+from collections.abc import Callable, Iterator
+
+from tilewright.base.symbolic import Atom, Dim, Shape, at_most, ceil_div, estimate, minimum, product, unravel
+from tilewright.kernels.builder import KernelBuilder
+from tilewright.kernels.group import probe
+
+ELEMENTS_PER_WORKGROUP = 4096
+"""Enough that claiming a workgroup costs a few percent at most."""
+
+GATHER_COST = 8
+"""A scattered vector access, in contiguous ones."""
+
+
+def vector_axes(shape: Shape, lanes: int, scattered: Callable[[Shape, Atom], int]) -> int:
+    """The first of the trailing axes to run through as one, with vectors.
+
+    More axes leave fewer masked tails, as long as `scattered(index, position)` accesses do not appear.
+    """
+    costs = {}
+    for axis in range(len(shape)):
+        count = product(shape[axis:])
+        if count == 1 or count == 0:
+            continue
+        position = probe("position", count)
+        outer = tuple(probe(f"outer{number}", size).expr for number, size in enumerate(shape[:axis]))
+        gathers = scattered(outer + unravel(position.expr, shape[axis:]), position)
+        size = max(estimate(count), 1)
+        costs[axis] = (1 + GATHER_COST * gathers) * -(-size // lanes) / size
+    return min(costs, key=costs.__getitem__, default=0)
+
+
+def share(count: Dim, each: int, number: Dim) -> tuple[Dim, Dim]:
+    """The start and the length of one of the pieces that cut `count` into lengths of `each`."""
+    return number * each, each if count % each == 0 else count if at_most(count, each) else minimum(
+        each, count - number * each
+    )
+
+
+def rows_of_workgroup(
+    kernel: KernelBuilder, rows: Dim, row_size: Dim, pieces: Dim = 1
+) -> Iterator[tuple[Dim, Dim]]:
+    """Spread rows over workgroups. A long row may be cut in `pieces`, whose number comes with each row."""
+    each = max(ELEMENTS_PER_WORKGROUP // max(estimate(row_size), 1), 1)
+    block, piece = kernel.grid(ceil_div(rows, each), pieces)
+    first, count = share(rows, each, block)
+    for row in kernel.loop(count):
+        yield kernel.narrowed(first + row, rows), piece

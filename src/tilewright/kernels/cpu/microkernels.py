@@ -1,0 +1,97 @@
+"""The inner loops of contractions. Each is compiled once and called by every kernel that needs it."""
+
+from dataclasses import dataclass
+
+from tilewright.base.dtypes import DType
+from tilewright.base.symbolic import Dim
+from tilewright.kernels.builder import Buffer, KernelBuilder, Register
+from tilewright.kernels.indexing import below
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Element `(row, column)` is at `row * stride + column`."""
+
+    buffer: Buffer
+    stride: Dim
+
+    def below(self, rows: Dim) -> "Matrix":
+        return Matrix(self.buffer.view(rows * self.stride), self.stride)
+
+
+@dataclass(frozen=True)
+class RegisterTile:
+    """`rows` by `vectors` accumulators. Each step broadcasts a column of A and loads a row of B."""
+
+    rows: int
+    vectors: int
+    lanes: int
+    unroll: int
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+    def multiply(
+        self,
+        a: Matrix,
+        b: Matrix,
+        c: Buffer,
+        depth: Dim,
+        accumulate: Dim,
+        prefetch: Buffer,
+        prefetch_step: Dim,
+    ) -> None:
+        """C, whose rows are `columns` apart, becomes A B, plus itself if `accumulate` is above 0.
+
+        Each step of the depth also prefetches a line, and moves on by `prefetch_step` elements.
+        """
+        types = a.buffer.dtype, b.buffer.dtype, c.dtype
+        name = f"multiply_{self.rows}x{self.columns}_by{self.unroll}_" + "_".join(map(str, types))
+        arguments = a.buffer, b.buffer, c, prefetch, a.stride, b.stride, depth, accumulate, prefetch_step
+        c.kernel.call(name, lambda function: self._define(function, *types), *arguments)
+
+    def _define(self, kernel: KernelBuilder, a_type: DType, b_type: DType, dtype: DType) -> None:
+        a, b, c, ahead = (kernel.buffer_argument(type) for type in (a_type, b_type, dtype, b_type))
+        a_stride, b_stride, depth, accumulate, ahead_step = (kernel.size_argument() for _ in range(5))
+        columns = [vector * self.lanes + kernel.lane(self.lanes) for vector in range(self.vectors)]
+        zero = kernel.constant(0, dtype, self.lanes)
+        totals = {(row, column): Register(kernel, zero) for row in range(self.rows) for column in columns}
+        with kernel.when(below(0, accumulate)):
+            for (row, column), total in totals.items():
+                total.value = c.load(row * self.columns + column)
+
+        def step(position: Dim) -> None:
+            right = {column: b.load(position * b_stride + column).convert(dtype) for column in columns}
+            for row in range(self.rows):
+                left = a.load(row * a_stride + position).convert(dtype)
+                for column in columns:
+                    totals[row, column].value = left.fma(right[column], totals[row, column].value)
+
+        for turn in kernel.loop(depth // self.unroll):
+            ahead.prefetch(turn * self.unroll * ahead_step)
+            for offset in range(self.unroll):
+                step(turn * self.unroll + offset)
+        for position in kernel.loop(depth, depth // self.unroll * self.unroll):
+            step(position)
+        for (row, column), total in totals.items():
+            c.store(row * self.columns + column, total.value)
+
+
+def transpose_square(source: Buffer, target: Matrix, lanes: int) -> None:
+    """Write the transpose of a `lanes` by `lanes` block, in log2(lanes) rounds of two-vector shuffles."""
+
+    def define(kernel: KernelBuilder) -> None:
+        block, result = kernel.buffer_argument(source.dtype), kernel.buffer_argument(source.dtype)
+        stride, lane, half = kernel.size_argument(), kernel.lane(lanes), lanes // 2
+        rows = [block.load(row * lanes + lane) for row in range(lanes)]
+        for _ in range(lanes.bit_length() - 1):
+            rows = [
+                rows[pair].shuffle([start + n // 2 + n % 2 * lanes for n in range(lanes)], rows[pair + half])
+                for pair in range(half)
+                for start in (0, half)
+            ]
+        for row, value in enumerate(rows):
+            result.store(row * stride + lane, value)
+
+    source.kernel.call(f"transpose_{lanes}_{source.dtype}", define, source, target.buffer, target.stride)

@@ -1,0 +1,98 @@
+"""Give the micro-kernel its operands: in place where their layout suits, otherwise through scratch."""
+
+from collections.abc import Callable
+
+from tilewright.base.dtypes import DType
+from tilewright.base.symbolic import (
+    Dim,
+    Shape,
+    ceil_div,
+    product,
+    ravel,
+    round_up,
+    substitute,
+    unravel,
+    variables,
+)
+from tilewright.ir.tensor import Tensor
+from tilewright.kernels.cpu.loops import vector_axes
+from tilewright.kernels.cpu.microkernels import Matrix, transpose_square
+from tilewright.kernels.group import Group, probe, stride
+from tilewright.kernels.indexing import below
+from tilewright.kernels.values import Value
+
+IndexOf = Callable[[Dim, Dim], Shape]
+"""The index in a tensor of a matrix's row and column."""
+
+
+def in_place(group: Group, tensor: Tensor, index_of: IndexOf, rows: Dim, columns: Dim) -> Matrix | None:
+    """The matrix where it lies, if its rows are contiguous and evenly spaced."""
+    row, column = probe("row", rows), probe("column", columns)
+    found = group.locate(tensor, index_of(row.expr, column.expr))
+    if found is None or tensor.dtype is not tensor.dtype.computed_as:
+        return None
+    buffer, offset = found
+    spacing = stride(offset, row)
+    if spacing is None or column in variables(spacing) or stride(offset, column) != 1:
+        return None
+    return Matrix(buffer.view(substitute(offset, {"%row": 0, "%column": 0})), spacing)
+
+
+def stage_rows(
+    group: Group,
+    tensor: Tensor,
+    index_of: Callable[[Dim, Shape], Shape],
+    rows: Dim,
+    row_shape: Shape,
+    target: Matrix,
+    lanes: int,
+) -> None:
+    """Compute rows into scratch. A vector's spare lanes spill into what is written next, or into padding."""
+    kernel, dtype = group.kernel, target.buffer.dtype
+    any_row = probe("row", rows).expr
+    axis = vector_axes(
+        row_shape, lanes, lambda i, at: group.scattered_reads(tensor, index_of(any_row, i), at)
+    )
+    outer_shape, inner_shape = row_shape[:axis], row_shape[axis:]
+    for row in kernel.loop(rows):
+        for outer in kernel.loops(outer_shape):
+            start = row * target.stride + ravel(outer, outer_shape) * product(inner_shape)
+            for position, guard in kernel.vector_loop(product(inner_shape), lanes):
+                value = group.read(tensor, index_of(row, outer + unravel(position, inner_shape)), guard)
+                target.buffer.store(start + position, value.convert(dtype))
+
+
+def staged_stride(columns: Dim, lanes: int, dtype: DType) -> Dim:
+    """Room for a spare vector, and an odd number of lines, so that rows fall in different cache sets."""
+    line = 64 // dtype.size
+    return round_up(columns + lanes - 1 + line, 2 * line) - line
+
+
+def stage_panel(
+    group: Group, tensor: Tensor, index_of: IndexOf, rows: Dim, columns: Dim, target: Matrix, lanes: int
+) -> None:
+    """Compute a panel into scratch, filling it out to the target's width with zeros.
+
+    The target needs room for a whole number of squares: a transposed source is read a square at a time.
+    """
+    kernel, dtype = group.kernel, target.buffer.dtype
+    lane, row, column = kernel.lane(lanes), probe("row", rows), probe("column", columns)
+    index = index_of(row.expr, column.expr)
+    transposed = group.scattered_reads(tensor, index, row) < group.scattered_reads(tensor, index, column)
+
+    def element(row: Dim, column: Dim) -> Value:
+        guard = below(row, rows) + below(column, columns)
+        value, mask = group.read(tensor, index_of(row, column), guard).convert(dtype), kernel.mask(guard)
+        return mask.select(value, 0) if mask else value
+
+    if not transposed:
+        for number, vector in kernel.loops((rows, target.stride // lanes)):
+            position = vector * lanes + lane
+            target.buffer.store(number * target.stride + position, element(number, position))
+        return
+    square = kernel.local(dtype, lanes * lanes)
+    for across, down in kernel.loops((target.stride // lanes, ceil_div(rows, lanes))):
+        for number in kernel.loop(lanes):
+            square.store(number * lanes + lane, element(down * lanes + lane, across * lanes + number))
+        corner = target.buffer.view((down * target.stride + across) * lanes)
+        transpose_square(square, Matrix(corner, target.stride), lanes)

@@ -1,0 +1,70 @@
+"""Depthwise convolution and pooling: lanes are channels, and a run of positions shares its loads."""
+
+from dataclasses import dataclass
+
+from tilewright.base.symbolic import Shape, ceil_div, estimate, product, unravel
+from tilewright.ir import primitives as p
+from tilewright.kernels.cpu.loops import rows_of_workgroup, share
+from tilewright.kernels.cpu.machine import CpuMachine
+from tilewright.kernels.group import Group
+from tilewright.kernels.indexing import below
+from tilewright.kernels.rows import Rows
+
+MAX_UNROLLED_TAPS = 7
+
+
+@dataclass(frozen=True)
+class WindowSchedule:
+    lanes: int
+    positions: int
+    """How many neighbouring results are accumulated at once."""
+
+
+def is_window(group: Group) -> bool:
+    rows = Rows(group)
+    return len(group.anchors) == 1 and not rows.innermost and not rows.full_results and len(rows.kept) > 1
+
+
+def schedule_window(group: Group, machine: CpuMachine) -> WindowSchedule:
+    """Up to eight accumulators keep the FMA units busy. Of the counts near that, the least wasteful wins."""
+    width = max(estimate(Rows(group).kept[-2]), 1)
+    positions = min(range(8, 0, -1), key=lambda count: -(-width // count) * (count + 2))
+    return WindowSchedule(machine.lanes(group.anchors[0].dtype), positions)
+
+
+def generate_window(group: Group, schedule: WindowSchedule) -> None:
+    kernel, rows, (anchor,) = group.kernel, Rows(group), group.anchors
+    reduction, (source,) = anchor.primitive, anchor.operands
+    assert isinstance(reduction, p.Reduce)
+    lanes, positions, dtype = schedule.lanes, schedule.positions, anchor.dtype.computed_as
+    *outer, width, channels = rows.kept
+    looped, unrolled = rows.reduced, list[Shape]([()])
+    if rows.reduced and isinstance(last := rows.reduced[-1], int) and last <= MAX_UNROLLED_TAPS:
+        looped, unrolled = rows.reduced[:-1], [(tap,) for tap in range(last)]
+    runs = (*outer, ceil_div(width, positions))
+    lane, totals = kernel.lane(lanes), kernel.local(dtype, positions * lanes)
+    results = kernel.local(dtype, positions * lanes)
+
+    for number, _ in rows_of_workgroup(kernel, product(runs), positions * channels):
+        *row, run = unravel(number, runs)
+        for vector in kernel.loop(ceil_div(channels, lanes)):
+            channel = vector * lanes + lane
+            guard = below(channel, channels) if channels % lanes != 0 else ()
+            for n in range(positions):
+                totals.store(n * lanes + lane, kernel.constant(reduction.identity(anchor.dtype), dtype))
+            for taps in kernel.loops(looped):
+                for n in range(positions):
+                    position, total = run * positions + n, totals.load(n * lanes + lane)
+                    inside = guard + (below(position, width) if width % positions != 0 and n else ())
+                    for tap in unrolled:
+                        index = rows.index((*row, position, channel), taps + tap)
+                        total = group.accumulate(reduction.kind, total, source, index, inside)
+                    totals.store(n * lanes + lane, total)
+            # The epilogue loops over a copy, so that the accumulators themselves can stay in registers.
+            for n in range(positions):
+                results.store(n * lanes + lane, totals.load(n * lanes + lane))
+            first, count = share(width, positions, run)
+            for step in kernel.loop(count):
+                index = rows.index((*row, first + step, channel), (0,) * len(rows.reduced))
+                group.provide(anchor, index, results.load(step * lanes + lane))
+                group.finish({anchor: index}, guard)

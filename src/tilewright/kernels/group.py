@@ -1,0 +1,247 @@
+"""A fused group as generators see it: read any element of any of its tensors, write its results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+from xdsl.ir import Block
+
+from tilewright.base.dtypes import DType
+from tilewright.base.symbolic import (
+    Atom,
+    Dim,
+    Shape,
+    Variable,
+    maximum,
+    ravel,
+    split_linear,
+    symbol,
+    variables,
+)
+from tilewright.ir import primitives as p
+from tilewright.ir.graph import PrimitiveOp, yielded
+from tilewright.ir.tensor import GraphBuilder, Tensor
+from tilewright.kernels import arithmetic
+from tilewright.kernels.builder import Buffer, KernelBuilder
+from tilewright.kernels.indexing import Guard, below, within
+from tilewright.kernels.values import Value
+from tilewright.kernels.views import destination, sources, stretched
+
+BAD_INDEX = 1
+"""The status that the runtime reports as an index out of range."""
+
+
+class Group:
+    """Anchors are the ops that need a generator. What depends on one is epilogue; the rest are producers."""
+
+    def __init__(self, body: Block, kernel: KernelBuilder) -> None:
+        graph = GraphBuilder(body)
+        self.kernel = kernel
+        self.tensors = [Tensor(op.results[0], graph) for op in body.ops if isinstance(op, PrimitiveOp)]
+        self.anchors = [t for t in self.tensors if isinstance(t.primitive, p.Contract | p.Reduce)]
+        self.inputs = {(t := Tensor(value, graph)): kernel.buffer_argument(t.dtype) for value in body.args}
+        self.outputs = {
+            (t := Tensor(value, graph)): kernel.buffer_argument(t.dtype) for value in yielded(body)
+        }
+        self.epilogue: list[Tensor] = []
+        for tensor in self.tensors:
+            follows = any(operand in self.anchors or operand in self.epilogue for operand in tensor.operands)
+            if follows and tensor not in self.anchors:
+                self.epilogue.append(tensor)
+
+    @property
+    def kind(self) -> str:
+        primitive = self.anchors[0].primitive if self.anchors else None
+        return primitive.name.removeprefix("graph.") if primitive else "pointwise"
+
+    @property
+    def flops(self) -> Dim:
+        """One for each element of each arithmetic op, however many instructions that takes."""
+        total: Dim = 0
+        for tensor in self.tensors:
+            match tensor.primitive:
+                case p.Contract():
+                    total += 2 * tensor.type.count * tensor.operands[1].shape[-2]
+                case p.Reduce():
+                    total += tensor.operands[0].type.count
+                case p.Elementwise():
+                    total += tensor.type.count
+        return total
+
+    @property
+    def bytes_moved(self) -> Dim:
+        """Each buffer once, but of a gathered table only the elements that are picked."""
+        picked = {t.operands[0]: t.type.bytes for t in self.tensors if isinstance(t.primitive, p.Gather)}
+        return sum(picked.get(tensor, tensor.type.bytes) for tensor in (*self.inputs, *self.outputs))
+
+    def read(self, tensor: Tensor, index: Shape, guard: Guard = ()) -> Value:
+        """An element, or a vector of them if the index has lanes. Where the guard fails it is any value."""
+        index = stretched(index, tensor.shape)
+        guard = tuple(dict.fromkeys(guard))
+        if tensor in self.inputs:
+            return self._load(tensor, index, guard)
+        return self.kernel.recall((tensor, index)) or self.kernel.once(
+            ("read", tensor, index, guard), partial(self._compute, tensor, index, guard)
+        )
+
+    def provide(self, tensor: Tensor, index: Shape, value: Value) -> None:
+        """Make `read` give this value for the rest of the current block."""
+        self.kernel.remember((tensor, stretched(index, tensor.shape)), value)
+
+    def write(self, tensor: Tensor, index: Shape, guard: Guard = ()) -> None:
+        offset = ravel(stretched(index, tensor.shape), tensor.shape)
+        value = self.read(tensor, index, guard)
+        if self.kernel.lanes_of(offset) == 1 and self.kernel.lanes_of(*guard) > 1:
+            guard = self._uniform(guard)
+            value = value.shuffle([0]) if value.lanes > 1 else value
+        self.outputs[tensor].store(offset, value, guard)
+
+    def finish(self, seeds: Mapping[Tensor, Shape], guard: Guard = ()) -> None:
+        """Run the epilogue on one element of each seed, which `read` must give, and store the results."""
+        places = dict(seeds)
+        for tensor in self.epilogue:
+            source = next((o for o in tensor.operands if o in places), None)
+            if source is None or tensor in places:
+                continue
+            if isinstance(tensor.primitive, p.View):
+                places[tensor] = destination(tensor, places[source])
+                self.provide(tensor, places[tensor], self.read(source, places[source], guard))
+            elif tensor.shape == source.shape:
+                places[tensor] = places[source]
+        for tensor in self.outputs:
+            if tensor in places:
+                self.write(tensor, places[tensor], guard)
+
+    def locate(self, tensor: Tensor, index: Shape) -> tuple[Buffer, Dim] | None:
+        """The buffer and offset of an element, if only views without guards lie between."""
+        while isinstance(tensor.primitive, p.View):
+            found = list(sources(tensor, index))
+            if len(found) != 1 or found[0][2]:
+                return None
+            tensor, index, _ = found[0]
+        if tensor not in self.inputs:
+            return None
+        return self.inputs[tensor], ravel(stretched(index, tensor.shape), tensor.shape)
+
+    def scattered_reads(self, tensor: Tensor, index: Shape, position: Atom) -> int:
+        """How many loads of an element would be neither uniform nor contiguous as `position` counts up."""
+        return sum(stride(offset, position) not in (0, 1) for offset in self._offsets(tensor, index, set()))
+
+    def _offsets(self, tensor: Tensor, index: Shape, seen: set[tuple[Tensor, Shape]]) -> Iterator[Dim]:
+        if (tensor, index) in seen:
+            return
+        seen.add((tensor, index))
+        primitive = tensor.primitive
+        if primitive is None:
+            yield ravel(stretched(index, tensor.shape), tensor.shape)
+        elif isinstance(primitive, p.Gather):
+            source, *indices = tensor.operands
+            unknown = iter(sum(stretched(index, i.shape)) * symbol("%data") for i in indices)
+            place = tuple(next(unknown) if axis < 0 else index[axis] for axis in primitive.follows)
+            yield from self._offsets(source, place, seen)
+        elif isinstance(primitive, p.View | p.Pointwise):
+            for operand, place, _ in sources(tensor, index):
+                yield from self._offsets(operand, place, seen)
+
+    def _uniform(self, guard: Guard) -> Guard:
+        return tuple(condition for condition in guard if self.kernel.lanes_of(condition) == 1)
+
+    def _load(self, tensor: Tensor, index: Shape, guard: Guard) -> Value:
+        offset = ravel(index, tensor.shape)
+        if self.kernel.lanes_of(offset) < self.kernel.lanes_of(*guard):
+            guard = within(offset, tensor.type.count)
+        return self.kernel.once((tensor, offset, guard), lambda: self.inputs[tensor].load(offset, guard))
+
+    def _compute(self, tensor: Tensor, index: Shape, guard: Guard) -> Value:
+        kernel, dtype = self.kernel, tensor.dtype
+        match tensor.primitive:
+            case p.Literal() as literal:
+                return kernel.constant(literal.array.item(), dtype.computed_as)
+            case p.Sizes(type, values):
+                position, value = ravel(index, type.shape), kernel.index(values[0], DType.i64)
+                for number, size in enumerate(values[1:], 1):
+                    value = kernel.index(position).equals(number).select(kernel.index(size, DType.i64), value)
+                return value.convert(dtype)
+            case p.Iota():
+                return kernel.index(index[0], DType.i64)
+            case p.View():
+                return self._choose(tensor, index, guard)
+            case p.Gather(follows):
+                return self._gather(tensor, follows, index, guard)
+            case p.Elementwise("add") if dtype.is_float:
+                for left, right in (tensor.operands, reversed(tensor.operands)):
+                    if self._is_lone_product(left):
+                        a, b = (self.read(factor, index, guard) for factor in left.operands)
+                        return a.fma(b, self.read(right, index, guard))
+        operands = [self.read(operand, index, guard) for operand in tensor.operands]
+        match tensor.primitive:
+            case p.Elementwise(kind):
+                return arithmetic.elementwise(kind, *operands)
+            case p.Cast():
+                return arithmetic.cast(arithmetic.rounded(operands[0], tensor.operands[0].dtype), dtype)
+            case p.CheckIndex(size):
+                return self._check_index(operands[0].convert(DType.i64), size, guard)
+        raise NotImplementedError(tensor.primitive)
+
+    def _is_lone_product(self, tensor: Tensor) -> bool:
+        """Fusing a product that has other users would give them two different values of it."""
+        return tensor.primitive == p.Elementwise("mul") and tensor.value.has_one_use()
+
+    def accumulate(self, kind: str, total: Value, tensor: Tensor, index: Shape, guard: Guard = ()) -> Value:
+        """One step of a reduction."""
+        if kind == "add" and self._is_lone_product(tensor):
+            a, b = (self.read(factor, index, guard) for factor in tensor.operands)
+            return a.fma(b, total)
+        return arithmetic.elementwise(kind, total, self.read(tensor, index, guard))
+
+    def _choose(self, view: Tensor, index: Shape, guard: Guard) -> Value:
+        result: Value | None = None
+        for operand, place, applies in reversed(list(sources(view, index))):
+            value = self.read(operand, place, guard + applies)
+            if result is None or (repr(result.number) == "0.0" and self._masks_to_zero(operand, place)):
+                result = value
+            else:
+                mask = self.kernel.mask(applies)
+                result = mask.select(value, result) if mask else value
+        return result or self.kernel.constant(0, view.dtype.computed_as)
+
+    def _masks_to_zero(self, tensor: Tensor, index: Shape) -> bool:
+        """Whether the element is a plain vector load, whose masked lanes are zero already."""
+        found = self.locate(tensor, index)
+        return found is not None and self.kernel.lanes_of(found[1]) > 1
+
+    def _gather(self, tensor: Tensor, follows: Sequence[int], index: Shape, guard: Guard) -> Value:
+        source, *indices = tensor.operands
+        place = []
+        for axis, size in zip(follows, source.shape, strict=True):
+            guard += below(0, size)
+            if axis >= 0:
+                place.append(index[axis])
+                continue
+            last = self.kernel.index(size - 1, DType.i64)
+            position = self.read(indices.pop(0), index, guard).apply("min", last).apply("max", 0)
+            place.append(self.kernel.bind(position, 0, maximum(size - 1, 0)))
+        return self.read(source, tuple(place), guard)
+
+    def _check_index(self, position: Value, size: Dim, guard: Guard) -> Value:
+        kernel = self.kernel
+        limit = kernel.index(size, DType.i64)
+        position = (position < 0).select(position + limit, position)
+        bad = (position < 0) | (position >= limit)
+        if mask := kernel.mask(guard):
+            bad &= mask
+        with kernel.when(arithmetic.combine_lanes("max", bad)):
+            kernel.special_buffer("status", DType.i32).store(0, kernel.constant(BAD_INDEX, DType.i32))
+        return position
+
+
+def stride(offset: Dim, position: Atom) -> Dim | None:
+    """How far an offset moves for each step of a variable, if that is always the same."""
+    factor, rest = split_linear(offset, position)
+    return None if position in variables(factor, rest) else factor
+
+
+def probe(name: str, count: Dim) -> Atom:
+    """A variable over `range(count)`, to try out an access before any code is written."""
+    return Variable(f"%{name}", 0, count - 1)

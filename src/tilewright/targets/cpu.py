@@ -1,0 +1,155 @@
+"""x86-64 and Arm processors, through LLVM."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import llvmlite.binding as llvm
+from xdsl.dialects.builtin import MemRefType
+from xdsl.ir import Operation
+
+from tilewright.base.dtypes import DType
+from tilewright.base.errors import Error
+from tilewright.ir import tile
+from tilewright.kernels.contraction import Contraction
+from tilewright.kernels.cpu.contraction_schedule import choose_tile
+from tilewright.kernels.cpu.generate import generate
+from tilewright.kernels.cpu.machine import CpuMachine
+from tilewright.kernels.group import Group
+from tilewright.runtime.program import Binary
+from tilewright.targets.llvm.backend import optimised, target_machine
+from tilewright.targets.llvm.emitter import Emitter, Operand, typed
+
+KIB = 1024
+
+
+@dataclass(frozen=True)
+class CpuTarget:
+    """Code uses only `features`, which are checked when it is loaded. `tuning` only orders instructions."""
+
+    triple: str
+    baseline: str
+    features: tuple[str, ...]
+    machine: CpuMachine
+    tuning: str = "generic"
+
+    def panel_width(self, contraction: Contraction) -> int:
+        return choose_tile(contraction, self.machine).columns
+
+    def generate(self, group: Group) -> object:
+        return generate(group, self.machine)
+
+    def build(self, code: Sequence[tile.KernelOp | tile.FunctionOp], dump: Path | None) -> Binary:
+        machine = target_machine(self.triple, self.baseline, ",".join(f"+{name}" for name in self.features))
+        if dump:
+            for op in code:
+                module = optimised(self.emit([op]), machine)
+                (dump / f"{op.record.name}.ll").write_text(str(module))
+                (dump / f"{op.record.name}.s").write_text(machine.emit_assembly(module))
+        image = machine.emit_object(optimised(self.emit(code), machine))
+        return Binary("cpu", self.triple, self.features, (image,))
+
+    def emit(self, code: Sequence[tile.KernelOp | tile.FunctionOp]) -> str:
+        emitter = CpuEmitter(self)
+        for op in code:
+            emitter.add(op)
+        return emitter.text()
+
+
+_X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+AVX2 = CpuTarget(
+    _X86,
+    "x86-64-v3",
+    ("avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"),
+    CpuMachine(32, 16, 512 * KIB, 8),
+)
+AVX512 = CpuTarget(
+    _X86,
+    "x86-64-v4",
+    (*AVX2.features, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
+    CpuMachine(64, 32, 1024 * KIB, 8),
+)
+NEON = CpuTarget(_ARM, "generic", ("neon",), CpuMachine(16, 32, 1024 * KIB, 8))
+
+_PROCESSORS = {
+    name: replace(family, tuning=name)
+    for family, names in [
+        (AVX2, "x86-64-v3 haswell broadwell skylake alderlake raptorlake meteorlake znver1 znver2 znver3"),
+        (AVX512, "x86-64-v4 skylake-avx512 cascadelake icelake-server sapphirerapids emeraldrapids"),
+        (AVX512, "graniterapids znver4 znver5"),
+        (NEON, "cortex-a53 cortex-a72 cortex-a76 cortex-a78 neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2"),
+    ]
+    for name in names.split()
+}
+
+
+def cpu_target(name: str) -> CpuTarget:
+    """A processor by LLVM's name for it, or with no name this machine's."""
+    if not name:
+        return _host_target()
+    if name not in _PROCESSORS:
+        raise Error(f"unknown processor '{name}'; use one of {', '.join(_PROCESSORS)}")
+    return _PROCESSORS[name]
+
+
+def _host_target() -> CpuTarget:
+    triple, present = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    families = [NEON] if triple.startswith(("aarch64", "arm64")) else [AVX512, AVX2]
+    family = next((f for f in families if f is NEON or all(map(present.get, f.features))), None)
+    if family is None:
+        raise Error(
+            "this processor is not supported: Tilewright needs x86-64 with AVX2 and FMA, or 64-bit Arm"
+        )
+    machine = replace(family.machine, cores=os.cpu_count() or 1)
+    level2 = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
+    if level2.exists():
+        machine = replace(machine, l2_bytes=int(level2.read_text().strip().removesuffix("K")) * KIB)
+    return replace(family, triple=triple, machine=machine, tuning=llvm.get_host_cpu_name())
+
+
+class CpuEmitter(Emitter):
+    def __init__(self, target: CpuTarget) -> None:
+        super().__init__()
+        self.target = target
+        bits = 8 * target.machine.vector_bytes
+        self.attributes = (
+            f'noinline nounwind "tune-cpu"="{target.tuning}" "no-builtins" '
+            f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+        )
+        self.defined: set[str] = set()
+
+    def add(self, op: tile.KernelOp | tile.FunctionOp) -> None:
+        """Behind a kernel's entry point is a function whose buffers are known not to overlap."""
+        name = op.record.name
+        self.defined.add(name)
+        self.declarations.pop(name, None)
+        if isinstance(op, tile.FunctionOp):
+            self.function(f"void @{name}", op.body, attributes=self.attributes)
+            return
+        special = ["i64 %workgroup", "ptr noalias %scratch", "ptr %status"]
+        self.function(f"internal void @{name}.body", op.body, special, self.attributes)
+        buffers = sum(isinstance(argument.type, MemRefType) for argument in op.body.args)
+        tables = [("ptr", "%bindings", buffers), ("i64", "%dims", len(op.body.args) - buffers)]
+        arguments = []
+        for type, table, size in tables:
+            for position in range(size):
+                address = self.assign(f"getelementptr {type}, ptr {table}, i64 {position}")
+                arguments.append(f"{type} {self.assign(f'load {type}, ptr {address}')}")
+        self.lines.append(f"tail call void @{name}.body({', '.join(arguments + special)})")
+        self.define(f"void @{name}(ptr %bindings, ptr %dims, {', '.join(special)}) {self.attributes}")
+
+    def operation(self, op: Operation, operands: list[Operand]) -> Operand | str | None:
+        match op:
+            case tile.SpecialOp():
+                return f"%{op.record.name}"
+            case tile.PrefetchOp():
+                read, second_level, data = (typed(flag, DType.i32) for flag in "021")
+                self.intrinsic("llvm.prefetch.p0", "void", self.address(*operands), read, second_level, data)
+                return None
+            case tile.CallOp() if (name := op.record.name) not in self.defined:
+                self.declarations[name] = f"declare void @{name}({', '.join(o.type for o in operands)})"
+        return super().operation(op, operands)
+
+    def masks_cheaply(self, value: Operand) -> bool:
+        return "avx512bw" in self.target.features

@@ -1,0 +1,291 @@
+"""Kernel IR to the text of LLVM IR. A target's subclass adds its calling convention and special ops."""
+
+import struct
+from collections.abc import Sequence
+from itertools import count
+
+import numpy as np
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import MemRefType
+from xdsl.ir import Block, Operation, SSAValue
+
+from tilewright.base.dtypes import DType
+from tilewright.ir import tile
+
+_FLOAT_NAMES = {DType.f16: "half", DType.bf16: "i16", DType.f32: "float", DType.f64: "double"}
+_FLOAT_INTRINSICS = {
+    "abs": "fabs",
+    "round": "roundeven",
+    "sqrt": "sqrt",
+    "floor": "floor",
+    "ceil": "ceil",
+    "fma": "fma",
+}
+_INSTRUCTIONS = {
+    # kind: float, signed, unsigned
+    "add": ("fadd", "add", "add"),
+    "sub": ("fsub", "sub", "sub"),
+    "mul": ("fmul", "mul", "mul"),
+    "div": ("fdiv", "sdiv", "udiv"),
+    "rem": ("frem", "srem", "urem"),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
+    "shift_left": ("", "shl", "shl"),
+    "shift_right": ("", "ashr", "lshr"),
+    "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "not_equal": ("fcmp une", "icmp ne", "icmp ne"),
+    "less": ("fcmp olt", "icmp slt", "icmp ult"),
+    "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
+}
+
+
+def type_name(dtype: DType, lanes: int = 1) -> str:
+    """bf16 is only ever moved, so it is an i16 and needs no support from the back end."""
+    element = "i1" if dtype is DType.bool else _FLOAT_NAMES.get(dtype, f"i{dtype.bits}")
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def type_suffix(dtype: DType, lanes: int = 1) -> str:
+    element = dtype.name if dtype.is_float and dtype is not DType.bf16 else type_name(dtype)
+    return element if lanes == 1 else f"v{lanes}{element}"
+
+
+class Operand:
+    """An LLVM value. It prints with its type."""
+
+    def __init__(self, name: str, type: str, dtype: DType = DType.u8, lanes: int = 1) -> None:
+        self.name, self.type, self.dtype, self.lanes = name, type, dtype, lanes
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+def typed(name: str, dtype: DType, lanes: int = 1) -> Operand:
+    return Operand(name, type_name(dtype, lanes), dtype, lanes)
+
+
+class Emitter:
+    def __init__(self) -> None:
+        self.definitions: list[str] = []
+        self.declarations: dict[str, str] = {}
+        self.values: dict[SSAValue, Operand] = {}
+        self.lines: list[str] = []
+        self.locals: list[str] = []
+        self.numbers = count()
+        self.label = "entry"
+
+    def text(self) -> str:
+        return "\n".join([*self.declarations.values(), *self.definitions])
+
+    def function(self, head: str, body: Block, extra: Sequence[str] = (), attributes: str = "") -> None:
+        """Define `head(block arguments, extra) attributes`."""
+        self.lines, self.locals, self.label = [], [], "entry"
+        parameters = []
+        for argument in body.args:
+            value = self.values[argument] = self.describe(f"%argument{argument.index}", argument)
+            is_buffer = isinstance(argument.type, MemRefType)
+            parameters.append(f"{value.type} noalias {value.name}" if is_buffer else str(value))
+        self.block(body)
+        self.define(f"{head}({', '.join([*parameters, *extra])}) {attributes}")
+
+    def define(self, signature: str) -> None:
+        self.definitions += [f"define {signature} {{", "entry:", *self.locals, *self.lines, "ret void", "}"]
+        self.lines, self.locals = [], []
+
+    def describe(self, name: str, like: SSAValue) -> Operand:
+        dtype, lanes = tile.elements_of(like.type)
+        return Operand(name, "ptr", dtype) if isinstance(like.type, MemRefType) else typed(name, dtype, lanes)
+
+    def assign(self, instruction: str) -> str:
+        name = f"%v{next(self.numbers)}"
+        self.lines.append(f"{name} = {instruction}")
+        return name
+
+    def start(self, label: str) -> None:
+        self.lines.append(f"{label}:")
+        self.label = label
+
+    def intrinsic(self, name: str, result: str, *arguments: Operand) -> str:
+        self.declarations[name] = f"declare {result} @{name}({', '.join(a.type for a in arguments)})"
+        call = f"call {result} @{name}({', '.join(map(str, arguments))})"
+        if result != "void":
+            return self.assign(call)
+        self.lines.append(call)
+        return ""
+
+    def block(self, block: Block) -> None:
+        for op in block.ops:
+            result = self.operation(op, [self.values[operand] for operand in op.operands])
+            if result is not None:
+                self.values[op.results[0]] = (
+                    result if isinstance(result, Operand) else self.describe(result, op.results[0])
+                )
+
+    def operation(self, op: Operation, operands: list[Operand]) -> Operand | str | None:
+        match op:
+            case tile.ComputeOp():
+                return self.compute(op.record.name, operands, *tile.elements_of(op.results[0].type))
+            case tile.ConstantOp():
+                return self.constant(op.record.name, *tile.elements_of(op.results[0].type))
+            case tile.LoadOp():
+                return self.load(self.describe("", op.results[0]), self.address(*operands[:2]), *operands[2:])
+            case tile.StoreOp():
+                self.store(operands[0], self.address(*operands[1:3]), *operands[3:])
+            case tile.ViewOp():
+                address = self.address(*operands)
+                return Operand(address.name, address.type, tile.elements_of(op.results[0].type)[0])
+            case tile.ShuffleOp():
+                return self.shuffle(op.record.lanes, *operands)
+            case tile.LocalOp():
+                dtype, size = tile.elements_of(op.results[0].type)
+                name = f"%local{next(self.numbers)}"
+                self.locals.append(f"{name} = alloca [{size} x {self.stored_name(dtype)}], align 64")
+                return name
+            case tile.CallOp():
+                self.lines.append(f"call void @{op.record.name}({', '.join(map(str, operands))})")
+            case scf.ForOp():
+                self.loop(op.body.block, *operands)
+            case scf.IfOp():
+                number = next(self.numbers)
+                self.lines.append(f"br {operands[0]}, label %then{number}, label %end{number}")
+                self.start(f"then{number}")
+                self.block(op.true_region.block)
+                self.lines.append(f"br label %end{number}")
+                self.start(f"end{number}")
+            case scf.YieldOp():
+                pass
+            case _:
+                raise NotImplementedError(op.name)
+        return None
+
+    def loop(self, body: Block, start: Operand, stop: Operand, step: Operand) -> None:
+        number = next(self.numbers)
+        counter = self.values[body.args[0]] = typed(f"%i{number}", start.dtype)
+        enters = self.assign(f"icmp slt {start}, {stop.name}")
+        self.lines.append(f"br i1 {enters}, label %loop{number}, label %end{number}")
+        first = f"[{start.name}, %{self.label}]"
+        self.start(f"loop{number}")
+        self.lines.append(f"{counter.name} = phi {start.type} {first}, [%next{number}, %latch{number}]")
+        self.block(body)
+        self.lines.append(f"br label %latch{number}")
+        self.start(f"latch{number}")
+        self.lines.append(f"%next{number} = add nsw {counter}, {step.name}")
+        again = self.assign(f"icmp slt {start.type} %next{number}, {stop.name}")
+        self.lines.append(f"br i1 {again}, label %loop{number}, label %end{number}")
+        self.start(f"end{number}")
+
+    def constant(self, text: str, dtype: DType, lanes: int) -> str:
+        if dtype.is_float:
+            with np.errstate(over="ignore"):
+                text = "0x" + struct.pack(">d", dtype.numpy.type(float(text))).hex()
+        elif dtype is not DType.bool:
+            half = 1 << dtype.bits - 1
+            text = str((int(text) + half) % (2 * half) - half)
+        return text if lanes == 1 else f"splat ({type_name(dtype)} {text})"
+
+    def compute(self, kind: str, operands: list[Operand], dtype: DType, lanes: int) -> str:
+        result = type_name(dtype, lanes)
+        if kind == "lane_numbers":
+            return "<" + ", ".join(f"{type_name(dtype)} {lane}" for lane in range(lanes)) + ">"
+        a = operands[0]
+        if kind in _INSTRUCTIONS:
+            instruction = _INSTRUCTIONS[kind][0 if a.dtype.is_float else 1 if a.dtype.is_signed else 2]
+            return self.assign(f"{instruction} {a}, {operands[1].name}")
+        suffix = type_suffix(dtype, lanes)
+        match kind:
+            case "select":
+                return self.assign(f"select {a}, {operands[1]}, {operands[2]}")
+            case "splat":
+                return self.splat(a, lanes).name
+            case "neg":
+                return self.assign(f"fneg {a}")
+            case "bitcast" | "convert" if a.type == result:
+                return a.name
+            case "bitcast":
+                return self.assign(f"bitcast {a} to {result}")
+            case "convert":
+                return self.assign(f"{_conversion(a.dtype, dtype)} {a} to {result}")
+            case "min" | "max":
+                return self.intrinsic(
+                    f"llvm.{'s' if dtype.is_signed else 'u'}{kind}.{suffix}", result, *operands
+                )
+            case "abs" if dtype.is_integer:
+                return self.intrinsic(f"llvm.abs.{suffix}", result, a, typed("false", DType.bool))
+        return self.intrinsic(f"llvm.{_FLOAT_INTRINSICS[kind]}.{suffix}", result, *operands)
+
+    def splat(self, scalar: Operand, lanes: int) -> Operand:
+        if scalar.lanes == lanes:
+            return scalar
+        vector = type_name(scalar.dtype, lanes)
+        first = self.assign(f"insertelement {vector} poison, {scalar}, i32 0")
+        name = self.assign(
+            f"shufflevector {vector} {first}, {vector} poison, <{lanes} x i32> zeroinitializer"
+        )
+        return typed(name, scalar.dtype, lanes)
+
+    def shuffle(self, lanes: Sequence[int], a: Operand, b: Operand) -> str:
+        if len(lanes) == 1:
+            return self.assign(f"extractelement {(a, b)[lanes[0] // a.lanes]}, i32 {lanes[0] % a.lanes}")
+        picks = ", ".join(f"i32 {lane}" for lane in lanes)
+        return self.assign(f"shufflevector {a}, {b}, <{len(lanes)} x i32> <{picks}>")
+
+    def stored_name(self, dtype: DType) -> str:
+        return "i8" if dtype is DType.bool else type_name(dtype)
+
+    def address(self, buffer: Operand, offset: Operand) -> Operand:
+        """Not `inbounds`: a masked access may start outside its buffer."""
+        name = self.assign(f"getelementptr {self.stored_name(buffer.dtype)}, {buffer}, {offset}")
+        type = buffer.type if offset.lanes == 1 else f"<{offset.lanes} x {buffer.type}>"
+        return Operand(name, type, buffer.dtype, offset.lanes)
+
+    def load(self, result: Operand, address: Operand, mask: Operand | None = None) -> str:
+        size = result.dtype.size
+        if mask is None and address.lanes == 1:
+            return self.assign(f"load {result.type}, {address}, align {size}")
+        if result.lanes == 1 or (
+            mask and mask.lanes == address.lanes == 1 and not self.masks_cheaply(result)
+        ):
+            self.declarations["zeros"] = "@zeros = private constant [256 x i8] zeroinitializer, align 64"
+            source = self.assign(f"select {mask}, {address}, ptr @zeros")
+            return self.assign(f"load {result.type}, ptr {source}, align {size}")
+        zeros = Operand("zeroinitializer", result.type)
+        name = self._masked_name("load" if address.lanes == 1 else "gather", result, address)
+        return self.intrinsic(name, result.type, address, self._lane_mask(mask, result.lanes), zeros)
+
+    def store(self, value: Operand, address: Operand, mask: Operand | None = None) -> None:
+        if address.lanes > 1 or (mask and mask.lanes > 1):
+            name = self._masked_name("store" if address.lanes == 1 else "scatter", value, address)
+            self.intrinsic(name, "void", value, address, self._lane_mask(mask, value.lanes))
+            return
+        instruction = f"store {value}, {address}, align {value.dtype.size}"
+        if mask is None:
+            self.lines.append(instruction)
+            return
+        number = next(self.numbers)
+        self.lines += [f"br {mask}, label %then{number}, label %end{number}", f"then{number}:"]
+        self.lines += [instruction, f"br label %end{number}"]
+        self.start(f"end{number}")
+
+    def masks_cheaply(self, value: Operand) -> bool:
+        """Whether a masked load is one instruction. If not, a uniform mask selects an address instead."""
+        return False
+
+    def _masked_name(self, kind: str, value: Operand, address: Operand) -> str:
+        pointers = "p0" if address.lanes == 1 else f"v{address.lanes}p0"
+        return f"llvm.masked.{kind}.{type_suffix(value.dtype, value.lanes)}.{pointers}"
+
+    def _lane_mask(self, mask: Operand | None, lanes: int) -> Operand:
+        return self.splat(mask or typed("true", DType.bool), lanes)
+
+
+def _conversion(source: DType, target: DType) -> str:
+    if source.is_float and target.is_float:
+        return "fpext" if target.size > source.size else "fptrunc"
+    if source.is_float:
+        return "fptosi" if target.is_signed else "fptoui"
+    if target.is_float:
+        return "sitofp" if source.is_signed else "uitofp"
+    if target.size < source.size:
+        return "trunc"
+    return "sext" if source.is_signed else "zext"

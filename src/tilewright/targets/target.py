@@ -1,0 +1,21 @@
+"""What the compiler asks of a back end."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from tilewright.ir import tile
+from tilewright.kernels.contraction import Contraction
+from tilewright.kernels.group import Group
+from tilewright.runtime.program import Binary
+
+
+class Target(Protocol):
+    def panel_width(self, contraction: Contraction) -> int:
+        """How many columns of a constant right operand to pack side by side."""
+
+    def generate(self, group: Group) -> object:
+        """Write the group's kernel with its builder, and return the schedule that was used."""
+
+    def build(self, code: Sequence[tile.KernelOp | tile.FunctionOp], dump: Path | None) -> Binary:
+        """Machine code for the kernels. With `dump`, each one's listings are written there too."""
