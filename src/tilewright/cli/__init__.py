@@ -1,0 +1,49 @@
+"""The command line. A command is a function in a file of its own, and imports the compiler only to use it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import typer
+from typer.core import TyperGroup
+
+from tilewright.base.errors import Error
+from tilewright.cli.compile import compile
+from tilewright.cli.devices import devices
+from tilewright.cli.printing import note
+from tilewright.cli.run import run
+
+COMMANDS = (compile, run, devices)
+USER_ERROR = 2
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """Whatever the user can mend ends in one message, not in a traceback."""
+        try:
+            return super().invoke(ctx)
+        except Error as error:
+            reason = str(error)
+        except OSError as error:
+            reason = f"cannot use '{error.filename}': {error.strerror}" if error.filename else str(error)
+        except MemoryError:
+            reason = "there is not enough memory"
+        except KeyboardInterrupt:
+            reason = "interrupted"
+        note(f"error: {reason}")
+        raise typer.Exit(USER_ERROR)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs a command and exits with its status."""
+    app = typer.Typer(
+        cls=_Commands,
+        help="Compile trained models into fused native kernels, and run them.",
+        context_settings={"help_option_names": ["-h", "--help"]},
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    for command in COMMANDS:
+        app.command()(command)
+    app(arguments, prog_name="tilewright")

@@ -1,0 +1,54 @@
+"""Judge an output against the expected one."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewright.base.dtypes import Array, DType
+
+RELATIVE_NORM = {DType.f64: 1e-4, DType.f32: 1e-4, DType.f16: 4e-3, DType.bf16: 3e-2}
+"""The compiler's promise for f32, and about four units in the last place for the narrow types."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    matches: bool
+    relative_error: float | None
+    """In the Euclidean norm. None where there is no finite figure."""
+    detail: str
+
+
+def compare(actual: Array, expected: Array) -> Comparison:
+    if actual.shape != expected.shape:
+        return Comparison(False, None, f"its shape is {actual.shape}, but {expected.shape} is expected")
+    tolerance = RELATIVE_NORM.get(DType.of(actual.dtype))
+    if tolerance is None:
+        wrong = np.asarray(actual != expected)
+        detail = _first_wrong(actual, expected, wrong) if wrong.any() else "equal"
+        return Comparison(not wrong.any(), None, detail)
+
+    ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(ours) & np.isfinite(theirs)
+    wrong = np.asarray(~finite & (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs)))
+    if wrong.any():
+        return Comparison(False, None, _first_wrong(actual, expected, wrong))
+    ours, theirs = np.where(finite, ours, 0), np.where(finite, theirs, 0)
+    # Scaled to at most 1, so that the squares in the norms cannot overflow.
+    scale = max(np.abs(ours).max(initial=0), np.abs(theirs).max(initial=0)) or 1
+    difference = np.abs(ours / scale - theirs / scale)
+    distance, size = float(np.linalg.norm(difference)), float(np.linalg.norm(theirs / scale))
+    error = distance / size if size else math.inf if distance else 0.0
+    detail = f"relative error {error:.2g}"
+    if error > tolerance:
+        detail += f", above {tolerance:g}; at worst {_element(actual, expected, difference)}"
+    return Comparison(error <= tolerance, error if math.isfinite(error) else None, detail)
+
+
+def _first_wrong(actual: Array, expected: Array, wrong: Array) -> str:
+    return f"{wrong.sum()} of {wrong.size} values differ; first {_element(actual, expected, wrong)}"
+
+
+def _element(actual: Array, expected: Array, badness: Array) -> str:
+    index = tuple(map(int, np.unravel_index(badness.argmax(), actual.shape)))
+    return f"{list(index)} is {actual[index]!s}, but {expected[index]!s} is expected"

@@ -1,0 +1,53 @@
+"""`tilewright compile`."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from tilewright.cli import options
+from tilewright.cli.loading import compile_source
+from tilewright.cli.printing import report, spell_type, tensor_record
+from tilewright.runtime.model import Model
+from tilewright.runtime.program import Dispatch
+
+
+def compile(
+    source: options.Source,
+    output: Annotated[Path, Option("--output", "-o", metavar="OUT.twm", help="The file to write.")],
+    target: options.Target = None,
+    shape: options.Shape = None,
+    dump: Annotated[
+        Path | None,
+        Option("--dump", metavar="DIR", help="Also write the IR after each stage, and every kernel's code."),
+    ] = None,
+    device: options.Device = None,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+) -> None:
+    """Compile a model into a .twm file."""
+    start = time.perf_counter()
+    options.refuse_overwriting(output, source)
+    model = Model(compile_source(source, target, options.parse_shapes(shape), dump), device, threads)
+    model.save(output)
+    seconds, size = time.perf_counter() - start, output.stat().st_size
+
+    dispatched = [command.kernel for command in model.program.commands if isinstance(command, Dispatch)]
+    document = {
+        "output": str(output),
+        "target": model.program.target,
+        "bytes": size,
+        "seconds": seconds,
+        "kernels": len(set(dispatched)),
+        "dispatches": len(dispatched),
+        "inputs": list(map(tensor_record, model.inputs)),
+        "outputs": list(map(tensor_record, model.outputs)),
+    }
+    lines = [
+        f"wrote {output} for {model.program.target} in {seconds:.1f} s: {size / 1e6:.2f} MB, "
+        f"{document['kernels']} kernels, {len(dispatched)} dispatches"
+    ]
+    for role, tensors in [("input ", model.inputs), ("output", model.outputs)]:
+        lines += [f"  {role} {tensor.name}: {spell_type(tensor.dtype, tensor.shape)}" for tensor in tensors]
+    report(document, lines, as_json)

@@ -1,0 +1,69 @@
+"""The arguments and options that commands share."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, TypeAlias
+
+from typer import Argument, Option
+
+from tilewright.base.errors import Error
+
+Source = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.")]
+SourceOrCompiled = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file or a .twm file.")]
+Target = Annotated[
+    str | None, Option("--target", metavar="TARGET", help="cpu (this machine, the default) or cpu:PROCESSOR.")
+]
+Device = Annotated[
+    str | None, Option("--device", metavar="DEVICE", help="Where to run; by default the target's own device.")
+]
+Threads = Annotated[
+    int | None, Option("--threads", metavar="N", help="CPU threads; by default all that may be used.")
+]
+Shape = Annotated[
+    list[str] | None,
+    Option(
+        "--shape",
+        metavar="NAME=SIZE",
+        help="Pin a symbol (length=128), bound it (length=1..512) or pin an input (ids=1x128). Repeatable.",
+    ),
+]
+Input = Annotated[
+    list[str] | None,
+    Option(
+        "--input",
+        metavar="[NAME=]VALUE",
+        help="@file.npy, 2x2xf32=1,2,3,4 or the splat 2x2xf32=1. Repeatable.",
+    ),
+]
+Inputs = Annotated[Path | None, Option("--inputs", metavar="FILE.npz", help="Inputs by name.")]
+Json = Annotated[bool, Option("--json", help="Print the report as one JSON document.")]
+
+ShapePins: TypeAlias = dict[str, int | range | tuple[int, ...]]
+
+_SIZE = r"\s*[0-9]{1,19}\s*"
+
+
+def parse_shapes(texts: Sequence[str] | None) -> ShapePins:
+    """What `--shape` says, as the `shapes` of `tilewright.compile`."""
+    shapes: ShapePins = {}
+    for text in texts or ():
+        name, _, sizes = text.rpartition("=")
+        name, sizes = name.strip(), sizes.lower()
+        if name in shapes:
+            raise Error(f"--shape gives {name!r} twice")
+        if name and re.fullmatch(rf"{_SIZE}(x{_SIZE})*", sizes):
+            shapes[name] = tuple(map(int, sizes.split("x"))) if "x" in sizes else int(sizes)
+        elif name and re.fullmatch(rf"{_SIZE}\.\.{_SIZE}", sizes):
+            low, high = map(int, sizes.split(".."))
+            if low > high:
+                raise Error(f"--shape {text!r} is an empty range: put the smaller size first")
+            shapes[name] = range(low, high + 1)
+        else:
+            raise Error(f"cannot read --shape {text!r}: write NAME=128, NAME=1..512 or NAME=1x128")
+    return shapes
+
+
+def refuse_overwriting(output: Path, *read: Path | None) -> None:
+    if output.exists() and any(path and path.exists() and path.samefile(output) for path in read):
+        raise Error(f"'{output}' is a file that this command reads: choose another name for the output")

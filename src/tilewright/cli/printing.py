@@ -1,0 +1,38 @@
+"""Reports go to stdout, notes and errors to stderr. Names from a model stay plain text in both."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import typer
+
+from tilewright.base.dtypes import DType
+from tilewright.runtime.arguments import TensorInfo
+
+
+def report(document: dict[str, Any], lines: Iterable[str], as_json: bool) -> None:
+    typer.echo(json.dumps(document, allow_nan=False) if as_json else "\n".join(map(_escaped, lines)))
+
+
+def note(message: str) -> None:
+    typer.echo("\n".join(map(_escaped, message.split("\n"))), err=True)
+
+
+def _escaped(line: str) -> str:
+    """A control character in a name must not reach the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in line)
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names)) or "none"
+
+
+def spell_type(dtype: np.dtype[Any], shape: Sequence[int | str]) -> str:
+    """As `--input` takes it: `2x2xf32`. A dynamic size stands in brackets."""
+    sizes = [str(size) if isinstance(size, int) else f"({size})" for size in shape]
+    return "x".join([*sizes, DType.of(dtype).name])
+
+
+def tensor_record(tensor: TensorInfo) -> dict[str, Any]:
+    return {"name": tensor.name, "dtype": DType.of(tensor.dtype).name, "shape": list(tensor.shape)}

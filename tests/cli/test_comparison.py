@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+from numpy import inf, nan
+
+from tilewright.cli.comparison import compare
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "matches"),
+    [
+        ([1.00001, 2.0], [1.0, 2.0], True),
+        ([1.001, 2.0], [1.0, 2.0], False),
+        ([nan, inf, 1.0], [nan, inf, 1.0], True),
+        ([nan, inf, 2.0], [nan, inf, 1.0], False),
+        ([nan], [1.0], False),
+        ([1.0], [nan], False),
+        ([inf], [-inf], False),
+        ([0.0], [0.0], True),
+        ([1e-300], [0.0], False),
+        ([1e300], [-1e300], False),
+        ([], [], True),
+        (1.0, 2.0, False),
+        (1, 2, False),
+        ([2**60 + 1], [2**60], False),
+        ([True, False], [True, False], True),
+        ([1.0, 1.0], [1.0], False),
+    ],
+)
+def test_verdict(actual, expected, matches):
+    assert compare(np.array(actual), np.array(expected)).matches is matches
+
+
+def test_says_how_far_and_where():
+    result = compare(np.float32([[3, 4.5]]), np.float32([[3, 4]]))
+    assert result.relative_error == pytest.approx(0.1)
+    assert "[0, 1] is 4.5, but 4.0 is expected" in result.detail

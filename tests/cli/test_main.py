@@ -1,0 +1,41 @@
+import importlib
+import json
+import subprocess
+import sys
+
+import pytest
+
+
+def test_devices(cli):
+    assert cli("devices").out.split()[:2] == ["cpu", "available"]
+    cpu = json.loads(cli("devices", "--json").out)["devices"][0]
+    assert (cpu["name"], cpu["available"]) == ("cpu", True)
+
+
+@pytest.mark.parametrize("arguments", [["jump"], ["run"], ["run", "m.onnx", "--threads", "many"]])
+def test_wrong_usage(cli, arguments):
+    result = cli(*arguments)
+    assert (result.status, result.out) == (2, "") and "Error: " in result.err
+
+
+@pytest.mark.parametrize(
+    ("failure", "message"),
+    [
+        (KeyboardInterrupt(), "interrupted"),
+        (MemoryError(), "not enough memory"),
+        (PermissionError(13, "Permission denied", "a file"), "'a file': Permission denied"),
+    ],
+)
+def test_failures_end_in_one_message(refused, monkeypatch, failure, message):
+    def fail():
+        raise failure
+
+    monkeypatch.setattr(importlib.import_module("tilewright.cli.devices"), "list_devices", fail)
+    assert message in refused("devices")
+
+
+def test_running_a_compiled_model_imports_no_compiler(compiled):
+    command = [sys.executable, "-X", "importtime", "-m", "tilewright", "run", compiled]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    packages = {line.rpartition("|")[2].strip().partition(".")[0] for line in result.stderr.splitlines()}
+    assert "numpy" in packages and not packages & {"xdsl", "onnx"}

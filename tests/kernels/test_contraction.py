@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from support.graphs import assert_matches, compiled, random
+
+from tilewright.base.dtypes import DType
+from tilewright.ir.composites import clamp, convolve, matmul
+
+SIZES = [(1, 1, 1), (1, 70, 33), (7, 1, 5), (13, 37, 1), (64, 64, 64), (203, 131, 97), (9, 2500, 70)]
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), SIZES)
+def test_matches_float64_with_packed_and_run_time_weights(target, rows, depth, columns):
+    a, b = random(rows, depth), random(depth, columns, seed=1)
+    model = compiled(lambda a, b_: (matmul(a, b_), matmul(a, a.builder.constant(b))), a, b, target=target)
+    for result in model(a, b):
+        assert_matches(result, (a.astype(np.float64) @ b).astype(np.float32))
+
+
+@pytest.mark.parametrize("sizes", [(0, 3, 4), (3, 0, 4), (3, 4, 0), *SIZES])
+def test_one_compile_serves_every_size(target, sizes, models={}):  # noqa: B006
+    if target not in models:
+        models[target] = compiled(matmul, random(2, 3), random(3, 4), dynamic=(2, 3, 4), target=target)
+    a, b = random(*sizes[:2]), random(*sizes[1:], seed=1)
+    assert_matches(models[target](a, b)[0], (a.astype(np.float64) @ b).astype(np.float32))
+
+
+@pytest.mark.parametrize("dynamic", [(), (19, 2)])
+def test_batches_broadcast_and_operands_may_be_transposed(check, dynamic):
+    def products(a, b):
+        return matmul(a.move_axis(-1, -2), b.move_axis(-1, -2) * 0.5)
+
+    check(products, random(2, 1, 21, 19), random(1, 3, 35, 21), dynamic=dynamic, kernels=1)
+
+
+def test_epilogue_runs_through_views_and_has_several_results(check):
+    def layer(x, w, bias, other):
+        y = matmul(x, w) + bias
+        return y, clamp(y.reshape((10, 3, 8)).transpose((1, 0, 2)) * other, 0, 6)
+
+    check(layer, random(10, 17), random(17, 24), random(24), random(3, 1, 8), kernels=1)
+
+
+@pytest.mark.parametrize("dtype", [DType.f16, DType.bf16, DType.f64, DType.i32, DType.i64, DType.u8])
+def test_types(check, dtype):
+    w = random(45, 19, dtype=dtype, seed=1)
+    check(lambda a, b: (matmul(a, b), matmul(a, a.builder.constant(w))), random(11, 45, dtype=dtype), w)
+
+
+def test_narrow_floats_accumulate_in_f32(target):
+    ones = np.ones((1, 5120), np.float16)
+    assert compiled(matmul, ones, ones.T, target=target)(ones, ones.T)[0] == 5120
+
+
+@pytest.mark.parametrize("dynamic", [(), (11, 13)])
+@pytest.mark.parametrize(
+    ("channels", "filters", "groups", "size", "stride", "dilation", "padding"),
+    [
+        (3, 20, 1, 3, 2, 1, (1, 1)),
+        (17, 35, 1, 3, 1, 2, (2, 0)),
+        (16, 16, 1, 1, 2, 1, (0, 0)),
+        (12, 18, 3, 2, 1, 1, (0, 1)),
+        (20, 20, 20, 3, 1, 1, (1, 1)),
+        (32, 32, 32, 5, 2, 1, (2, 2)),
+        (5, 10, 5, 3, 1, 1, (1, 1)),
+    ],
+)
+def test_convolution(check, channels, filters, groups, size, stride, dilation, padding, dynamic):
+    w = random(size, size, channels // groups, filters)
+
+    def layer(x):
+        return convolve(x, x.builder.constant(w), [stride] * 2, [dilation] * 2, [padding] * 2, groups) + 1
+
+    check(layer, random(2, 11, 13, channels), dynamic=dynamic)
