@@ -21,7 +21,9 @@ def edge_values(dtype):
 
 def assert_same(function, arrays, target, labels):
     results = compiled(function, *arrays, target=target)(*arrays)
-    for label, actual, expected in zip(labels, results, interpret(build(function, arrays), arrays), strict=True):
+    for label, actual, expected in zip(
+        labels, results, interpret(build(function, arrays), arrays), strict=True
+    ):
         if DType.of(expected.dtype).is_float:
             rtol = {2: 1e-2, 4: 1e-6, 8: 1e-12}[expected.itemsize] if label in TRANSCENDENTAL else 0
             np.testing.assert_allclose(actual.astype("f8"), expected.astype("f8"), rtol, err_msg=str(label))

@@ -34,7 +34,9 @@ def test_types(check, dtype):
 
 
 def test_empty_rows_give_the_identity(target):
-    model = compiled(lambda x: (x.reduce("add", [1]), x.reduce("max", [1])), random(2, 3), dynamic=[3], target=target)
+    model = compiled(
+        lambda x: (x.reduce("add", [1]), x.reduce("max", [1])), random(2, 3), dynamic=[3], target=target
+    )
     total, largest = model(random(2, 0))
     assert total.tolist() == [[0], [0]] and largest.tolist() == [[-np.inf], [-np.inf]]
 

@@ -7,29 +7,13 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from tilewright.base.errors import Error
-from tilewright.base.symbolic import Expr, Variable, evaluate
-from tilewright.frontend.onnx import import_onnx
-from tilewright.graph.interpreter import interpret
-from tilewright.ir.graph import ModelOp, ops_of, tensor_type
+import tilewright as tw
 
 
 def run(model, inputs):
     """The outputs of a `ModelProto`, as a list, for a dict of inputs."""
-    module = import_onnx(model)
-    module.verify()
-    (graph,) = ops_of(module, ModelOp)
-    arrays = [inputs[name] for name in graph.record.inputs]
-    symbols = {
-        size.atom.name: actual
-        for argument, array in zip(graph.body.args, arrays, strict=True)
-        for size, actual in zip(tensor_type(argument).shape, array.shape, strict=True)
-        if isinstance(size, Expr) and isinstance(size.atom, Variable)
-    }
-    for requirement in graph.record.requirements:
-        if evaluate(requirement.left, symbols) != evaluate(requirement.right, symbols):
-            raise Error(requirement.reason)
-    return interpret(module, arrays)
+    compiled = tw.compile(model)
+    return list(compiled.run({info.name: inputs[info.name] for info in compiled.inputs}))
 
 
 def run_onnxruntime(model, inputs):

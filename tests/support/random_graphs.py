@@ -45,9 +45,13 @@ def _unary(x, chance, _):
 
 def _binary(x, chance, tensors):
     def fits(other):
-        return other.rank == x.rank and all(a == b or 1 in (a, b) for a, b in zip(other.shape, x.shape, strict=True))
+        return other.rank == x.rank and all(
+            a == b or 1 in (a, b) for a, b in zip(other.shape, x.shape, strict=True)
+        )
 
-    return elementwise(chance.choice(["add", "sub", "mul", "max"]), x, chance.choice(list(filter(fits, tensors))))
+    return elementwise(
+        chance.choice(["add", "sub", "mul", "max"]), x, chance.choice(list(filter(fits, tensors)))
+    )
 
 
 def _bias(x, chance, _):
@@ -72,7 +76,9 @@ def _slice(x, chance, _):
     axis, step = _axis(x, chance), chance.choice([1, 2, 3, -1, -2])
     size = x.shape[axis]
     skipped = chance.randrange(size) if isinstance(size, int) and size else 0
-    return x.slice(axis, skipped if step > 0 else size - 1 - skipped, (size - skipped - 1) // abs(step) + 1, step)
+    return x.slice(
+        axis, skipped if step > 0 else size - 1 - skipped, (size - skipped - 1) // abs(step) + 1, step
+    )
 
 
 def _pad(x, chance, _):
@@ -84,7 +90,9 @@ def _concat(x, chance, tensors):
     axis = _axis(x, chance)
     others = x.shape[:axis], x.shape[axis + 1 :], x.rank
     fitting = [t for t in tensors if (t.shape[:axis], t.shape[axis + 1 :], t.rank) == others]
-    return composites.concat([chance.choice(fitting), x, chance.choice(fitting)][: chance.randint(2, 3)], axis)
+    return composites.concat(
+        [chance.choice(fitting), x, chance.choice(fitting)][: chance.randint(2, 3)], axis
+    )
 
 
 def _broadcast(x, chance, _):
@@ -106,7 +114,13 @@ def _window(x, chance, _):
 
 def _reduce(x, chance, _):
     axes = chance.sample(range(x.rank), chance.randint(1, x.rank))
-    return chance.choice([lambda: composites.mean(x, axes), lambda: composites.softmax(x, axes), lambda: x - x.reduce("max", axes)])()
+    return chance.choice(
+        [
+            lambda: composites.mean(x, axes),
+            lambda: composites.softmax(x, axes),
+            lambda: x - x.reduce("max", axes),
+        ]
+    )()
 
 
 def _contract(x, chance, _):
@@ -118,4 +132,19 @@ def _contract(x, chance, _):
     return composites.matmul(x, x.move_axis(-1, -2)) / x.shape[-1]
 
 
-STEPS = [_unary, _binary, _binary, _bias, _transpose, _reshape, _slice, _pad, _concat, _broadcast, _take, _window, _reduce, _contract]
+STEPS = [
+    _unary,
+    _binary,
+    _binary,
+    _bias,
+    _transpose,
+    _reshape,
+    _slice,
+    _pad,
+    _concat,
+    _broadcast,
+    _take,
+    _window,
+    _reduce,
+    _contract,
+]

@@ -52,13 +52,15 @@ def fold(
     count = type.count
     if not all(isinstance(size, int) for size in type.shape) or _has_symbols(primitive):
         return None
+    if isinstance(primitive, p.Unpack):  # Folding it would undo the packing.
+        return None
     assert isinstance(count, int)
     if count <= LITERAL_LIMIT:
         values = [value for operand in known if (value := known_value(operand)) is not None]
         if any(isinstance(operand, p.Sizes) for operand in known):
             return _fold_sizes(primitive, values, type.dtype)
         return constant(compute(primitive, values, {}))
-    if isinstance(primitive, p.Broadcast | p.Unpack | p.Iota) or any(isinstance(o, p.Sizes) for o in known):
+    if isinstance(primitive, p.Broadcast | p.Iota) or any(isinstance(o, p.Sizes) for o in known):
         return None
     if not at_most(count, sum(operand.type.count for operand in known) + GROWTH_LIMIT):
         return None
