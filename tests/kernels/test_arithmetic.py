@@ -73,3 +73,11 @@ def test_f32_functions_over_their_whole_range(target, kind, ulps):
 def test_large_arguments_give_exactly_one(target, kind):
     x = np.array([10, -1e6, np.inf], np.float32)
     assert compiled(lambda x: elementwise(kind, x), x, target=target)(x)[0].tolist() == [1, -1, 1]
+
+
+def test_f64_powers_are_exact_where_the_result_is_a_whole_number(target):
+    base, exponent = (grid.ravel().astype(np.float64) for grid in np.mgrid[1:200, 0:7])
+    model = compiled(lambda x, y: elementwise("pow", x, y), base, exponent, target=target)
+    np.testing.assert_array_equal(model(base, exponent)[0], base**exponent)
+    np.testing.assert_array_equal(model(base * base, exponent / 2)[0], base**exponent)
+    np.testing.assert_allclose(model(base / 7, exponent * 31.3)[0], (base / 7) ** (exponent * 31.3), 2e-15)

@@ -103,20 +103,28 @@ def exp(x: Value) -> Value:
     return vanishes.select(0, near_one * _two_to(half, x.dtype) * _two_to(exponent - half, x.dtype))
 
 
-def log(x: Value) -> Value:
-    """With x = m 2^e and m near 1, log m is a short odd series in (m - 1) / (m + 1)."""
+def _split_exponent(x: Value) -> tuple[Value, Value]:
+    """e and m - 1, where x = m 2^e and m is near 1."""
     format = _FORMATS[x.dtype]
     subnormal = x < 2.0 ** (1 - format.bias)
     bits = subnormal.select(x * 2.0**format.mantissa_bits, x).bitcast(format.integer)
     lowest = int(np.array(math.sqrt(0.5), x.dtype.numpy).view(format.integer.numpy))
     exponent = (bits - lowest) >> format.mantissa_bits
     excess = (bits - (exponent << format.mantissa_bits)).bitcast(x.dtype) - 1
-    whole = subnormal.select(exponent - format.mantissa_bits, exponent).convert(DType.i32).convert(x.dtype)
-    ratio = excess / (excess + 2)
-    square = ratio * ratio
-    tail = square * polynomial(square, [2 / (2 * n + 3) for n in range(4 if x.dtype is DType.f32 else 10)])
-    high, low = format.ln2_parts
-    result = whole.fma(high, ratio.fma(tail - excess, whole * low) + excess)
+    whole = subnormal.select(exponent - format.mantissa_bits, exponent)
+    return whole.convert(DType.i32).convert(x.dtype), excess
+
+
+def _log_tail(ratio: Value) -> Value:
+    """log m = ratio * (2 + tail), where ratio = (m - 1) / (m + 1)."""
+    square, count = ratio * ratio, 4 if ratio.dtype is DType.f32 else 11
+    return square * polynomial(square, [2 / (2 * n + 3) for n in range(count)])
+
+
+def log(x: Value) -> Value:
+    whole, excess = _split_exponent(x)
+    ratio, (high, low) = excess / (excess + 2), _FORMATS[x.dtype].ln2_parts
+    result = whole.fma(high, ratio.fma(_log_tail(ratio) - excess, whole * low) + excess)
     special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
     return ((x > 0) & (x < math.inf)).select(result, special)
 
@@ -148,10 +156,37 @@ def erf(x: Value) -> Value:
     return abs(x).equals(6).select(x / 6, series)
 
 
+def _sum_and_error(large: Value, small: Value) -> tuple[Value, Value]:
+    total = large + small
+    return total, large - total + small
+
+
+def _exact_power(x: Value, y: Value) -> Value:
+    """For a positive f64 and a normal result. Each step carries its rounding error, so 2^3 is 8."""
+    whole, excess = _split_exponent(x)
+    ratio, (high, low) = excess / (excess + 2), _FORMATS[x.dtype].ln2_parts
+    ratio_error = (-ratio).fma(excess, excess - 2 * ratio) / (excess + 2)
+    logarithm, error = _sum_and_error(whole * high, 2 * ratio)
+    rest = ratio.fma(_log_tail(ratio), ratio_error * 2 / (1 - ratio * ratio)) + whole.fma(low, error)
+    logarithm, error = _sum_and_error(logarithm, rest)
+    product = y * logarithm
+    exponent, _ = _reduce_by_ln2(product)
+    whole = exponent.convert(DType.i32).convert(x.dtype)
+    small = whole.fma(-low, y.fma(error, y.fma(logarithm, -product)))
+    r, r_error = _sum_and_error(whole.fma(-high, product), small)
+    near_one, error = _sum_and_error(x.builder.constant(1, x.dtype), r)
+    rest = (r * r).fma(polynomial(r, _exp_series(x.dtype)[1:]), r_error.fma(near_one, error))
+    return (near_one + rest) * _two_to(exponent, x.dtype)
+
+
 def power(base: Value, exponent: Value) -> Value:
-    """C's `pow`. The logarithm is taken in f64, since the exponent magnifies its error."""
+    """C's `pow`. The logarithm is taken with twice the digits, since the exponent magnifies its error."""
     x, y = base.convert(DType.f64), exponent.convert(DType.f64)
-    magnitude = abs(x).equals(1).select(1, exp(y * log(abs(x))))
+    logarithm = y * log(abs(x))
+    magnitude = exp(logarithm)
+    if base.dtype is DType.f64:
+        magnitude = (abs(logarithm) < 708).select(_exact_power(abs(x), y), magnitude)
+    magnitude = abs(x).equals(1).select(1, magnitude)
     whole = y.apply("floor").equals(y)
     odd = whole & ~(y * 0.5).apply("floor").equals(y * 0.5)
     result = (odd & (x.bitcast(DType.i64) < 0)).select(-magnitude, magnitude)

@@ -1,0 +1,49 @@
+import platform
+import re
+
+import numpy as np
+import pytest
+from support.graphs import build, random
+
+import tilewright as tw
+from tilewright.compiler import compile_module
+from tilewright.ir.composites import convolve, matmul, softmax
+from tilewright.ir.tensor import elementwise
+from tilewright.runtime.model import Model
+
+
+def network(x):
+    constant = x.builder.constant
+    x = convolve(x, constant(random(3, 3, 5, 21)), [1, 1], [1, 1], [(1, 1)] * 2)
+    x = convolve(elementwise("erf", x), constant(random(3, 3, 1, 21)), [2, 2], [1, 1], [(1, 1)] * 2, 21)
+    return softmax(matmul(x, x.move_axis(-1, -2)), [-1])
+
+
+def program(target, dump=None):
+    return compile_module(build(network, [random(2, 9, 11, 5)], dynamic=[11]), target, dump)
+
+
+@pytest.mark.parametrize(
+    ("target", "instruction"),
+    [
+        ("cpu:x86-64-v3", r"vfmadd\d+ps\s.*%ymm"),
+        ("cpu:x86-64-v4", r"vfmadd\d+ps\s.*%zmm"),
+        ("cpu:neoverse-n1", r"fmla\s+v\d+\.4s"),
+    ],
+)
+def test_each_instruction_set_assembles_with_its_own_vectors(target, instruction, tmp_path):
+    assert program(target, tmp_path).binary.images[0].startswith(b"\x7fELF")
+    (micro_kernel, *_) = sorted(tmp_path.glob("multiply_*.s"))
+    assert re.search(instruction, micro_kernel.read_text())
+
+
+def test_code_for_another_processor_is_refused_at_the_first_call():
+    foreign = "cpu:neoverse-n1" if platform.machine() == "x86_64" else "cpu:x86-64-v3"
+    with pytest.raises(tw.Error, match="compile"):
+        Model(program(foreign))(np.zeros((2, 9, 11, 5), np.float32))
+
+
+@pytest.mark.parametrize("target", ["tpu", "cpu:z80"])
+def test_an_unknown_target_lists_the_known(target):
+    with pytest.raises(tw.Error, match=r"unknown .* use "):
+        program(target)
