@@ -31,3 +31,8 @@ def test_splitting_and_merging_heads_costs_no_kernel():
 
 def test_constant_and_repeated_results_need_no_kernel():
     check(lambda x: (x, x, x.builder.scalar(2, x.dtype).broadcast_to((3, 5))), random(4), kernels=0)
+
+
+def test_a_result_that_is_mostly_padding_is_filled_first():
+    model = check(lambda x: (x * 2).pad((3, 0), (9, 20), 1.5), random(5, 7), kernels=1)
+    assert [type(command).__name__ for command in model.program.commands] == ["Fill", "Barrier", "Dispatch"]

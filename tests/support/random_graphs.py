@@ -86,6 +86,14 @@ def _pad(x, chance, _):
     return x.pad(before, after, chance.choice([0, 1.5]))
 
 
+def _insert(x, chance, _):
+    piece = _slice(x, chance, None)
+    if not isinstance(piece.primitive, p.Slice):
+        return None
+    base = chance.choice([x, -x, x.builder.scalar(2, x.dtype).broadcast_to(x.shape)])
+    return base.apply(p.Insert(piece.primitive.starts, piece.primitive.steps), piece * 3)
+
+
 def _concat(x, chance, tensors):
     axis = _axis(x, chance)
     others = x.shape[:axis], x.shape[axis + 1 :], x.rank
@@ -141,6 +149,7 @@ STEPS = [
     _reshape,
     _slice,
     _pad,
+    _insert,
     _concat,
     _broadcast,
     _take,

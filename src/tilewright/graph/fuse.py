@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Region, SSAValue
 from xdsl.passes import ModulePass
 
-from tilewright.graph.grouping import Plan, plan_kernels
+from tilewright.graph.grouping import Plan, kernel_operands, plan_kernels
 from tilewright.graph.rewriting import graph_blocks, remove_unused, scalar_value
 from tilewright.ir import primitives as p
 from tilewright.ir.graph import FusedOp, PrimitiveOp, YieldOp, yielded
@@ -29,6 +29,7 @@ def _fuse(block: Block) -> None:
     assert end is not None
     tensors = [Tensor(op.results[0], builder) for op in block.ops if isinstance(op, PrimitiveOp)]
     outputs = {Tensor(value, builder) for value in yielded(block)}
+    outputs |= {tensor.operands[0] for tensor in tensors if isinstance(tensor.primitive, p.Update)}
     fills = {tensor for tensor in outputs if scalar_value(tensor) is not None or 0 in tensor.shape}
     plans = plan_kernels(tensors, outputs - fills)
     in_kernels = {member for plan in plans for member in plan.members}
@@ -49,7 +50,7 @@ def _fuse(block: Block) -> None:
 def _with_producers(plan: Plan, in_kernels: Collection[Tensor]) -> set[Tensor]:
     inside, pending = set(plan.members), list(plan.members)
     while pending:
-        for operand in pending.pop().operands:
+        for operand in kernel_operands(pending.pop()):
             is_data = isinstance(operand.primitive, p.Literal | p.Constant) and operand.type.count != 1
             if operand.primitive and not is_data and operand not in in_kernels and operand not in inside:
                 inside.add(operand)
@@ -62,7 +63,7 @@ def _in_order(inside: set[Tensor], order: Mapping[Tensor, int]) -> list[Tensor]:
     listed: list[Tensor] = []
     for tensor in sorted(inside, key=order.__getitem__):
         if tensor.operands or len(inside) == 1:
-            listed += [*(operand for operand in tensor.operands if operand in inside), tensor]
+            listed += [*(operand for operand in kernel_operands(tensor) if operand in inside), tensor]
     return list(dict.fromkeys(listed))
 
 
@@ -70,13 +71,16 @@ def _outline(inside: list[Tensor], written: list[SSAValue], results: dict[SSAVal
     body = Block()
     operands: list[SSAValue] = []
     mapping: dict[SSAValue, SSAValue] = {}
+
+    def argument(value: SSAValue) -> SSAValue:
+        operands.append(results.get(value, value))
+        return body.insert_arg(value.type, len(body.args))
+
     for tensor in inside:
-        op = tensor.op
-        for operand in op.operands:
-            if operand not in mapping:
-                mapping[operand] = body.insert_arg(operand.type, len(operands))
-                operands.append(results.get(operand, operand))
-        copy = op.of(op.record, [mapping[operand] for operand in op.operands], op.result_types, op.nodes)
+        op, read = tensor.op, [operand.value for operand in kernel_operands(tensor)]
+        mapping |= {value: argument(value) for value in dict.fromkeys(read) if value not in mapping}
+        base = [argument(op.operands[0])] if isinstance(op.record, p.Update) else []
+        copy = op.of(op.record, base + [mapping[value] for value in read], op.result_types, op.nodes)
         body.add_op(copy)
         mapping[tensor.value] = copy.results[0]
     body.add_op(YieldOp.of(operands=[mapping[value] for value in written]))

@@ -38,6 +38,10 @@ class Plan:
         return next(iter(self.members))
 
 
+def kernel_operands(tensor: Tensor) -> list[Tensor]:
+    return tensor.operands[1:] if isinstance(tensor.primitive, p.Update) else tensor.operands
+
+
 def plan_kernels(tensors: Sequence[Tensor], outputs: Collection[Tensor]) -> list[Plan]:
     plans: list[Plan] = []
     latest: dict[Tensor, int] = defaultdict(lambda: -1)
@@ -121,11 +125,11 @@ def _stored_producers(
             demand = _Demand({(owners[tensor], ())})
         elif isinstance(primitive, p.Literal | p.Constant):
             continue
-        elif tensor in outputs or _worth_storing(tensor, demand):
+        elif tensor in outputs or isinstance(primitive, p.Update) or _worth_storing(tensor, demand):
             stored.add(tensor)
             demand = _Demand({(tensor, ())})
         moves = isinstance(primitive, p.View | p.Gather)
-        for number, operand in enumerate(tensor.operands):
+        for number, operand in enumerate(kernel_operands(tensor)):
             wanted = demands[operand]
             wanted.reads |= {(kernel, (*path, primitive) if moves else path) for kernel, path in demand.reads}
             wanted.windowed |= isinstance(primitive, p.Window)

@@ -8,9 +8,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
+from tilewright.base.symbolic import Shape, at_most, estimate
 from tilewright.graph.rewriting import long_axes, rewrite, scalar_value
 from tilewright.ir import primitives as p
 from tilewright.ir.folding import fold
+from tilewright.ir.graph import YieldOp
 from tilewright.ir.tensor import Tensor
 
 
@@ -71,11 +73,23 @@ def _simpler(tensor: Tensor) -> Tensor | None:
             return source.operands[0].transpose([inner[axis] for axis in outer])
         case p.Transpose(permutation), _ if [permutation[a] for a in long_axes(tensor)] == long_axes(source):
             return source.reshape(tensor.shape)
+        case p.Update(), _ if 0 in operands[1].shape:
+            return source
+        case p.Pad(before, after), _ if _is_mostly_filled_result(tensor, before + after):
+            return operands[1].broadcast_to(tensor.shape).apply(p.Insert(before, (1,) * tensor.rank), source)
         case p.Elementwise("mul" | "div"), _ if same_type and scalar_value(operands[1]) == 1:
             return source
         case p.Pointwise(), _:
             return _on_smaller_operands(tensor, primitive)
     return None
+
+
+def _is_mostly_filled_result(padded: Tensor, amounts: Shape) -> bool:
+    """Padding is free inside a kernel that reads it. In a result, a fill writes it faster than masks do."""
+    source, fill = padded.operands
+    is_result = all(isinstance(use.operation, YieldOp) for use in padded.value.uses)
+    is_plain = scalar_value(fill) is not None and all(at_most(0, amount) for amount in amounts)
+    return is_result and is_plain and 2 * estimate(source.type.count) <= estimate(padded.type.count)
 
 
 def _on_smaller_operands(tensor: Tensor, primitive: p.Primitive) -> Tensor | None:

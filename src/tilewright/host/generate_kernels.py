@@ -12,6 +12,8 @@ from xdsl.rewriter import Rewriter
 from tilewright.graph.rewriting import graph_blocks
 from tilewright.ir import tile
 from tilewright.ir.graph import Callee, DispatchOp, FusedOp, RecordOp, ops_of
+from tilewright.ir.primitives import Update
+from tilewright.kernels import summary
 from tilewright.kernels.builder import KernelBuilder
 from tilewright.kernels.group import Group
 from tilewright.targets import find_target
@@ -39,12 +41,15 @@ class GenerateKernels(ModulePass):
                     tuple(builder.dims),
                     builder.workgroups,
                     builder.scratch_bytes,
-                    group.flops,
-                    group.bytes_moved,
+                    summary.flops(group),
+                    summary.bytes_moved(group),
                     str(schedule),
+                    summary.operations(group),
+                    summary.layouts(group),
                 )
                 kernels[key] = tile.KernelOp.of(launch, regions=[Region(builder.entry)])
-            callee = Callee(kernels[key].record.name)
+            updates = any(isinstance(o, RecordOp) and isinstance(o.record, Update) for o in fused.body.ops)
+            callee = Callee(kernels[key].record.name, updates)
             Rewriter.replace_op(fused, DispatchOp.of(callee, fused.operands, fused.result_types, fused.nodes))
         op.body.block.add_op(
             ModuleOp([*functions.values(), *kernels.values()], sym_name=StringAttr(KERNEL_MODULE))

@@ -52,10 +52,12 @@ class _Lowering:
         dispatches = [op for op in self.graph.ops if isinstance(op, DispatchOp)]
         uses_left = Counter(value for op in dispatches for value in (*op.operands, *op.results))
         for op in dispatches:
+            if op.record.updates:
+                self.start_from(op.operands[-1], op.results[0], last_use=uses_left[op.operands[-1]] == 1)
             self.launch(op)
             for value in (*op.operands, *op.results):
                 uses_left[value] -= 1
-                if not uses_left[value] and isinstance(self.buffers[value].owner, gpu.AllocOp):
+                if not uses_left[value] and self.is_temporary(value):
                     self.add(gpu.DeallocOp.of([self.buffers[value]]))
         for value, buffer in outputs:
             if self.buffers.get(value) is not buffer:
@@ -85,22 +87,35 @@ class _Lowering:
             self.buffers[value] = self.add(hal.WeightOp.of(constant, (), [flat_type(tensor.type)])).results[0]
         return self.buffers[value]
 
+    def is_temporary(self, value: SSAValue) -> bool:
+        return value in self.buffers and isinstance(self.buffers[value].owner, gpu.AllocOp)
+
+    def start_from(self, base: SSAValue, result: SSAValue, last_use: bool) -> None:
+        """An update takes over its base's buffer if nothing else needs that."""
+        if result not in self.buffers and last_use and self.is_temporary(base):
+            self.buffers[result] = self.buffers.pop(base)
+            return
+        if result not in self.buffers:
+            self.buffers[result] = self.allocate(tensor_type(result))
+        self.produce(Tensor(base, GraphBuilder(self.graph)), self.buffers[result])
+
     def launch(self, op: DispatchOp) -> None:
         launch, one = self.kernels[op.record.kernel], self.size(1)
+        inputs = op.operands[:-1] if op.record.updates else op.operands
         for result in op.results:
             if result not in self.buffers:
                 self.buffers[result] = self.allocate(tensor_type(result))
         arguments = [
             *(self.size(launch.workgroups), one, one, one, one, one, self.size(launch.scratch_bytes, i32)),
-            *map(self.buffer, (*op.operands, *op.results)),
+            *map(self.buffer, (*inputs, *op.results)),
             *(self.size(dim, i64) for dim in launch.dims),
         ]
         properties = {"kernel": SymbolRefAttr(KERNEL_MODULE, [launch.name]), "hasSharedSize": UnitAttr()}
         call = self.add(gpu.LaunchFuncOp.of(arguments, (), properties))
-        call.attributes |= {"inputs": encode(len(op.operands)), "nodes": encode(op.nodes)}
+        call.attributes |= {"inputs": encode(len(inputs)), "nodes": encode(op.nodes)}
 
     def produce(self, tensor: Tensor, buffer: SSAValue) -> None:
-        """Write a result that no kernel writes: a constant, an input or a repeat."""
+        """Write what no kernel writes: a constant, an input or a repeat."""
         if 0 in tensor.shape:
             return
         if (number := scalar_value(tensor)) is None:

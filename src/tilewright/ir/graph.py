@@ -149,6 +149,8 @@ class FusedOp(RecordOp):
 @dataclass(frozen=True)
 class Callee:
     kernel: str
+    updates: bool = False
+    """Whether the last operand is what the result starts as, rather than an argument of the kernel."""
 
 
 class DispatchOp(RecordOp):

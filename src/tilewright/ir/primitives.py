@@ -70,6 +70,10 @@ class View(Primitive, abstract=True):
     """Moves elements and computes nothing, so it becomes index arithmetic in whoever reads it."""
 
 
+class Update(Primitive, abstract=True):
+    """The first operand with some elements changed. The host puts it in place, and a kernel changes those."""
+
+
 @dataclass(frozen=True)
 class Literal(Primitive):
     """A small constant, written in the IR."""
@@ -305,6 +309,20 @@ class Gather(Primitive):
         valid = common_shape([self.shape, *(index.shape for index in indices)]) == self.shape
         check(valid, f"the indices do not broadcast to {self.shape}")
         return TensorType(source.dtype, self.shape)
+
+
+@dataclass(frozen=True)
+class Insert(Update):
+    """Element `i` of the second operand goes to `start + i * step`, on each axis. All of those must exist."""
+
+    starts: Shape
+    steps: tuple[int, ...]
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        base, piece = operands
+        valid = Slice(self.starts, self.steps, piece.shape).infer([base]) == piece and 0 not in self.steps
+        check(valid, f"cannot insert {piece} into {base}")
+        return base
 
 
 @dataclass(frozen=True)

@@ -53,9 +53,11 @@ def _compute(
         case p.Broadcast(shape):
             return np.broadcast_to(x, bound(shape))
         case p.Slice(starts, steps, shape):
-            spans = zip(bound(starts), steps, strict=True)
-            x = _at(x, *(slice(start, None, step) for start, step in spans))
-            return _at(x, *map(slice, bound(shape)))
+            return _slice(x, bound(starts), steps, bound(shape))
+        case p.Insert(starts, steps):
+            x = x.copy()
+            _slice(x, bound(starts), steps, operands[1].shape)[...] = operands[1]
+            return x
         case p.Pad(before, after):
             amounts = list(zip(bound(before), bound(after), strict=True))
             x = np.pad(x, np.maximum(amounts, 0), constant_values=operands[1])
@@ -88,6 +90,11 @@ def _compute(
 def _at(x: Array, *index: Any) -> Array:
     """Indexing that gives an array even of rank 0."""
     return np.asarray(x[index], x.dtype)
+
+
+def _slice(x: Array, starts: Sequence[int], steps: Sequence[int], shape: Sequence[int]) -> Array:
+    x = _at(x, *(slice(start, None, step) for start, step in zip(starts, steps, strict=True)), ...)
+    return _at(x, *map(slice, shape), ...)
 
 
 def _widened(x: Array) -> Array:

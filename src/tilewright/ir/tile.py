@@ -79,6 +79,8 @@ class Launch:
     flops: Dim = 0
     bytes_moved: Dim = 0
     schedule: str = ""
+    operations: tuple[str, ...] = ()
+    layouts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

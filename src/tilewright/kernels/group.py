@@ -26,7 +26,7 @@ from tilewright.kernels import arithmetic
 from tilewright.kernels.builder import Buffer, KernelBuilder
 from tilewright.kernels.indexing import Guard, below, within
 from tilewright.kernels.values import Value
-from tilewright.kernels.views import destination, sources, stretched
+from tilewright.kernels.views import destination, sources, stretched, strided
 
 BAD_INDEX = 1
 """The status that the runtime reports as an index out of range."""
@@ -40,7 +40,11 @@ class Group:
         self.kernel = kernel
         self.tensors = [Tensor(op.results[0], graph) for op in body.ops if isinstance(op, PrimitiveOp)]
         self.anchors = [t for t in self.tensors if isinstance(t.primitive, p.Contract | p.Reduce)]
-        self.inputs = {(t := Tensor(value, graph)): kernel.buffer_argument(t.dtype) for value in body.args}
+        self.update = self.tensors[-1] if isinstance(self.tensors[-1].primitive, p.Update) else None
+        self.inputs = {
+            (t := Tensor(value, graph)): kernel.buffer_argument(t.dtype)
+            for value in (body.args[:-1] if self.update else body.args)
+        }
         self.outputs = {
             (t := Tensor(value, graph)): kernel.buffer_argument(t.dtype) for value in yielded(body)
         }
@@ -52,28 +56,13 @@ class Group:
 
     @property
     def kind(self) -> str:
-        primitive = self.anchors[0].primitive if self.anchors else None
-        return primitive.name.removeprefix("graph.") if primitive else "pointwise"
+        leader = self.anchors[0] if self.anchors else self.update
+        return leader.op.name.removeprefix("graph.") if leader else "pointwise"
 
     @property
-    def flops(self) -> Dim:
-        """One for each element of each arithmetic op, however many instructions that takes."""
-        total: Dim = 0
-        for tensor in self.tensors:
-            match tensor.primitive:
-                case p.Contract():
-                    total += 2 * tensor.type.count * tensor.operands[1].shape[-2]
-                case p.Reduce():
-                    total += tensor.operands[0].type.count
-                case p.Elementwise():
-                    total += tensor.type.count
-        return total
-
-    @property
-    def bytes_moved(self) -> Dim:
-        """Each buffer once, but of a gathered table only the elements that are picked."""
-        picked = {t.operands[0]: t.type.bytes for t in self.tensors if isinstance(t.primitive, p.Gather)}
-        return sum(picked.get(tensor, tensor.type.bytes) for tensor in (*self.inputs, *self.outputs))
+    def domain(self) -> Tensor:
+        """In a group without anchors, the tensor for each of whose elements `write_element` is called."""
+        return self.update.operands[1] if self.update else next(iter(self.outputs))
 
     def read(self, tensor: Tensor, index: Shape, guard: Guard = ()) -> Value:
         """An element, or a vector of them if the index has lanes. Where the guard fails it is any value."""
@@ -89,9 +78,15 @@ class Group:
         """Make `read` give this value for the rest of the current block."""
         self.kernel.remember((tensor, stretched(index, tensor.shape)), value)
 
-    def write(self, tensor: Tensor, index: Shape, guard: Guard = ()) -> None:
+    def write_element(self, index: Shape, guard: Guard = ()) -> None:
+        (result,) = self.outputs
+        place = index
+        if isinstance(insert := result.primitive, p.Insert):
+            place = strided(index, insert.starts, insert.steps)
+        self.store(result, place, self.read(self.domain, index, guard), guard)
+
+    def store(self, tensor: Tensor, index: Shape, value: Value, guard: Guard = ()) -> None:
         offset = ravel(stretched(index, tensor.shape), tensor.shape)
-        value = self.read(tensor, index, guard)
         if self.kernel.lanes_of(offset) == 1 and self.kernel.lanes_of(*guard) > 1:
             guard = self._uniform(guard)
             value = value.shuffle([0]) if value.lanes > 1 else value
@@ -111,7 +106,7 @@ class Group:
                 places[tensor] = places[source]
         for tensor in self.outputs:
             if tensor in places:
-                self.write(tensor, places[tensor], guard)
+                self.store(tensor, places[tensor], self.read(tensor, places[tensor], guard), guard)
 
     def locate(self, tensor: Tensor, index: Shape) -> tuple[Buffer, Dim] | None:
         """The buffer and offset of an element, if only views without guards lie between."""

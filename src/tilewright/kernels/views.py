@@ -13,6 +13,10 @@ def stretched(index: Shape, shape: Shape) -> Shape:
     return tuple(0 if size == 1 else position for position, size in zip(index, shape, strict=False))
 
 
+def strided(index: Shape, starts: Shape, steps: Shape) -> Shape:
+    return tuple(start + i * step for start, i, step in zip(starts, index, steps, strict=True))
+
+
 def sources(tensor: Tensor, index: Shape) -> Iterator[tuple[Tensor, Shape, Guard]]:
     """The operand elements behind one element of a view or a pointwise op, and where each applies.
 
@@ -36,7 +40,7 @@ def _sources(tensor: Tensor, index: Shape) -> list[tuple[Tensor, Shape, Guard]]:
         case p.Transpose() as transpose:
             place = tuple(index[axis] for axis in transpose.inverse)
         case p.Slice(starts, steps):
-            place = tuple(start + i * step for start, i, step in zip(starts, index, steps, strict=True))
+            place = strided(index, starts, steps)
         case p.Window(axis, sizes, strides, dilations):
             taps, end = axis + len(sizes), axis + 2 * len(sizes)
             spans = zip(index[axis:taps], strides, index[taps:end], dilations, strict=True)
