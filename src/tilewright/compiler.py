@@ -17,6 +17,7 @@ from tilewright.host.graph_to_gpu import GraphToGpu
 from tilewright.host.pack_weights import PackWeights
 from tilewright.host.plan_arena import PlanArena
 from tilewright.host.program import read_program
+from tilewright.host.repeat_dispatches import RepeatDispatches
 from tilewright.runtime.program import Program
 from tilewright.targets import find_target
 
@@ -36,13 +37,19 @@ def pipeline(target: str) -> Sequence[ModulePass]:
     ]
 
 
-def compile_module(module: ModuleOp, target: str, dump: Path | None = None) -> Program:
-    """Lowers the module in place. With `dump`, the IR after each stage is written to that folder."""
+def compile_module(
+    module: ModuleOp, target: str, dump: Path | None = None, repeats: int | None = None
+) -> Program:
+    """Lowers the module in place. With `dump`, the IR after each stage is written to that folder.
+
+    With `repeats`, each dispatch is issued that many times, and the program is fit only for timing.
+    """
     backend, context = find_target(target), Context()
+    stages = [*pipeline(target), *([] if repeats is None else [RepeatDispatches(repeats)])]
     if dump:
         dump.mkdir(parents=True, exist_ok=True)
         (dump / "00-import.mlir").write_text(f"{module}\n")
-    for number, stage in enumerate(pipeline(target), 1):
+    for number, stage in enumerate(stages, 1):
         stage.apply(context, module)
         if dump:
             (dump / f"{number:02}-{stage.name}.mlir").write_text(f"{module}\n")

@@ -7,12 +7,16 @@ import typer
 from typer.core import TyperGroup
 
 from tilewright.base.errors import Error
+from tilewright.cli.bench import bench
 from tilewright.cli.compile import compile
 from tilewright.cli.devices import devices
+from tilewright.cli.explain import explain
+from tilewright.cli.opt import opt
 from tilewright.cli.printing import note
+from tilewright.cli.profile import profile
 from tilewright.cli.run import run
 
-COMMANDS = (compile, run, devices)
+COMMANDS = (compile, run, bench, profile, explain, opt, devices)
 USER_ERROR = 2
 
 

@@ -60,6 +60,13 @@ def seeded_inputs(program: Program, shapes: ShapePins) -> dict[str, Array]:
     return inputs
 
 
+def pinned_symbols(program: Program, shapes: ShapePins) -> dict[str, int]:
+    """The symbols to which `shapes` leaves one value."""
+    return {
+        name: sizes[0] for name, sizes in _allowed_sizes(program, shapes).items() if sizes[0] == sizes[-1]
+    }
+
+
 def _symbol_of(dim: object) -> Variable | None:
     return dim.atom if isinstance(dim, Expr) and isinstance(dim.atom, Variable) else None
 

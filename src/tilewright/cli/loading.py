@@ -7,6 +7,7 @@ from tilewright.cli.options import ShapePins
 from tilewright.runtime import twm
 from tilewright.runtime.model import Model, load
 from tilewright.runtime.program import Program
+from tilewright.runtime.repetition import repeat_dispatches
 
 
 def is_compiled(path: Path) -> bool:
@@ -19,23 +20,34 @@ def is_compiled(path: Path) -> bool:
         return file.read(len(twm.MAGIC)) == twm.MAGIC
 
 
-def compile_source(path: Path, target: str | None, shapes: ShapePins, dump: Path | None = None) -> Program:
+def compile_source(
+    path: Path, target: str | None, shapes: ShapePins, dump: Path | None = None, repeats: int | None = None
+) -> Program:
     if is_compiled(path):
         raise Error(f"'{path}' is a compiled model: this command takes the model's source file")
 
     from tilewright.compiler import compile_module
     from tilewright.frontend.onnx import import_onnx
 
-    return compile_module(import_onnx(path, shapes), "cpu" if target is None else target, dump)
+    return compile_module(import_onnx(path, shapes), "cpu" if target is None else target, dump, repeats)
 
 
 def open_model(
-    path: Path, target: str | None, shapes: ShapePins, device: str | None, threads: int | None
+    path: Path,
+    target: str | None,
+    shapes: ShapePins,
+    device: str | None,
+    threads: int | None,
+    repeats: int | None = None,
 ) -> Model:
-    """Loads a .twm file, or compiles a source file with `shapes`."""
+    """Loads a .twm file, or compiles a source file with `shapes`. `repeats` is for timing only."""
     if not is_compiled(path):
-        return Model(compile_source(path, target, shapes), device, threads)
+        return Model(compile_source(path, target, shapes, repeats=repeats), device, threads)
     model = load(path, device, threads)
-    if target is not None and target.strip().lower() != model.program.target.strip().lower():
-        raise Error(f"'{path}' is compiled for {model.program.target}, not {target}: leave out --target")
-    return model
+    check_target(path, model.program, target)
+    return model if repeats is None else Model(repeat_dispatches(model.program, repeats), device, threads)
+
+
+def check_target(path: Path, program: Program, target: str | None) -> None:
+    if target is not None and target.strip().lower() != program.target.strip().lower():
+        raise Error(f"'{path}' is compiled for {program.target}, not {target}: leave out --target")

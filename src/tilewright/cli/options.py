@@ -37,6 +37,7 @@ Input = Annotated[
     ),
 ]
 Inputs = Annotated[Path | None, Option("--inputs", metavar="FILE.npz", help="Inputs by name.")]
+Seconds = Annotated[float, Option("--seconds", metavar="S", help="How long to measure, after a warm-up.")]
 Json = Annotated[bool, Option("--json", help="Print the report as one JSON document.")]
 
 ShapePins: TypeAlias = dict[str, int | range | tuple[int, ...]]

@@ -26,7 +26,7 @@ def read_program(module: ModuleOp, target: str, binary: rt.Binary) -> rt.Program
     weights: list[tuple[int, Constant]] = []
     weight_bytes = 0
     arena_bytes: Dim = 0
-    commands: list[rt.Command] = []
+    commands: list[Operation] = []
     kernels = launches(module)
     for op in program.body.ops:
         match op:
@@ -39,16 +39,32 @@ def read_program(module: ModuleOp, target: str, binary: rt.Binary) -> rt.Program
             case hal.SlotOp():
                 places[op.results[0]] = rt.Reference(rt.ARENA_SLOT, op.record.offset)
             case hal.CommandBufferOp():
-                commands += [_command(command, places, kernels) for command in op.body.ops]
+                commands += op.body.ops
     return rt.Program(
         target,
         dict(zip(interface.inputs, types, strict=False)),
         tuple(zip(interface.outputs, types[len(interface.inputs) :], strict=True)),
         interface.requirements,
-        tuple(commands),
+        tuple(_command(command, places, kernels) for command in commands),
         arena_bytes,
         binary,
         _packed(weights, weight_bytes),
+        tuple(
+            rt.Kernel(each.name, each.operations, each.layouts, each.schedule) for each in kernels.values()
+        ),
+        _temporaries(commands),
+    )
+
+
+def _temporaries(commands: Sequence[Operation]) -> tuple[rt.Temporary, ...]:
+    uses: dict[hal.SlotOp, list[int]] = {}
+    for step, op in enumerate(op for op in commands if not isinstance(op, hal.BarrierOp)):
+        for operand in op.operands:
+            if isinstance(operand.owner, hal.SlotOp):
+                uses.setdefault(operand.owner, []).append(step)
+    return tuple(
+        rt.Temporary(slot.record.offset, byte_count(slot.results[0]), steps[0], steps[-1])
+        for slot, steps in uses.items()
     )
 
 

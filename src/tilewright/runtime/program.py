@@ -85,6 +85,27 @@ class Binary:
     """For a CPU, relocatable objects that are linked together."""
 
 
+@dataclass(frozen=True)
+class Kernel:
+    """How a kernel was made, in words. `explain` shows every field; running needs none."""
+
+    name: str
+    operations: tuple[str, ...] = ()
+    layouts: tuple[str, ...] = ()
+    """A line for each operand that does not lie in plain row-major order, or is staged."""
+    schedule: str = ""
+
+
+@dataclass(frozen=True)
+class Temporary:
+    """A tensor in the arena, in use from step `first` to step `last`. Barriers do not count as steps."""
+
+    offset: Dim
+    bytes: Dim
+    first: int
+    last: int
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """Every symbol is a whole dimension of some input; its bounds are part of the symbol."""
@@ -98,3 +119,5 @@ class Program:
     binary: Binary
     weights: Array
     """All packed weights, as bytes."""
+    kernels: tuple[Kernel, ...] = ()
+    temporaries: tuple[Temporary, ...] = ()

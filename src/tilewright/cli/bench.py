@@ -1,0 +1,56 @@
+"""`tilewright bench`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Option
+
+from tilewright.cli import options
+from tilewright.cli.inputs import gather_inputs
+from tilewright.cli.loading import is_compiled, open_model
+from tilewright.cli.printing import report
+from tilewright.report.bench import benchmark
+from tilewright.report.sampling import check_seconds
+from tilewright.report.text import spell_bytes, spell_time
+from tilewright.runtime.repetition import check_count
+
+
+def bench(
+    path: options.SourceOrCompiled,
+    values: options.Input = None,
+    archive: options.Inputs = None,
+    seconds: options.Seconds = 1.0,
+    repeats: Annotated[
+        int | None,
+        Option(
+            "--repeat-dispatches",
+            metavar="N",
+            help="Issue each dispatch N times, with a barrier after each, and divide the times by N.",
+        ),
+    ] = None,
+    target: options.Target = None,
+    shape: options.Shape = None,
+    device: options.Device = None,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure the latency and the memory of a call."""
+    check_seconds(seconds)
+    if repeats is not None:
+        check_count(repeats)
+    shapes, compiled = options.parse_shapes(shape), is_compiled(path)
+    model = open_model(path, target, shapes, device, threads, repeats)
+    inputs, seeded = gather_inputs(model.program, values, archive, shapes if compiled else {})
+    result = benchmark(model, inputs, seconds, repeats or 1)
+
+    repeated = f" (each issued {repeats} times; the times are divided by {repeats})" if repeats else ""
+    lines = [
+        f"latency      median {spell_time(result.median_ms)}, min {spell_time(result.min_ms)}, "
+        f"p90 {spell_time(result.p90_ms)}, over {result.runs} runs",
+        f"dispatches   {result.dispatches}{repeated}",
+        f"peak memory  {spell_bytes(result.peak_memory_bytes)} for the process"
+        f"{'' if compiled else ', compiling included'}",
+        f"buffers      weights {spell_bytes(result.weight_bytes)}, arena {spell_bytes(result.arena_bytes)}, "
+        f"inputs {spell_bytes(result.input_bytes)}, outputs {spell_bytes(result.output_bytes)}",
+    ]
+    report({**asdict(result), "target": model.program.target, "seeded_inputs": seeded}, lines, as_json)

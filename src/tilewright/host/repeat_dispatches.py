@@ -1,0 +1,27 @@
+"""Issue every dispatch `count` times, with a barrier after each copy. For timing only."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from tilewright.ir import hal
+from tilewright.runtime.repetition import check_count, repetitions
+
+
+@dataclass(frozen=True)
+class RepeatDispatches(ModulePass):
+    name = "hal-repeat-dispatches"
+
+    count: int = 1
+
+    def __post_init__(self) -> None:
+        check_count(self.count)
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for dispatch in [inner for inner in op.walk() if isinstance(inner, hal.DispatchOp)]:
+            copies: list[Operation] = repetitions(dispatch.clone, hal.BarrierOp.of, self.count)
+            Rewriter.replace_op(dispatch, copies, [])

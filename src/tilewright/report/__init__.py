@@ -1,0 +1,1 @@
+"""What `bench`, `profile` and `explain` find out. It needs only the runtime."""

@@ -1,0 +1,68 @@
+"""The latency and the memory of a call."""
+
+import re
+import resource
+import sys
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tilewright.base.dtypes import Array
+from tilewright.report.sampling import sample
+from tilewright.runtime.arguments import bind_symbols
+from tilewright.runtime.model import Model
+from tilewright.runtime.program import Dispatch
+
+MOST_RUNS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    median_ms: float
+    min_ms: float
+    p90_ms: float
+    runs: int
+    dispatches: int
+    repeat_dispatches: int
+    peak_memory_bytes: int
+    weight_bytes: int
+    arena_bytes: int
+    input_bytes: int
+    output_bytes: int
+
+
+def benchmark(model: Model, inputs: Mapping[str, Array], seconds: float, repeats: int = 1) -> Benchmark:
+    """`repeats` says how many times the model issues each dispatch. The times are divided by it."""
+    program = model.program
+    arrays = [inputs[name] for name in program.inputs]
+
+    def call() -> int:
+        start = time.perf_counter_ns()
+        model(*arrays)
+        return time.perf_counter_ns() - start
+
+    times = np.array(sample(call, seconds, MOST_RUNS)) / (1e6 * repeats)
+    sizes = bind_symbols(program, [array.shape for array in arrays])
+    return Benchmark(
+        median_ms=float(np.median(times)),
+        min_ms=float(times.min()),
+        p90_ms=float(np.percentile(times, 90)),
+        runs=len(times),
+        dispatches=sum(isinstance(command, Dispatch) for command in program.commands),
+        repeat_dispatches=repeats,
+        peak_memory_bytes=_peak_resident_bytes(),
+        weight_bytes=program.weights.nbytes,
+        arena_bytes=sizes[program.arena_bytes],
+        input_bytes=sum(sizes[tensor.bytes] for tensor in program.inputs.values()),
+        output_bytes=sum(sizes[tensor.bytes] for _, tensor in program.outputs),
+    )
+
+
+def _peak_resident_bytes() -> int:
+    """On Linux `getrusage` starts from the peak of the parent process, which may be far larger."""
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return 1024 * int(re.findall(rb"VmHWM:\s*(\d+)", Path("/proc/self/status").read_bytes())[0])

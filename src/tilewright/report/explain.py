@@ -1,0 +1,123 @@
+"""What the compiler made of a model, as a JSON document and as text."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from functools import cache
+from typing import Any
+
+from tilewright.base.signature import TensorType
+from tilewright.base.symbolic import Dim, Expr, Variable, substitute, variables
+from tilewright.report.steps import steps_of
+from tilewright.report.text import spell_bytes
+from tilewright.runtime.program import Barrier, Dispatch, Kernel, Program
+
+
+def explanation(program: Program, pins: Mapping[str, int]) -> dict[str, Any]:
+    """A size is a number, or text where it depends on symbols that `pins` leaves open."""
+
+    @cache
+    def size(dim: Dim) -> int | str:
+        return str(value) if isinstance(value := substitute(dim, pins), Expr) else value
+
+    def tensor(name: str, type: TensorType) -> dict[str, Any]:
+        return {"name": name, "dtype": type.dtype.name, "shape": list(map(size, type.shape))}
+
+    steps = [
+        {
+            "kind": step.kind,
+            "name": step.name,
+            "nodes": step.nodes,
+            "flops": size(step.flops),
+            "bytes_moved": size(step.bytes_moved),
+        }
+        for step in steps_of(program)
+    ]
+    described = {kernel.name: kernel for kernel in program.kernels}
+    dispatches = {command.kernel: command for command in program.commands if isinstance(command, Dispatch)}
+    kernels = [
+        asdict(described.get(name, Kernel(name)))
+        | {"workgroups": size(dispatch.workgroups), "scratch_bytes": size(dispatch.scratch_bytes)}
+        for name, dispatch in dispatches.items()
+    ]
+    temporaries = [
+        {"offset": size(each.offset), "bytes": size(each.bytes), "first": each.first, "last": each.last}
+        for each in program.temporaries
+    ]
+    symbols = variables(*(dim for type in program.inputs.values() for dim in type.shape))
+    return {
+        "target": program.target,
+        "inputs": [tensor(*each) for each in program.inputs.items()],
+        "outputs": [tensor(*each) for each in program.outputs],
+        "symbols": [_symbol(each) for each in sorted(symbols, key=lambda s: s.name) if each.name not in pins],
+        "kernels": kernels,
+        "steps": steps,
+        "barriers": sum(isinstance(command, Barrier) for command in program.commands),
+        "memory": {
+            "weight_bytes": program.weights.nbytes,
+            "arena_bytes": size(program.arena_bytes),
+            "bytes_without_reuse": size(sum(each.bytes for each in program.temporaries)),
+            "temporaries": temporaries,
+        },
+    }
+
+
+def _symbol(symbol: Variable) -> dict[str, Any]:
+    high = None if symbol.high == float("inf") else int(symbol.high)
+    return {"name": symbol.name, "low": int(symbol.low), "high": high}
+
+
+def explanation_lines(document: Mapping[str, Any]) -> Iterator[str]:
+    for section in (_signature, _kernels, _steps, _memory):
+        yield from section(document)
+        if section is not _memory:
+            yield ""
+
+
+def _signature(document: Mapping[str, Any]) -> Iterator[str]:
+    yield f"Signature, for {document['target']}"
+    for role in ("input", "output"):
+        for tensor in document[f"{role}s"]:
+            sizes = [str(size) if isinstance(size, int) else f"({size})" for size in tensor["shape"]]
+            yield f"  {role:<6} {tensor['name']}: {'x'.join([*sizes, tensor['dtype']])}"
+    for symbol in document["symbols"]:
+        limit = "or more" if symbol["high"] is None else f"to {symbol['high']}"
+        yield f"  symbol {symbol['name']}: {symbol['low']} {limit}"
+
+
+def _kernels(document: Mapping[str, Any]) -> Iterator[str]:
+    """Every field of a kernel's record is shown under its own name, so a new one needs no code here."""
+    yield f"Kernels, with their schedules and layouts: {len(document['kernels'])}"
+    for kernel in document["kernels"]:
+        yield f"  {kernel['name']}"
+        for field, value in kernel.items():
+            if value and field != "name":
+                text = "\n".join(value) if isinstance(value, tuple) else str(value)
+                for number, line in enumerate(text.split("\n")):
+                    yield f"    {'' if number else field.replace('_', ' '):<14} {line}"
+
+
+def _steps(document: Mapping[str, Any]) -> Iterator[str]:
+    steps = document["steps"]
+    yield f"Steps, with the model nodes fused in each: {len(steps)} (barriers: {document['barriers']})"
+    width = max((len(step["name"]) for step in steps), default=0)
+    for number, step in enumerate(steps):
+        yield f"  {number:>4}  {step['name']:<{width}}  {', '.join(step['nodes'])}".rstrip()
+
+
+def _memory(document: Mapping[str, Any]) -> Iterator[str]:
+    memory = document["memory"]
+    yield "Memory plan"
+    yield f"  weights        {spell_bytes(memory['weight_bytes'])}"
+    yield f"  arena          {spell_bytes(memory['arena_bytes'])}"
+    yield f"  without reuse  {spell_bytes(memory['bytes_without_reuse'])}"
+    slots = defaultdict(list)
+    for temporary in memory["temporaries"]:
+        slots[temporary["offset"]].append(temporary)
+    for offset, tenants in slots.items():
+        yield f"  slot at byte {offset}"
+        lives = defaultdict(list)
+        for tenant in tenants:
+            lives[tenant["bytes"]].append(f"{tenant['first']}-{tenant['last']}")
+        for size, steps in lives.items():
+            yield f"    {spell_bytes(size)} during steps {', '.join(steps)}"

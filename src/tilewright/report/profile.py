@@ -1,0 +1,109 @@
+"""Where the time of a run goes, by the device's own clock."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilewright.base.dtypes import Array
+from tilewright.report.sampling import sample
+from tilewright.report.steps import Step, steps_of
+from tilewright.runtime.arguments import bind_symbols
+from tilewright.runtime.hal import Sizes
+from tilewright.runtime.model import Model, time_commands
+
+MOST_RUNS = 1000
+
+
+@dataclass(frozen=True)
+class Row:
+    """All that one kernel does in a run, or all fills, or all copies."""
+
+    name: str
+    kind: str
+    calls: int
+    time_ms: float
+    share: float
+    flops: int
+    bytes_moved: int
+    gflops_per_second: float
+    gb_per_second: float
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    steps: Sequence[Step]
+    sizes: Sizes
+    spans: Array
+    """Nanoseconds, indexed by run, by step, and then start or end."""
+
+    def rows(self) -> list[Row]:
+        """The slowest first. Times are means over the middle half of the runs: medians would not add up."""
+        runs = self._fastest_first()
+        middle = runs[len(runs) // 4 : len(runs) - len(runs) // 4]
+        times = (middle[..., 1] - middle[..., 0]).mean(axis=0)
+        groups: dict[tuple[str, str], list[int]] = defaultdict(list)
+        for number, step in enumerate(self.steps):
+            groups[step.kind, step.name].append(number)
+        rows = [
+            self._row([self.steps[n] for n in numbers], float(times[numbers].sum()), float(times.sum()))
+            for numbers in groups.values()
+        ]
+        return sorted(rows, key=lambda row: -row.time_ms)
+
+    def trace(self) -> dict[str, Any]:
+        """The median run in Chrome's trace event format, which Perfetto opens. It counts microseconds."""
+        run = self._fastest_first()[len(self.spans) // 2].tolist()
+        events = [
+            {
+                "name": step.name,
+                "cat": step.kind,
+                "ph": "X",
+                "ts": start / 1e3,
+                "dur": (end - start) / 1e3,
+                "pid": 1,
+                "tid": 1,
+                "args": {
+                    "nodes": step.nodes,
+                    "flops": self.sizes[step.flops],
+                    "bytes_moved": self.sizes[step.bytes_moved],
+                },
+            }
+            for step, (start, end) in zip(self.steps, run, strict=True)
+        ]
+        return {"traceEvents": events, "displayTimeUnit": "ns"}
+
+    def _fastest_first(self) -> Array:
+        runs: Array = self.spans[np.argsort((self.spans[..., 1] - self.spans[..., 0]).sum(axis=1))]
+        return runs
+
+    def _row(self, steps: Sequence[Step], nanoseconds: float, total: float) -> Row:
+        flops = sum(self.sizes[step.flops] for step in steps)
+        moved = sum(self.sizes[step.bytes_moved] for step in steps)
+        return Row(
+            name=steps[0].name,
+            kind=steps[0].kind,
+            calls=len(steps),
+            time_ms=nanoseconds / 1e6,
+            share=nanoseconds and nanoseconds / total,
+            flops=flops,
+            bytes_moved=moved,
+            gflops_per_second=nanoseconds and flops / nanoseconds,
+            gb_per_second=nanoseconds and moved / nanoseconds,
+            nodes=tuple(dict.fromkeys(node for step in steps for node in step.nodes)),
+        )
+
+
+def measure_profile(model: Model, inputs: Mapping[str, Array], seconds: float) -> Profile:
+    steps = steps_of(model.program)
+
+    def run() -> Array:
+        spans, _ = time_commands(model, inputs)
+        return np.array([edge for step in steps for edge in spans[step.command]], np.int64).reshape(-1, 2)
+
+    spans = np.stack(sample(run, seconds, MOST_RUNS))
+    sizes = bind_symbols(model.program, [inputs[name].shape for name in model.program.inputs])
+    return Profile(steps, sizes, spans)

@@ -1,0 +1,30 @@
+"""A program's dispatches, fills and copies in one form, for the reports that list them together."""
+
+from dataclasses import dataclass
+
+from tilewright.base.symbolic import Dim
+from tilewright.runtime.program import Copy, Dispatch, Fill, Program
+
+
+@dataclass(frozen=True)
+class Step:
+    command: int
+    """Its place among the program's commands, which include the barriers."""
+    kind: str
+    name: str
+    nodes: tuple[str, ...]
+    flops: Dim
+    bytes_moved: Dim
+
+
+def steps_of(program: Program) -> list[Step]:
+    steps = []
+    for index, command in enumerate(program.commands):
+        match command:
+            case Dispatch(kernel=kernel, nodes=nodes):
+                steps.append(Step(index, "dispatch", kernel, nodes, command.flops, command.bytes_moved))
+            case Fill():
+                steps.append(Step(index, "fill", "fill", (), 0, command.count * command.width))
+            case Copy():
+                steps.append(Step(index, "copy", "copy", (), 0, 2 * command.bytes))
+    return steps
