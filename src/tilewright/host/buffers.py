@@ -4,7 +4,8 @@ from collections.abc import Hashable
 
 from xdsl.dialects import arith, memref
 from xdsl.dialects.builtin import DYNAMIC_INDEX, IndexType, IntegerAttr, MemRefType
-from xdsl.ir import Attribute, BlockArgument, SSAValue
+from xdsl.ir import Attribute, Block, BlockArgument, SSAValue
+from xdsl.traits import IsolatedFromAbove
 
 from tilewright.base.errors import Error
 from tilewright.base.signature import TensorType
@@ -48,6 +49,15 @@ def element_count(buffer: SSAValue) -> Dim:
 
 def byte_count(buffer: SSAValue) -> Dim:
     return element_count(buffer) * tile.elements_of(buffer.type)[0].size
+
+
+def may_alias_anything(buffer: SSAValue) -> bool:
+    """True of a buffer that was chosen at run time, by a select, a branch, a loop or a call."""
+    owner = storage(buffer)[0].owner
+    if isinstance(owner, Block):
+        parent = owner.parent_op()
+        return owner.prev_block is not None or parent is None or not parent.has_trait(IsolatedFromAbove)
+    return not isinstance(owner, gpu.AllocOp | hal.WeightOp | memref.AllocOp | memref.AllocaOp)
 
 
 def storage(buffer: SSAValue) -> tuple[SSAValue, Hashable]:

@@ -1,6 +1,6 @@
 """Make blocking `gpu` ops asynchronous, each waiting only for those whose buffers conflict with its own.
 
-Distinct allocations and arguments are taken not to overlap.
+Distinct allocations and arguments are taken not to overlap. An op on any other buffer runs alone.
 """
 
 from collections import defaultdict
@@ -14,7 +14,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 from xdsl.traits import IsTerminator, is_side_effect_free
 
-from tilewright.host.buffers import storage
+from tilewright.host.buffers import may_alias_anything, storage
 from tilewright.ir import gpu, tile
 
 
@@ -51,7 +51,12 @@ class _Chains:
     def run(self) -> None:
         for op in self.block.ops:
             if isinstance(op, gpu.HostOp) and not (op.token or isinstance(op, gpu.WaitOp)):
-                self.make_async(op)
+                is_alone = any(map(may_alias_anything, (*op.read, *op.written)))
+                if is_alone and self.loose_ends:
+                    self.block.insert_op_before(self.join_all(), op)
+                chained = self.make_async(op)
+                if is_alone:
+                    self.block.insert_op_after(self.join_all(), chained)
             elif self.loose_ends and (op.has_trait(IsTerminator) or not is_side_effect_free(op)):
                 self.block.insert_op_before(self.join_all(), op)
         if self.loose_ends:
@@ -72,7 +77,7 @@ class _Chains:
         allocation, slot = storage(buffer)
         return self.accesses[allocation].setdefault(slot, _Accesses())
 
-    def make_async(self, op: gpu.HostOp) -> None:
+    def make_async(self, op: gpu.HostOp) -> gpu.HostOp:
         tokens = op.dependencies + [
             t for buffer in op.read for a in self.overlapping(buffer) for t in a.writer
         ]
@@ -93,3 +98,4 @@ class _Chains:
         for buffer in chained.written:
             accesses = self.own(buffer)
             accesses.writer, accesses.readers = [token], []
+        return chained

@@ -44,7 +44,7 @@ def _lower(run: list[gpu.HostOp]) -> None:
     assert block is not None
     frees: list[Operation] = []
     unfinished: set[SSAValue] = set()
-    blocked = False
+    members, blocked = set(run), False
     for op in run:
         waits = any(token in unfinished for token in op.dependencies)
         if isinstance(op, gpu.MemsetOp | gpu.MemcpyOp | gpu.LaunchFuncOp):
@@ -64,7 +64,9 @@ def _lower(run: list[gpu.HostOp]) -> None:
             unfinished.add(op.token)
         blocked |= waits and not op.token
     submit = [hal.CommandBufferOp.of(regions=[Region(commands)])] if commands.ops else []
-    block.insert_ops_after([*submit, *frees], run[-1])
+    foreign = dict.fromkeys(t for op in run for t in op.dependencies if t.owner not in members)
+    wait = [gpu.WaitOp.of(dependencies=list(foreign))] if foreign else []
+    block.insert_ops_after([*wait, *submit, *frees], run[-1])
     for op in reversed(run):
         if op.token and op.token.uses:  # The command buffer has been waited for, so its tokens are complete.
             block.insert_op_before(done := gpu.WaitOp.of(is_async=True), op)

@@ -13,6 +13,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from tilewright.base.dtypes import DType
+from tilewright.base.errors import Error
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, estimate, maximum, round_up
 from tilewright.host.buffers import byte_count, element_count, flat_type, size_op
@@ -34,6 +35,8 @@ class PlanArena(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for program in ops_of(op, hal.ProgramOp):
+            if any(isinstance(inner, gpu.HostOp) and inner.token for inner in program.walk()):
+                raise Error("gpu-plan-arena needs blocking ops: run it before gpu-chain-tokens")
             if slots := _assign_slots(program.body):
                 _place(program.body, slots)
 
@@ -44,7 +47,7 @@ def _assign_slots(block: Block) -> list[_Slot]:
     free: list[_Slot] = []
     slot_of: dict[SSAValue, _Slot] = {}
     for op in block.ops:
-        if isinstance(op, gpu.AllocOp) and not op.token:
+        if isinstance(op, gpu.AllocOp):
             size = round_up(byte_count(op.results[0]), ALIGNMENT)
             typical = estimate(size)
             if not free:

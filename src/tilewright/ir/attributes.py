@@ -41,7 +41,8 @@ def print_dim(printer: Printer, value: Dim) -> None:
 
 def read_dim(parser: AttrParser) -> Dim:
     position = parser.pos
-    text = parser.parse_optional_str_literal()
+    data = parser.parse_optional_bytes_literal()
+    text = parser.parse_optional_str_literal() if data is None else data.decode()
     try:
         return parser.parse_integer() if text is None else parse_dim(text)
     except Error as error:
@@ -83,7 +84,7 @@ class Held(Data[Hashable]):
 
     def print_parameter(self, printer: Printer) -> None:
         with printer.in_angle_brackets():
-            printer.print_attribute(encode(self.data))
+            printer.print_attribute(encode(() if self.data is None else self.data))
 
 
 def encode(value: Any) -> Attribute:
@@ -132,8 +133,8 @@ def decode(attribute: Attribute, expected: Any) -> Any:
                 return Weight(text, lambda: _no_data(text))
             if expected in (str, bytes):
                 return text if expected is str else bytes.fromhex(text)
-        case BytesAttr() if expected is str:
-            return attribute.data.decode()
+        case BytesAttr():  # xDSL reads a string as bytes if it has an escape and is not ASCII.
+            return decode(StringAttr(attribute.data.decode()), expected)
     raise Error(f"unexpected attribute {attribute}")
 
 

@@ -7,16 +7,18 @@ completed. Without it, the op has completed when it returns.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import Any, ClassVar, Self
 
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
+    DenseArrayBase,
     IndexType,
     IntegerAttr,
     MemRefType,
     SymbolRefAttr,
     UnitAttr,
     i32,
+    i64,
 )
 from xdsl.ir import Attribute, Dialect, Operation, ParametrizedAttribute, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition, traits_def
@@ -35,6 +37,7 @@ class AsyncToken(ParametrizedAttribute, TypeAttribute):
 
 
 TOKEN = AsyncToken()
+SEGMENTS = "operandSegmentSizes"
 
 
 class BufferEffects(MemoryEffect):
@@ -46,10 +49,34 @@ class BufferEffects(MemoryEffect):
         }
 
 
+class AllocatesResult(MemoryEffect):
+    @classmethod
+    def get_effects(cls, op: Operation) -> set[EffectInstance] | None:
+        return {EffectInstance(MemoryEffectKind.ALLOC, op.results[0])}
+
+
 class HostOp(Operation):
     """Dependencies come first among the operands, and the token last among the results."""
 
     traits = traits_def()
+    property_names: ClassVar[tuple[str, ...]] = ()
+    result_count: ClassVar[int] = 0
+    """Apart from the token."""
+
+    @classmethod
+    def create(cls, **parts: Any) -> Self:
+        """Takes upstream's generic form too, whose properties may stand among the attributes."""
+        op = super().create(**parts)
+        for name in op.attributes.keys() & {*cls.property_names, SEGMENTS}:
+            op.properties[name] = op.attributes.pop(name)
+        segments = op.properties.get(SEGMENTS)
+        if isinstance(segments, DenseArrayBase) and op.adopt_segments(list(segments.get_values())):
+            del op.properties[SEGMENTS]
+        return op
+
+    def adopt_segments(self, sizes: list[Any]) -> bool:
+        """Whether upstream's groups of operands are ones that the op supports."""
+        return sizes == [len(self.dependencies), len(self.arguments), 0]
 
     @classmethod
     def of(
@@ -127,6 +154,19 @@ class HostOp(Operation):
         if not condition:
             raise VerifyException(f"'{self.name}' op {message}")
 
+    def verify_(self) -> None:
+        self.require(SEGMENTS not in self.properties, f"does not support these {SEGMENTS}")
+        self.require(not self.regions and not self.successors, "requires zero regions and successors")
+        in_order = list(self.operands) == self.dependencies + self.arguments
+        self.require(in_order, "expects its dependencies before its other operands")
+        tokens = [type == TOKEN for type in self.result_types]
+        own = [False] * self.result_count
+        self.require(tokens in (own, [*own, True]), f"expects {len(own)} results and at most one token")
+        self.check()
+
+    def check(self) -> None:
+        raise NotImplementedError
+
     def memref_types(self, count: int, others: int = 0) -> list[MemRefType]:
         types = [a.type for a in self.arguments[:count] if isinstance(a.type, MemRefType)]
         self.require(len(self.arguments) == count + others, f"expects {count + others} operands")
@@ -147,11 +187,17 @@ class WaitOp(HostOp):
         attributes |= parser.parse_optional_attr_dict()
         return [], [], {}
 
+    def check(self) -> None:
+        self.require(not self.arguments, "operands must be async tokens")
+
 
 class AllocOp(HostOp):
     """`%memref = gpu.alloc (%size) : memref<?xf32, 1>`"""
 
     name = "gpu.alloc"
+    traits = traits_def(AllocatesResult())
+    property_names = ("hostShared",)
+    result_count = 1
 
     @property
     def written(self) -> Sequence[SSAValue]:
@@ -168,13 +214,17 @@ class AllocOp(HostOp):
     @classmethod
     def parse_rest(cls, parser: Parser, attributes: dict[str, Attribute]) -> Parsed:
         shared = parser.parse_optional_keyword("host_shared")
-        sizes = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_operand)
+        sizes: list[SSAValue] = parser.parse_comma_separated_list(
+            parser.Delimiter.PAREN, lambda: parser.parse_operand(IndexType())
+        )
+        if parser.parse_optional_punctuation("[") and not parser.parse_optional_punctuation("]"):
+            parser.raise_error("'gpu.alloc' op does not support symbol operands")
         attributes |= parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
         return sizes, [parser.parse_type()], {"hostShared": UnitAttr()} if shared else {}
 
-    def verify_(self) -> None:
-        type = self.results[0].type if self.results else None
+    def check(self) -> None:
+        type = self.results[0].type
         self.require(isinstance(type, MemRefType), "result must be a memref")
         assert isinstance(type, MemRefType)
         self.require(
@@ -190,7 +240,7 @@ class DeallocOp(HostOp):
     def written(self) -> Sequence[SSAValue]:
         return self.arguments
 
-    def verify_(self) -> None:
+    def check(self) -> None:
         self.memref_types(1)
 
 
@@ -208,12 +258,15 @@ class MemcpyOp(HostOp):
     def written(self) -> Sequence[SSAValue]:
         return self.arguments[:1]
 
-    def verify_(self) -> None:
+    def check(self) -> None:
         target, source = self.memref_types(2)
         self.require(target.element_type == source.element_type, "arguments have incompatible element type")
-        sizes = zip(target.get_shape(), source.get_shape(), strict=False)
-        agree = all(a == b or DYNAMIC_INDEX in (a, b) for a, b in sizes)
-        self.require(agree and len(target.shape) == len(source.shape), "arguments have incompatible shape")
+        self.require(shapes_agree(target, source), "arguments have incompatible shape")
+
+
+def shapes_agree(first: MemRefType, second: MemRefType) -> bool:
+    sizes = zip(first.get_shape(), second.get_shape(), strict=False)
+    return len(first.shape) == len(second.shape) and all(a == b or DYNAMIC_INDEX in (a, b) for a, b in sizes)
 
 
 class MemsetOp(HostOp):
@@ -226,7 +279,7 @@ class MemsetOp(HostOp):
     def written(self) -> Sequence[SSAValue]:
         return self.arguments[:1]
 
-    def verify_(self) -> None:
+    def check(self) -> None:
         (target,) = self.memref_types(1, others=1)
         same = target.element_type == self.arguments[1].type
         self.require(same, "failed to verify that all of {dst, value} have same element type")
@@ -235,11 +288,19 @@ class MemsetOp(HostOp):
 class LaunchFuncOp(HostOp):
     """`gpu.launch_func @kernels::@name blocks in (%x, %y, %z) threads in (%x, %y, %z) args(%a : type)`
 
-    With the attribute `inputs = N`, the kernel only reads its first N buffers.
+    With the attribute `inputs = N`, the kernel only reads its first N buffers. It declares no effects, as
+    upstream: a kernel may do more than touch its buffers, so a launch is never dead.
     """
 
     name = "gpu.launch_func"
-    traits = traits_def(BufferEffects())
+    property_names = ("kernel",)
+
+    def adopt_segments(self, sizes: list[Any]) -> bool:
+        """Dependencies, six sizes, three of clusters, the shared size, the arguments, an async object."""
+        shared = int(sizes[10:11] == [1])
+        if shared:
+            self.properties["hasSharedSize"] = UnitAttr()
+        return sizes == [len(self.dependencies), *[1] * 6, 0, 0, 0, shared, len(self.kernel_arguments), 0]
 
     @property
     def kernel(self) -> SymbolRefAttr:
@@ -279,6 +340,8 @@ class LaunchFuncOp(HostOp):
             printer.print_string(f" {keyword} in ")
             with printer.in_parens():
                 printer.print_list(sizes, printer.print_ssa_value)
+        if (type := self.blocks[0].type) != IndexType():
+            printer.print_string(f" : {type}")
         if self.shared_bytes:
             printer.print_string(" dynamic_shared_memory_size ")
             printer.print_ssa_value(self.shared_bytes)
@@ -297,14 +360,16 @@ class LaunchFuncOp(HostOp):
     @classmethod
     def parse_rest(cls, parser: Parser, attributes: dict[str, Attribute]) -> Parsed:
         properties = {"kernel": parser.parse_attribute()}
-        arguments = []
+        names = []
         for keyword in ("blocks", "threads"):
             parser.parse_keyword(keyword)
             parser.parse_keyword("in")
-            sizes = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_operand)
+            sizes = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_unresolved_operand)
             if len(sizes) != 3:
                 parser.raise_error(f"expected three sizes of {keyword}")
-            arguments += sizes
+            names += sizes
+        type = parser.parse_type() if parser.parse_optional_punctuation(":") else IndexType()
+        arguments: list[SSAValue] = [parser.resolve_operand(name, type) for name in names]
         if parser.parse_optional_keyword("dynamic_shared_memory_size"):
             arguments.append(parser.resolve_operand(parser.parse_unresolved_operand(), i32))
             properties["hasSharedSize"] = UnitAttr()
@@ -319,12 +384,19 @@ class LaunchFuncOp(HostOp):
         attributes |= parser.parse_optional_attr_dict()
         return arguments, [], properties
 
-    def verify_(self) -> None:
+    def check(self) -> None:
         reference = self.properties.get("kernel")
+        self.require(reference is not None, "requires attribute 'kernel'")
         named = isinstance(reference, SymbolRefAttr) and len(reference.nested_references) == 1
         self.require(named, "expects a kernel named as @module::@function")
         sizes = [size.type for size in self.arguments[:6]]
-        self.require(sizes == [IndexType()] * 6, "expects six sizes of type index")
+        alike = sizes in ([IndexType()] * 6, [i32] * 6, [i64] * 6)
+        self.require(alike, "expects six sizes of one type: index, i32 or i64")
+        if "hasSharedSize" in self.properties:
+            self.require([a.type for a in self.arguments[6:7]] == [i32], "expects a shared size of type i32")
+        inputs = self.attributes.get("inputs", IntegerAttr(0, i64))
+        counts = isinstance(inputs, IntegerAttr) and 0 <= inputs.value.data <= len(self.read)
+        self.require(counts, "expects 'inputs' to count some of its buffers")
 
 
 GPU = Dialect("gpu", [WaitOp, AllocOp, DeallocOp, MemcpyOp, MemsetOp, LaunchFuncOp], [AsyncToken])
