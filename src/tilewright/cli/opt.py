@@ -37,6 +37,7 @@ def opt(
     from tilewright.cli.expected_errors import ANNOTATION, mismatches
     from tilewright.cli.passes import read_pipeline, run_passes
     from tilewright.ir.parsing import Diagnostic, Source, make_context, parse
+    from tilewright.ir.upstream_syntax import to_text
 
     pipeline = [stage for text in passes or () for stage in read_pipeline(text)]
     name, text = ("<stdin>" if file == "-" else file), _read(file)
@@ -49,7 +50,7 @@ def opt(
         try:
             parsed = parse(source, context)
             run_passes(parsed, pipeline, context)
-            typer.echo(str(parsed.module))
+            typer.echo(to_text(parsed.module))
         except Diagnostic as diagnostic:
             error = diagnostic
         if is_annotated:

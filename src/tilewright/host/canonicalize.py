@@ -42,8 +42,9 @@ def _fold_casts(op: gpu.HostOp, rewriter: PatternRewriter) -> None:
 def _before_cast(value: SSAValue) -> SSAValue:
     """An unranked memref is no operand of a `gpu` op, so its cast stays."""
     cast = value.owner
-    is_ranked = isinstance(cast, memref.CastOp) and isinstance(cast.source.type, MemRefType)
-    return cast.source if isinstance(cast, memref.CastOp) and is_ranked else value
+    if isinstance(cast, memref.CastOp) and isinstance(cast.source.type, MemRefType):
+        return cast.source
+    return value
 
 
 def _simplify_wait(op: gpu.WaitOp, rewriter: PatternRewriter) -> None:

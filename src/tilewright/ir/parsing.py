@@ -8,7 +8,7 @@ from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
-from xdsl.parser import Parser
+from xdsl.parser import ForwardDeclaredValue, Parser
 from xdsl.utils.exceptions import ParseError
 
 from tilewright.base.errors import Error
@@ -16,6 +16,7 @@ from tilewright.ir.gpu import GPU
 from tilewright.ir.graph import GRAPH
 from tilewright.ir.hal import HAL
 from tilewright.ir.tile import TILE
+from tilewright.ir.upstream_syntax import SYNTAX
 from tilewright.ir.verifier import MalformedOp, verify
 
 MAX_NESTING = 64
@@ -79,6 +80,9 @@ class _Parser(Parser):
         super().__init__(context, source.text, source.file)
         self.offsets = offsets
 
+    def _get_op_by_name(self, name: str) -> type[Operation]:
+        return SYNTAX.get(name) or super()._get_op_by_name(name)
+
     def parse_operation(self) -> Operation:
         start = self._current_token.span.start
         try:
@@ -104,18 +108,15 @@ def parse(source: Source, context: Context | None = None) -> ParsedModule:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             parsed = ParsedModule(source, parser.parse_module(), offsets)
     except ParseError as error:
-        for op, offset in offsets.items() if parser and error.msg.startswith("values used but") else ():
-            if parser and any(o in _undefined(parser) for o in op.operands):
-                raise source.diagnostic(offset, error.msg) from None
-        raise source.diagnostic(error.span.start, error.msg) from None
+        offset = error.span.start
+        if error.msg.startswith("values used but not defined"):  # xDSL blames the end of the text.
+            users = (op for op in offsets for o in op.operands if isinstance(o, ForwardDeclaredValue))
+            offset = min(map(offsets.__getitem__, users), default=offset)
+        raise source.diagnostic(offset, error.msg) from None
     except Exception as error:  # The same for an attribute outside any op.
         raise source.diagnostic(parser.pos if parser else 0, str(error)) from None
     parsed.verify()
     return parsed
-
-
-def _undefined(parser: Parser) -> list[object]:
-    return [value for values in parser.forward_ssa_references.values() for value in values.values()]
 
 
 def _check_nesting(source: Source) -> None:
