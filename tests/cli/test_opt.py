@@ -29,6 +29,8 @@ def test_stdin_line_ends_and_a_byte_order_mark_change_nothing(cli, monkeypatch):
         (BAD, "2:3: 'gpu.memset' op failed to verify"),
         (GOOD.replace("memset", "memsett"), "2:"),
         (GOOD.replace("  return\n", ""), "2:3: "),
+        ('\n "' + "a" * 99, "2:2: the string has no closing quote"),
+        ('"' + "a" * 99 + '\\q"', "1:1: the string has no closing quote, or an unknown escape"),
         ("\n  $", "2:3: "),
         (b"\n\xff", "2:1: "),
         ('"test.op"() ({' * 5000, "1:458: brackets nest deeper than 64"),
@@ -37,7 +39,7 @@ def test_stdin_line_ends_and_a_byte_order_mark_change_nothing(cli, monkeypatch):
         ("!t = vector<2xi8>\n#a = dense<300> : !t", "2:"),
         ('hal.barrier() from ["\\FF"]', "1:1: "),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_malformed_ir_gets_its_place(refused, text, expected):
     assert refused("opt", saved(text)).startswith(f"error: in.mlir:{expected}")

@@ -22,7 +22,8 @@ from tilewright.ir.verifier import MalformedOp, verify
 MAX_NESTING = 64
 _UPSTREAM_DIALECTS = ("builtin", "func", "arith", "math", "scf", "cf", "memref", "vector", "llvm", "test")
 _COMMENT = re.compile(r"//.*")
-_BRACKET = re.compile(r'//.*|"(?:[^"\\\n]|\\.)*"?|->|>=|<=|(?P<open>[(\[{<])|(?P<close>[)\]}>])')
+_STRING = r'"(?:[^"\\\n\v\f]|\\["nt\\]|\\[0-9A-Fa-f]{2})*+"'
+_DELIMITER = re.compile(r"//.*|->|>=|<=|(?P<open>[(\[{<])|(?P<close>[)\]}>])|" + _STRING + '|"')
 
 
 class Diagnostic(Error):
@@ -97,7 +98,7 @@ class _Parser(Parser):
 
 def parse(source: Source, context: Context | None = None) -> ParsedModule:
     """A verified module. Raises `Diagnostic`."""
-    _check_nesting(source)
+    _check_delimiters(source)
     offsets: dict[Operation, int] = {}
     if not _COMMENT.sub("", source.text).strip():
         return ParsedModule(source, ModuleOp([]), offsets)
@@ -119,9 +120,12 @@ def parse(source: Source, context: Context | None = None) -> ParsedModule:
     return parsed
 
 
-def _check_nesting(source: Source) -> None:
+def _check_delimiters(source: Source) -> None:
+    """Before xDSL sees them: its lexer takes exponential time over a malformed string."""
     depth = 0
-    for match in _BRACKET.finditer(source.text):
+    for match in _DELIMITER.finditer(source.text):
+        if match[0] == '"':
+            raise source.diagnostic(match.start(), "the string has no closing quote, or an unknown escape")
         depth += bool(match["open"]) - bool(match["close"])
         if depth > MAX_NESTING:
             raise source.diagnostic(match.start(), f"brackets nest deeper than {MAX_NESTING}")
