@@ -48,9 +48,9 @@ def compile_module(
     stages = [*pipeline(target), *([] if repeats is None else [RepeatDispatches(repeats)])]
     if dump:
         dump.mkdir(parents=True, exist_ok=True)
-        (dump / "00-import.mlir").write_text(f"{module}\n")
+        (dump / "00-import.mlir").write_text(f"{module!s}\n")
     for number, stage in enumerate(stages, 1):
         stage.apply(context, module)
         if dump:
-            (dump / f"{number:02}-{stage.name}.mlir").write_text(f"{module}\n")
+            (dump / f"{number:02}-{stage.name}.mlir").write_text(f"{module!s}\n")
     return read_program(module, target, backend.build(kernel_code(module), dump))

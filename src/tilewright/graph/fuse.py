@@ -84,5 +84,6 @@ def _outline(inside: list[Tensor], written: list[SSAValue], results: dict[SSAVal
         body.add_op(copy)
         mapping[tensor.value] = copy.results[0]
     body.add_op(YieldOp.of(operands=[mapping[value] for value in written]))
-    nodes = (node for tensor in inside if tensor.operands for node in tensor.op.nodes)
+    computed = [t for t in inside if t.operands and not isinstance(t.primitive, p.Unpack)]
+    nodes = (node for tensor in computed for node in tensor.op.nodes)
     return FusedOp.of(None, operands, [value.type for value in written], nodes, [Region(body)])
