@@ -46,6 +46,7 @@ class GenerateKernels(ModulePass):
                     str(schedule),
                     summary.operations(group),
                     summary.layouts(group),
+                    builder.threads,
                 )
                 kernels[key] = tile.KernelOp.of(launch, regions=[Region(builder.entry)])
             updates = any(isinstance(o, RecordOp) and isinstance(o.record, Update) for o in fused.body.ops)

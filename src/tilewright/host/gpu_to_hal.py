@@ -1,5 +1,6 @@
 """Gather straight runs of `gpu` ops into command buffers, with a barrier only where a token needs one."""
 
+import math
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -15,6 +16,7 @@ from tilewright.host.buffers import size_of
 from tilewright.host.chain_tokens import host_blocks
 from tilewright.ir import gpu, hal, tile
 from tilewright.ir.attributes import decode, encode
+from tilewright.ir.primitives import static
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ def _command(op: gpu.HostOp) -> Operation:
         tuple(size_of(a) for a in op.kernel_arguments if not isinstance(a.type, MemRefType)),
         product(map(size_of, op.blocks)),
         size_of(op.shared_bytes) if op.shared_bytes else 0,
+        math.prod(static([size_of(size) for size in op.threads])),
     )
     return hal.DispatchOp.of(
         grid, op.read, (), decode(op.attributes.get("nodes", encode(())), tuple[str, ...])

@@ -106,7 +106,8 @@ class _Lowering:
             if result not in self.buffers:
                 self.buffers[result] = self.allocate(tensor_type(result))
         arguments = [
-            *(self.size(launch.workgroups), one, one, one, one, one, self.size(launch.scratch_bytes, i32)),
+            *(self.size(launch.workgroups), one, one, self.size(launch.threads), one, one),
+            self.size(launch.scratch_bytes, i32),
             *map(self.buffer, (*inputs, *op.results)),
             *(self.size(dim, i64) for dim in launch.dims),
         ]

@@ -50,7 +50,7 @@ def read_program(module: ModuleOp, target: str, binary: rt.Binary) -> rt.Program
         binary,
         _packed(weights, weight_bytes),
         tuple(
-            rt.Kernel(each.name, each.operations, each.layouts, each.schedule) for each in kernels.values()
+            rt.Kernel(each.name, each.operations, each.layouts, each.schedule, each.pipelines) for each in kernels.values()
         ),
         _temporaries(commands),
     )
@@ -73,9 +73,9 @@ def _command(
 ) -> rt.Command:
     references = tuple(places[operand] for operand in op.operands)
     match op:
-        case hal.DispatchOp(record=hal.Grid(kernel, dims, workgroups, scratch_bytes)):
+        case hal.DispatchOp(record=hal.Grid(kernel, dims, workgroups, scratch, threads)):
             flops, moved = kernels[kernel].flops, kernels[kernel].bytes_moved
-            return rt.Dispatch(kernel, references, dims, workgroups, scratch_bytes, op.nodes, flops, moved)
+            return rt.Dispatch(kernel, references, dims, workgroups, scratch, op.nodes, flops, moved, threads)
         case hal.FillOp(record=hal.Pattern(data)):
             return rt.Fill(
                 references[0], int.from_bytes(data, "little"), len(data), element_count(op.operands[0])

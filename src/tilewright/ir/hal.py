@@ -78,6 +78,7 @@ class Grid:
     dims: Shape
     workgroups: Dim
     scratch_bytes: Dim = 0
+    threads: int = 1
 
 
 class DispatchOp(RecordOp):

@@ -15,6 +15,7 @@ from xdsl.traits import IsolatedFromAbove, NoTerminator, Pure
 
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
+from tilewright.base.pipelines import PipelinedLoop
 from tilewright.base.symbolic import Dim, Shape
 from tilewright.ir.graph import RecordOp
 
@@ -34,12 +35,17 @@ _DTYPES = {type: dtype for dtype, type in ELEMENT_TYPES.items()}
 
 ARITY = {
     "lane_numbers": 0,
-    **dict.fromkeys(["neg", "abs", "sqrt", "floor", "ceil", "round", "convert", "bitcast", "splat"], 1),
+    **dict.fromkeys(
+        ["neg", "abs", "sqrt", "exp2", "floor", "ceil", "round", "convert", "bitcast", "splat"], 1
+    ),
     **dict.fromkeys(["add", "sub", "mul", "div", "rem", "min", "max", "and", "or", "xor"], 2),
     **dict.fromkeys(["shift_left", "shift_right", "equal", "not_equal", "less", "less_equal"], 2),
     **dict.fromkeys(["fma", "select"], 3),
 }
-"""`min` and `max` take integers only. Integer division, shifts and float conversions must be in range."""
+"""`min` and `max` take integers only. Integer division, shifts and float conversions must be in range.
+
+`exp2` is a GPU's approximation, for f32.
+"""
 
 
 @cache
@@ -81,11 +87,50 @@ class Launch:
     schedule: str = ""
     operations: tuple[str, ...] = ()
     layouts: tuple[str, ...] = ()
+    threads: int = 1
+    pipelines: tuple[PipelinedLoop, ...] = ()
 
 
 @dataclass(frozen=True)
 class Lanes:
     lanes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Access:
+    aligned: bool = False
+    """Whether the offset of a vector is a multiple of its length. A GPU's buffers are aligned too."""
+
+
+@dataclass(frozen=True)
+class Count:
+    count: int
+
+
+@dataclass(frozen=True)
+class Shared:
+    """Arrays of different phases may lie in the same memory. `tile-plan-shared` sets the byte offset."""
+
+    name: str
+    phase: int = 0
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Placement:
+    """At step `t` of its pipeline, a statement runs iteration `t - stage`, in position `order`."""
+
+    name: str
+    stage: int
+    order: int
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Inside another pipeline, `parts` places this one's prologue, body and epilogue as its statements."""
+
+    name: str
+    parts: tuple[Placement, ...] = ()
 
 
 class FunctionOp(RecordOp):
@@ -129,7 +174,7 @@ class ComputeOp(RecordOp):
 
 
 class ShuffleOp(RecordOp):
-    """Picks lanes out of two vectors laid end to end. One lane gives a scalar."""
+    """Picks lanes out of its operands, laid end to end. One lane gives a scalar."""
 
     name = "tile.shuffle"
     record_type = Lanes
@@ -137,7 +182,7 @@ class ShuffleOp(RecordOp):
 
 
 class SpecialOp(RecordOp):
-    """What the driver hands to a running kernel: `workgroup`, `scratch` or `status`."""
+    """What the driver hands to a running kernel: `workgroup`, `thread`, `scratch` or `status`."""
 
     name = "tile.special"
     record_type = Named
@@ -148,6 +193,7 @@ class LocalOp(RecordOp):
     """An array private to the thread. It lives in registers if every offset into it is a constant."""
 
     name = "tile.local"
+    record_type = Named
 
 
 class ViewOp(RecordOp):
@@ -164,18 +210,96 @@ class LoadOp(RecordOp):
     """
 
     name = "tile.load"
+    record_type = Access
 
 
 class StoreOp(RecordOp):
     """`(value, buffer, offset[, mask])`, as `tile.load`."""
 
     name = "tile.store"
+    record_type = Access
 
 
 class PrefetchOp(RecordOp):
     """`(buffer, offset)`: a hint to bring a line into the second-level cache. Any offset is safe."""
 
     name = "tile.prefetch"
+
+
+class SharedOp(RecordOp):
+    """An array that the threads of a workgroup share."""
+
+    name = "tile.shared"
+    record_type = Shared
+
+
+class BarrierOp(RecordOp):
+    """Waits for every thread of the workgroup, and orders their accesses to shared arrays."""
+
+    name = "tile.barrier"
+
+
+class AsyncCopyOp(RecordOp):
+    """`(shared, offset, buffer, offset[, mask])`: starts to copy 16 aligned bytes, or to zero them."""
+
+    name = "tile.async_copy"
+
+
+class AsyncCommitOp(RecordOp):
+    """Makes a group, perhaps an empty one, of the copies that this thread has started since the last."""
+
+    name = "tile.async_commit"
+
+
+class AsyncWaitOp(RecordOp):
+    """Waits until no more than the newest `count` of this thread's groups are unfinished."""
+
+    name = "tile.async_wait"
+    record_type = Count
+
+
+class ExchangeOp(RecordOp):
+    """The operand of the thread whose number is this one's xor `count`. The whole subgroup takes part."""
+
+    name = "tile.exchange"
+    record_type = Count
+
+
+class LoadMatricesOp(RecordOp):
+    """`(shared, offset)`: the subgroup loads four 8x16-byte matrices, `plain` or `transposed`.
+
+    Each thread gives the place of one row, and gets four bytes of each matrix.
+    """
+
+    name = "tile.load_matrices"
+    record_type = Named
+
+
+class MultiplyOp(RecordOp):
+    """`(a, b, c)`: this thread's fragment of `a b + c`, by one of the target's matrix instructions."""
+
+    name = "tile.multiply"
+    record_type = Named
+
+
+class PipelineOp(RecordOp):
+    """`(count)`: a loop whose block takes the iteration, and holds statements, pure ops and arrays.
+
+    It means what running the statements as written would, with a barrier after each and every copy
+    finished. An array that is declared in the block belongs to one iteration. `tile-pipeline` lowers it.
+    """
+
+    name = "tile.pipeline"
+    record_type = Pipeline
+    traits = traits_def(NoTerminator())
+
+
+class StatementOp(RecordOp):
+    """A named part of a pipeline's iteration. Statements pass values to each other only through arrays."""
+
+    name = "tile.statement"
+    record_type = Placement
+    traits = traits_def(NoTerminator())
 
 
 TILE = Dialect(
@@ -193,5 +317,15 @@ TILE = Dialect(
         LoadOp,
         StoreOp,
         PrefetchOp,
+        SharedOp,
+        BarrierOp,
+        AsyncCopyOp,
+        AsyncCommitOp,
+        AsyncWaitOp,
+        ExchangeOp,
+        LoadMatricesOp,
+        MultiplyOp,
+        PipelineOp,
+        StatementOp,
     ],
 )

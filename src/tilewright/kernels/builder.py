@@ -33,23 +33,24 @@ class Buffer:
         (result,) = self.kernel.emit(tile.ViewOp, None, operands, tile.buffer_type(dtype))
         return Buffer(result, dtype, self.kernel)
 
-    def _address(self, offset: Dim, guard: Guard) -> list[SSAValue]:
-        kernel = self.kernel
+    def _address(self, offset: Dim, guard: Guard) -> tuple[tile.Access, list[SSAValue]]:
+        kernel, lanes = self.kernel, self.kernel.lanes_of(offset)
         uniform, varying = kernel.split_uniform(offset)
-        if varying == kernel.lane(kernel.lanes_of(offset)):
+        if contiguous := varying == kernel.lane(lanes):
             address = [self.ssa, kernel.index(uniform).ssa]
         else:
             address = [self.view(uniform).ssa, kernel.index(varying).ssa]
         mask = kernel.mask(guard)
-        assert mask is None or mask.lanes in (1, kernel.lanes_of(offset))
-        return [*address, mask.ssa] if mask else address
+        assert mask is None or mask.lanes in (1, lanes)
+        aligned = contiguous and not isinstance(self.ssa.owner, tile.ViewOp) and uniform % lanes == 0
+        return tile.Access(aligned), [*address, mask.ssa] if mask else address
 
     def load_raw(self, offset: Dim, guard: Guard = ()) -> Value:
         """As stored. A vector if the offset depends on the lane; zero where the guard does not hold."""
         dtype = DType.u8 if self.dtype is DType.bool else self.dtype
         lanes = self.kernel.lanes_of(offset)
         (result,) = self.kernel.emit(
-            tile.LoadOp, None, self._address(offset, guard), tile.value_type(dtype, lanes)
+            tile.LoadOp, *self._address(offset, guard), tile.value_type(dtype, lanes)
         )
         return Value(result, dtype, lanes, self.kernel)
 
@@ -58,10 +59,16 @@ class Buffer:
 
     def store_raw(self, offset: Dim, value: Value, guard: Guard = ()) -> None:
         value = value.spread(self.kernel.lanes_of(offset))
-        self.kernel.emit(tile.StoreOp, None, [value.ssa, *self._address(offset, guard)])
+        access, address = self._address(offset, guard)
+        self.kernel.emit(tile.StoreOp, access, [value.ssa, *address])
 
     def store(self, offset: Dim, value: Value, guard: Guard = ()) -> None:
         self.store_raw(offset, to_stored(value, self.dtype), guard)
+
+    def copy_async(self, offset: Dim, source: Buffer, source_offset: Dim, guard: Guard = ()) -> None:
+        """The offsets are those of the first elements."""
+        operands = [*self._address(offset, ())[1], *source._address(source_offset, guard)[1]]
+        self.kernel.emit(tile.AsyncCopyOp, None, operands)
 
     def prefetch(self, offset: Dim) -> None:
         self.kernel.emit(tile.PrefetchOp, None, [self.ssa, self.kernel.index(offset).ssa])
@@ -89,6 +96,7 @@ class KernelBuilder(IndexBuilder):
         self.functions = functions
         """The functions that all kernels of the model share, by name."""
         self.workgroups: Dim = 1
+        self.threads = 1
         self.scratch_bytes: Dim = 0
 
     def buffer_argument(self, dtype: DType) -> Buffer:
@@ -110,9 +118,21 @@ class KernelBuilder(IndexBuilder):
         self.workgroups = product(counts)
         return unravel(self.special("workgroup", self.workgroups), counts)
 
-    def local(self, dtype: DType, count: int) -> Buffer:
-        (result,) = self.emit(tile.LocalOp, None, (), tile.buffer_type(dtype, count))
+    def local(self, dtype: DType, count: int, name: str = "") -> Buffer:
+        (result,) = self.emit(tile.LocalOp, tile.Named(name), (), tile.buffer_type(dtype, count))
         return Buffer(result, dtype, self)
+
+    def shared(self, dtype: DType, count: int, name: str, phase: int = 0) -> Buffer:
+        (result,) = self.emit(tile.SharedOp, tile.Shared(name, phase), (), tile.buffer_type(dtype, count))
+        return Buffer(result, dtype, self)
+
+    def barrier(self) -> None:
+        self.emit(tile.BarrierOp, None, ())
+
+    def thread(self, threads: int) -> Dim:
+        """Sets how many threads a workgroup has, and gives this one's number."""
+        self.threads = threads
+        return self.special("thread", threads)
 
     def scratch(self, dtype: DType, count: Dim) -> Buffer:
         """Memory of the worker, after the first line, which `Dispatch` describes."""
@@ -134,6 +154,21 @@ class KernelBuilder(IndexBuilder):
             yield self.bind(counter, int(max(bounds(start)[0], 0)), stop - 1)
         body.add_op(scf.YieldOp.create())
         self.block.add_op(scf.ForOp.create(operands=ends, regions=[Region(body)]))
+
+    def pipeline(self, name: str, count: Dim, parts: Sequence[tile.Placement] = ()) -> Iterator[Dim]:
+        """Like `loop`, for a body made of `statement`s. See `tile.PipelineOp`."""
+        body, trips = Block(arg_types=[tile.value_type(self.index_type)]), self.index(count).ssa
+        with self.inside(body):
+            yield self.bind(Value(body.args[0], self.index_type, 1, self), 0, count - 1)
+        self.block.add_op(
+            tile.PipelineOp.of(tile.Pipeline(name, tuple(parts)), [trips], regions=[Region(body)])
+        )
+
+    @contextmanager
+    def statement(self, name: str, stage: int, order: int) -> Iterator[None]:
+        with self.inside(body := Block()):
+            yield
+        self.block.add_op(tile.StatementOp.of(tile.Placement(name, stage, order), regions=[Region(body)]))
 
     def loops(self, shape: Sequence[Dim]) -> Iterator[Shape]:
         if not shape:

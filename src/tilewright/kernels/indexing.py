@@ -144,6 +144,13 @@ class IndexBuilder(ValueBuilder):
 
     def _holds(self, condition: Dim) -> Value:
         uniform, varying = self.split_uniform(condition)
+        lanes = self.lanes_of(condition)
+        if (
+            lanes > 1
+            and varying in (self.lane(lanes), -self.lane(lanes))
+            and self.lanes_of(condition // lanes) == 1
+        ):
+            return self.index(uniform) >= 0
         if varying == 0 or not _is_small(varying):
             return self.index(condition) >= 0
         limit = self.index(uniform)

@@ -109,9 +109,11 @@ class Value:
     def bitcast(self, dtype: DType) -> Value:
         return self._changed("bitcast", dtype, self.lanes * self.dtype.size // dtype.size)
 
-    def shuffle(self, lanes: Sequence[int], other: Value | None = None) -> Value:
+    def shuffle(self, lanes: Sequence[int], *others: Value) -> Value:
+        if not others and list(lanes) == list(range(self.lanes)):
+            return self
         record = tile.Lanes(tuple(lanes))
-        return self.builder.pure(tile.ShuffleOp, record, [self, other or self], self.dtype, len(lanes))
+        return self.builder.pure(tile.ShuffleOp, record, [self, *others], self.dtype, len(lanes))
 
     def apply(self, kind: str, *others: Operand) -> Value:
         return self.builder.compute(kind, self, *others)

@@ -4,6 +4,13 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tilewright.base.dtypes import Array
+from tilewright.base.pipelines import (  # noqa: F401 (the manifest stores the records named here)
+    PipelineArray,
+    PipelinedLoop,
+    PipelineEvent,
+    PipelineStatement,
+    PipelineUse,
+)
 from tilewright.base.signature import Requirement, TensorType
 from tilewright.base.symbolic import Dim
 
@@ -34,6 +41,10 @@ class Dispatch:
     int32 *status)`. `scratch` is private to the worker and holds at least `scratch_bytes`. Its first
     eight bytes are zero when a worker starts on a dispatch, and it is kept between that worker's
     workgroups, so that they can share staged data. A kernel that fails stores a non-zero `status`.
+
+    A GPU kernel takes each binding as a pointer (aligned to 16 bytes), each of `dims` as an int64, and
+    then `status`. Grid and block have one dimension: `workgroups` of `threads`, each with `scratch_bytes`
+    of dynamic shared memory.
     """
 
     kernel: str
@@ -44,6 +55,7 @@ class Dispatch:
     nodes: tuple[str, ...] = ()
     flops: Dim = 0
     bytes_moved: Dim = 0
+    threads: int = 1
 
 
 @dataclass(frozen=True)
@@ -76,13 +88,13 @@ class Binary:
     """The machine code of all kernels, and what a device needs in order to run it."""
 
     driver: str
-    """The kind of device: `cpu`."""
+    """The kind of device: `cpu` or `cuda`."""
     architecture: str
-    """For a CPU, the LLVM triple."""
+    """For a CPU, the LLVM triple. For CUDA, a name such as `sm_80`."""
     features: tuple[str, ...]
-    """For a CPU, LLVM's names of the features that the code may use."""
+    """For a CPU, LLVM's names of the features that the code may use. For CUDA, perhaps `no-unroll`."""
     images: tuple[bytes, ...]
-    """For a CPU, relocatable objects that are linked together."""
+    """For a CPU, relocatable objects that are linked together. For CUDA, PTX modules."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +106,7 @@ class Kernel:
     layouts: tuple[str, ...] = ()
     """A line for each operand that does not lie in plain row-major order, or is staged."""
     schedule: str = ""
+    pipelines: tuple[PipelinedLoop, ...] = ()
 
 
 @dataclass(frozen=True)

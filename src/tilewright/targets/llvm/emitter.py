@@ -224,11 +224,27 @@ class Emitter:
         )
         return typed(name, scalar.dtype, lanes)
 
-    def shuffle(self, lanes: Sequence[int], a: Operand, b: Operand) -> str:
-        if len(lanes) == 1:
-            return self.assign(f"extractelement {(a, b)[lanes[0] // a.lanes]}, i32 {lanes[0] % a.lanes}")
-        picks = ", ".join(f"i32 {lane}" for lane in lanes)
-        return self.assign(f"shufflevector {a}, {b}, <{len(lanes)} x i32> <{picks}>")
+    def shuffle(self, lanes: Sequence[int], *sources: Operand) -> str:
+        a, b = sources[0], sources[-1]
+        if len(lanes) > 1 and len(sources) <= 2 and a.lanes == b.lanes > 1:
+            picks = ", ".join(f"i32 {lane}" for lane in lanes)
+            return self.assign(f"shufflevector {a}, {b}, <{len(lanes)} x i32> <{picks}>")
+        places = [(source, lane) for source in sources for lane in range(source.lanes)]
+        return self.vector([self.element(*places[lane]) for lane in lanes]).name
+
+    def element(self, vector: Operand, lane: int) -> Operand:
+        if vector.lanes == 1:
+            return vector
+        type = vector.type.partition(" x ")[2].removesuffix(">")
+        return Operand(self.assign(f"extractelement {vector}, i32 {lane}"), type, vector.dtype)
+
+    def vector(self, elements: Sequence[Operand]) -> Operand:
+        if len(elements) == 1:
+            return elements[0]
+        result = typed("poison", elements[0].dtype, len(elements))
+        for lane, element in enumerate(elements):
+            result.name = self.assign(f"insertelement {result}, {element}, i32 {lane}")
+        return result
 
     def stored_name(self, dtype: DType) -> str:
         return "i8" if dtype is DType.bool else type_name(dtype)
