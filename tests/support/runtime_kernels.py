@@ -100,7 +100,50 @@ def cpu_binary():
     return Binary("cpu", llvm.get_process_triple(), (), images)
 
 
-BINARIES = {"cpu": cpu_binary}
+_PTX_KERNELS = {
+    "add": (
+        "a b c",
+        "ld.global.u64 %x, [%aw]; ld.global.u64 %y, [%bw]; add.s64 %x, %x, %y; st.global.u64 [%cw], %x;",
+    ),
+    "reverse": (
+        "a b d0 d1",
+        """sub.s64 %x, %d0, %w; mad.lo.s64 %x, %x, 8, %a; ld.global.u64 %y, [%x+-8];
+        add.s64 %y, %y, %d1; st.global.u64 [%bw], %y;""",
+    ),
+    "count": ("a", "ld.global.u64 %x, [%aw]; add.s64 %x, %x, 1; st.global.u64 [%aw], %x;"),
+    "gather": (
+        "a b c d0",
+        """ld.global.u64 %x, [%bw]; setp.ge.u64 %bad, %x, %d0; mov.u32 %word, 1;
+        @%bad st.global.u32 [%status], %word; @%bad ret;
+        mad.lo.s64 %x, %x, 8, %a; ld.global.u64 %y, [%x]; st.global.u64 [%cw], %y;""",
+    ),
+    "fail": ("d0", "cvt.u32.u64 %word, %d0; st.global.u32 [%status], %word;"),
+}
+
+
+def _ptx_module(name, parameters, body):
+    names = [*parameters.split(), "status"]
+    lines = [
+        ".version 7.0\n.target sm_80\n.address_size 64",
+        f".visible .entry {name}({', '.join(f'.param .u64 in_{each}' for each in names)}) {{",
+        ".reg .pred %bad; .reg .b32 %word;",
+        ".reg .b64 %a, %b, %c, %aw, %bw, %cw, %d0, %d1, %status, %w, %x, %y;",
+        "mov.u32 %word, %ctaid.x; cvt.u64.u32 %w, %word;",
+        *(f"ld.param.u64 %{each}, [in_{each}];" for each in names),
+        *(f"mad.lo.s64 %{each}w, %w, 8, %{each};" for each in names if each in "abc"),
+        body,
+        "ret;\n}\n",
+    ]
+    return "\n".join(lines).encode()
+
+
+def cuda_binary():
+    return Binary(
+        "cuda", "sm_80", (), tuple(_ptx_module(name, *kernel) for name, kernel in _PTX_KERNELS.items())
+    )
+
+
+BINARIES = {"cpu": cpu_binary, "cuda": cuda_binary, "cuda-sim": cuda_binary}
 """By the name of the device that runs them."""
 
 N = symbol("n")

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, Expr, Variable, substitute, symbol, variables
-from tilewright.runtime.dlpack import from_dlpack
-from tilewright.runtime.hal import Sizes
+from tilewright.runtime.dlpack import from_dlpack, is_on_host
+from tilewright.runtime.hal import AnyArray, Device, DeviceArray, Sizes
 from tilewright.runtime.program import Program
 
 
@@ -68,27 +67,33 @@ def order_inputs(
     return [given[name] for name in names]
 
 
-def _view(value: Any, what: str) -> Array:
+def _view(device: Device, value: Any, what: str) -> AnyArray:
     if isinstance(value, np.ndarray | np.generic):
         return np.asarray(value)
     if not hasattr(value, "__dlpack__"):
         raise Error(f"{what} must be a NumPy array or have __dlpack__, but it is a {type(value).__name__}")
     try:
-        return from_dlpack(value)
+        return from_dlpack(value) if is_on_host(value) else device.borrow(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as failure:
         raise Error(f"cannot read {what} through DLPack: {failure}") from None
 
 
-def convert_input(name: str, value: Any, dtype: np.dtype[Any]) -> Array:
+def convert_input(device: Device, name: str, value: Any, dtype: np.dtype[Any]) -> AnyArray:
     """The value as kernels read it: contiguous, aligned and of the model's type. Copied only if need be."""
     if type(value) is np.ndarray and value.dtype == dtype:
         flags = value.flags
         if flags.c_contiguous and flags.aligned:
             return value
-    array = _view(value, f"input {name!r}")
+    array = _view(device, value, f"input {name!r}")
     widens = array.dtype.kind in "iu" and dtype.kind in "iu" and np.can_cast(array.dtype, dtype)
     if not widens and not np.can_cast(array.dtype, dtype, "equiv"):
         raise Error(f"input {name!r} has type {array.dtype.name}, but the model takes {dtype.name}: cast it")
+    if isinstance(array, DeviceArray):
+        if array.is_plain and array.dtype == dtype:
+            return array
+        copy = array.empty_like(dtype)
+        copy.assign(array)
+        return copy
     try:
         return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
     except MemoryError:
@@ -146,9 +151,23 @@ def _values(sizes: Sizes, *dims: Dim) -> str:
     return " and ".join(f"{name} is {sizes.symbols[name]}" for name in names) or "they differ"
 
 
+def overlap(first: AnyArray, second: AnyArray, exact: bool = True) -> bool:
+    """Unless `exact`, host arrays are judged by their bounds alone, which is quicker."""
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return bool(np.shares_memory(first, second) if exact else np.may_share_memory(first, second))
+    return (
+        isinstance(first, DeviceArray)
+        and isinstance(second, DeviceArray)
+        and first.view.overlaps(second.view)
+    )
+
+
 def check_out(
-    program: Program, shapes: Sequence[tuple[int, ...]], out: Mapping[str, Any] | Sequence[Any]
-) -> list[Array | None]:
+    device: Device,
+    program: Program,
+    shapes: Sequence[tuple[int, ...]],
+    out: Mapping[str, Any] | Sequence[Any],
+) -> list[AnyArray | None]:
     """For each output, the caller's array to write it into, if there is one."""
     names = [name for name, _ in program.outputs]
     if isinstance(out, Mapping):
@@ -157,18 +176,19 @@ def check_out(
         out = [out.get(name) if name not in names[:index] else None for index, name in enumerate(names)]
     elif not isinstance(out, Sequence) or len(out) != len(names):
         raise Error(f"out must map names to arrays, or list an array for each of {_listed(names)}")
-    arrays: list[Array | None] = []
+    arrays: list[AnyArray | None] = []
     for (name, tensor), shape, value in zip(program.outputs, shapes, out, strict=True):
         what = f"the array for output {name!r}"
-        array = None if value is None else _view(value, what)
+        array = None if value is None else _view(device, value, what)
         if array is not None:
             if array.shape != shape or not np.can_cast(array.dtype, tensor.dtype.numpy, "equiv"):
                 wanted = f"{tensor.dtype.numpy.name} {shape}"
                 raise Error(f"{what} is {array.dtype.name} {array.shape}, but it must be {wanted}")
-            if isinstance(value, np.generic) or not array.flags.writeable:
+            writeable = array.view.writeable if isinstance(array, DeviceArray) else array.flags.writeable
+            if isinstance(value, np.generic) or not writeable:
                 raise Error(f"{what} is read-only")
             for other, earlier in zip(names, arrays, strict=False):
-                if earlier is not None and np.shares_memory(array, earlier):
+                if earlier is not None and overlap(array, earlier):
                     raise Error(f"{what} overlaps the one for {other!r}")
         arrays.append(array)
     return arrays

@@ -1,16 +1,20 @@
 """The one interface that every driver implements. `tests/runtime/test_conformance.py` holds them to it.
 
 Every object may be used from several threads at once, and frees what it holds when it is collected.
-Arrays that cross this interface are C-contiguous, aligned and in the host's byte order.
+Arrays that cross this interface are C-contiguous, aligned and in the host's byte order, and a
+`DeviceArray` is plain.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.base.symbolic import Dim, evaluate
+from tilewright.runtime import dlpack
 from tilewright.runtime.program import STATUS_BAD_INDEX, Binary, Command, Dispatch
 
 
@@ -32,6 +36,36 @@ class Span(NamedTuple):
     end: int
 
 
+class DeviceArray(ABC):
+    """A tensor in a device's own memory, in any strides."""
+
+    view: dlpack.View
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.view.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.view.dtype
+
+    @property
+    @abstractmethod
+    def is_plain(self) -> bool:
+        """Whether kernels can use it where it is."""
+
+    @abstractmethod
+    def empty_like(self, dtype: np.dtype[Any]) -> "DeviceArray":
+        """A plain array of the same shape."""
+
+    @abstractmethod
+    def assign(self, source: "DeviceArray") -> None:
+        """Copy an array of the same shape, and wait. Its type is the same, or a narrower integer."""
+
+
+AnyArray: TypeAlias = Array | DeviceArray
+
+
 class Buffer(ABC):
     """Memory that a device's commands can reach."""
 
@@ -39,7 +73,7 @@ class Buffer(ABC):
     nbytes: int
 
     @abstractmethod
-    def download(self, array: Array) -> None:
+    def download(self, array: AnyArray) -> None:
         """Copy the buffer into an array of the same size. Wait first for the work that writes it."""
 
 
@@ -73,12 +107,16 @@ class Device(ABC):
         """A buffer of unspecified contents, at a multiple of `ALIGNMENT`."""
 
     @abstractmethod
-    def upload(self, array: Array) -> Buffer:
+    def upload(self, array: AnyArray) -> Buffer:
         """A buffer with the array's contents. It may be the array's own memory."""
 
     @abstractmethod
-    def mirror(self, array: Array) -> Buffer:
+    def mirror(self, array: AnyArray) -> Buffer:
         """A buffer of unspecified contents to download into the array. It may be the array's own memory."""
+
+    def borrow(self, tensor: Any) -> DeviceArray:
+        """A DLPack tensor that is not on the host, ready for later submissions, or a `BufferError`."""
+        raise dlpack.on_another_device(tensor, self.name)
 
     @abstractmethod
     def load(self, binary: Binary, kernels: Iterable[str]) -> Executable:

@@ -10,9 +10,9 @@ import numpy as np
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.runtime import twm
-from tilewright.runtime.arguments import check_out, convert_input, describe, order_inputs
+from tilewright.runtime.arguments import check_out, describe, order_inputs, overlap
 from tilewright.runtime.drivers import find_driver, open_device
-from tilewright.runtime.hal import Sizes, Span
+from tilewright.runtime.hal import AnyArray, Sizes, Span
 from tilewright.runtime.instance import Instance, Plan
 from tilewright.runtime.program import Program
 
@@ -77,19 +77,30 @@ class Model:
         return Outputs(self._output_names, outputs)
 
     def run(self, inputs: Mapping[str, Any], out: Mapping[str, Any] | Sequence[Any] | None = None) -> Outputs:
-        """Call the model, and write the outputs that `out` names or lists into the caller's arrays."""
+        """Call the model, and write the outputs that `out` names or lists into the caller's arrays.
+
+        A tensor on the model's GPU is written there, and is itself what the result holds.
+        """
         if not isinstance(inputs, Mapping):
             raise Error(f"run takes a mapping from names to inputs, not a {type(inputs).__name__}")
         instance, plan, arrays = self._prepare((), inputs)
-        targets = check_out(self.program, plan.output_shapes, {} if out is None else out)
-        outputs = [
-            target if target is not None and _can_write_directly(target, arrays) else _empty(shape, dtype)
+        out = {} if out is None else out
+        targets = check_out(instance.device, self.program, plan.output_shapes, out)
+        outputs: list[Any] = [
+            _empty(shape, dtype) if target is None else _place_to_write(target, dtype, arrays)
             for target, shape, dtype in zip(targets, plan.output_shapes, self._output_types, strict=True)
         ]
         instance.run(plan, arrays, outputs)
         for index, target in enumerate(targets):
-            if target is not None and target is not outputs[index]:
-                target[...], outputs[index] = outputs[index], target
+            if target is None:
+                continue
+            if isinstance(target, np.ndarray):
+                if target is not outputs[index]:
+                    target[...], outputs[index] = outputs[index], target
+            else:
+                if target is not outputs[index]:
+                    target.assign(outputs[index])
+                outputs[index] = out[self._output_names[index]] if isinstance(out, Mapping) else out[index]
         return Outputs(self._output_names, outputs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -101,15 +112,15 @@ class Model:
 
     def _prepare(
         self, positional: Sequence[Any], named: Mapping[str, Any]
-    ) -> tuple[Instance, Plan, list[Array]]:
+    ) -> tuple[Instance, Plan, list[AnyArray]]:
         names = self.program.inputs
         if named or len(positional) != len(names):
             positional = order_inputs(names, positional, named)
-        arrays = list(map(convert_input, names, positional, self._input_types))
         instance = self._instance
         if instance is None:
             # First calls that race each make one, and all but one are dropped: `fork` could strand a lock.
             instance = self._instance = Instance(self.program, open_device(self._device, self._threads))
+        arrays = list(map(instance.convert_input, names, positional, self._input_types))
         return instance, instance.plan(*[array.shape for array in arrays]), arrays
 
     def _new_outputs(self, plan: Plan) -> list[Array]:
@@ -123,9 +134,13 @@ def _empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         raise Error(f"cannot allocate an output of shape {shape}: use smaller inputs") from None
 
 
-def _can_write_directly(target: Array, inputs: Sequence[Array]) -> bool:
-    plain = target.flags.c_contiguous and target.flags.aligned and target.dtype.isnative
-    return plain and not any(np.may_share_memory(target, array) for array in inputs)
+def _place_to_write(target: AnyArray, dtype: np.dtype[Any], inputs: Sequence[AnyArray]) -> AnyArray:
+    """The caller's array if kernels can write it directly, or else a new one."""
+    apart = not any(overlap(target, array, exact=False) for array in inputs)
+    if isinstance(target, np.ndarray):
+        plain = target.flags.c_contiguous and target.flags.aligned and target.dtype.isnative
+        return target if plain and apart else _empty(target.shape, dtype)
+    return target if target.is_plain and apart else target.empty_like(dtype)
 
 
 def load(path: str | os.PathLike[str], device: str | None = None, threads: int | None = None) -> Model:

@@ -1,13 +1,14 @@
 """Find devices by name."""
 
-import re
 from dataclasses import dataclass
 
 from tilewright.base.errors import Error
 from tilewright.runtime.drivers.cpu.driver import CpuDriver
+from tilewright.runtime.drivers.cuda.driver import CUDA, SIMULATOR
+from tilewright.runtime.drivers.names import parse_device
 from tilewright.runtime.hal import Device, Driver
 
-DRIVERS: dict[str, Driver] = {"cpu": CpuDriver()}
+DRIVERS: dict[str, Driver] = {"cpu": CpuDriver(), "cuda": CUDA, "cuda-sim": SIMULATOR}
 
 
 @dataclass(frozen=True)
@@ -20,10 +21,10 @@ class DeviceInfo:
 
 def find_driver(name: str) -> tuple[Driver, int]:
     """The driver and the index that a name such as `cpu` or `cuda:1` stands for."""
-    match = re.fullmatch(r"([a-z-]+)(?::([0-9]{1,9}))?", str(name).strip().lower())
-    if match is None or match[1] not in DRIVERS:
+    kind, index = parse_device(name)
+    if kind not in DRIVERS:
         raise Error(f"there is no driver for the device {name!r}: this version has {', '.join(DRIVERS)}")
-    return DRIVERS[match[1]], int(match[2] or 0)
+    return DRIVERS[kind], index
 
 
 def open_device(name: str, threads: int | None = None) -> Device:

@@ -25,9 +25,9 @@ class CpuBuffer(hal.Buffer):
     def __init__(self, array: Array) -> None:
         self.array, self.address, self.nbytes = array, array.ctypes.data, array.nbytes
 
-    def download(self, array: Array) -> None:
+    def download(self, array: hal.AnyArray) -> None:
         if array is not self.array:
-            assert array.nbytes == self.nbytes
+            assert not isinstance(array, hal.DeviceArray) and array.nbytes == self.nbytes
             ctypes.memmove(array.ctypes.data, self.address, self.nbytes)
 
 
@@ -56,8 +56,8 @@ class CpuDevice(hal.Device):
     def allocate(nbytes: int) -> CpuBuffer:
         return CpuBuffer(memory.allocate(nbytes))
 
-    def upload(self, array: Array) -> CpuBuffer:
-        return CpuBuffer(array)
+    def upload(self, array: hal.AnyArray) -> CpuBuffer:
+        return CpuBuffer(array)  # type: ignore[arg-type]  # This device borrows no `DeviceArray`.
 
     mirror = upload
 

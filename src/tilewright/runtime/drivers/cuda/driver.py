@@ -1,0 +1,62 @@
+"""The two kinds of device, which differ in what answers the driver API."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from tilewright.base.errors import Error
+from tilewright.runtime import hal
+from tilewright.runtime.drivers.cuda.api import Api
+from tilewright.runtime.drivers.cuda.gpu import Gpu, check_is_cuda
+from tilewright.runtime.program import Binary
+
+
+class CudaDriver(hal.Driver):
+    def __init__(self, kind: str, load_module: Callable[[], Any], simulated: bool = False) -> None:
+        self.kind, self._load_module, self._simulated = kind, load_module, simulated
+
+    def connect(self) -> Api:
+        return Api(self._load_module())
+
+    def find(self, index: int) -> Gpu:
+        gpus = self._gpus()
+        if index >= len(gpus):
+            names = ", ".join(gpu.name for gpu in gpus)
+            raise Error(f"there is no device '{self.kind}:{index}': this machine has {names}")
+        return gpus[index]
+
+    def describe(self) -> dict[str, str]:
+        return {gpu.name: gpu.describe() for gpu in self._gpus()}
+
+    def open(self, index: int, threads: int | None) -> hal.Device:
+        from tilewright.runtime.drivers.cuda.device import CudaDevice  # Running on a CPU need not load it.
+
+        return CudaDevice(self.find(index))
+
+    def check(self, binary: Binary) -> None:
+        check_is_cuda(binary)
+
+    def _gpus(self) -> list[Gpu]:
+        api = self.connect()
+        api.cuInit(0)
+        names = [f"{self.kind}:{index}" if index else self.kind for index in range(api.cuDeviceGetCount())]
+        if not names:
+            raise Error("there is no NVIDIA GPU: check CUDA_VISIBLE_DEVICES, or run on the device 'cuda-sim'")
+        return [Gpu(api, name, index, self._simulated) for index, name in enumerate(names)]
+
+
+def _bindings() -> Any:
+    try:
+        return importlib.import_module("cuda.bindings.driver")
+    except ImportError:
+        raise Error("NVIDIA GPUs need the package cuda-bindings: pip install 'tilewright[cuda]'") from None
+
+
+def _stand_in() -> Any:
+    from tilewright.simulator.driver_api import SIMULATED
+
+    return SIMULATED
+
+
+CUDA = CudaDriver("cuda", _bindings)
+SIMULATOR = CudaDriver("cuda-sim", _stand_in, simulated=True)

@@ -1,0 +1,59 @@
+"""What a GPU is, and which code it can run. None of this needs a context."""
+
+import re
+
+from tilewright.base.errors import Error
+from tilewright.runtime.drivers.cuda.api import Api
+from tilewright.runtime.program import Binary
+
+FIRST_SAFE_UNROLLING = 11040
+"""Older drivers miscompile some unrolled loops (LLVM bug 48771)."""
+
+
+class Gpu:
+    def __init__(self, api: Api, name: str, index: int, simulated: bool) -> None:
+        self.api, self.name, self.index, self.simulated = api, name, index, simulated
+        self.handle = api.cuDeviceGet(index)
+        self.model: str = api.cuDeviceGetName(256, self.handle).partition(b"\0")[0].decode(errors="replace")
+        self.memory_bytes: int = api.cuDeviceTotalMem(self.handle)
+        read, attribute = api.cuDeviceGetAttribute, api.module.CUdevice_attribute
+        self.major: int = read(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, self.handle)
+        self.minor: int = read(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, self.handle)
+        self.most_workgroups: int = read(attribute.CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, self.handle)
+        self.shared_bytes: int = read(
+            attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, self.handle
+        )
+        self.architecture = f"sm_{self.major}{self.minor}"
+
+    def describe(self) -> str:
+        return (
+            f"{self.model}, {self.architecture}, {self.memory_bytes / 2**30:.0f} GiB, CUDA {self.api.release}"
+        )
+
+    def check(self, binary: Binary) -> None:
+        check_is_cuda(binary)
+        if not self.simulated and not self._runs(binary.architecture):
+            raise Error(
+                f"the code is for {binary.architecture}, but the device {self.name!r} ({self.model}) is "
+                f"{self.architecture}: compile it with --target cuda:{self.architecture}"
+            )
+        if self.api.version < FIRST_SAFE_UNROLLING and "no-unroll" not in binary.features:
+            raise Error(
+                f"the CUDA {self.api.release} driver miscompiles some unrolled loops: "
+                "compile with --no-unroll, or upgrade the driver to 11.4 or later"
+            )
+
+    def _runs(self, architecture: str) -> bool:
+        """PTX runs on later GPUs too, but with the suffix `f` only in its family, and with `a` on none."""
+        match = re.fullmatch(r"sm_([0-9]+)([0-9])([af]?)", architecture)
+        if match is None:
+            return False
+        needed, own = (int(match[1]), int(match[2])), (self.major, self.minor)
+        if match[3] == "a":
+            return needed == own
+        return needed <= own and (match[3] != "f" or needed[0] == self.major)
+
+
+def check_is_cuda(binary: Binary) -> None:
+    if binary.driver != "cuda":
+        raise Error(f"the code is for the device {binary.driver!r}: compile it with --target cuda")

@@ -1,0 +1,356 @@
+"""A stand-in for the part of `cuda.bindings.driver` that the CUDA driver uses, with the same signatures.
+
+Where CUDA leaves a result undefined, this refuses. Unlike a GPU, it stays usable after a fault, and
+`cuGetErrorString` tells what the thread's last failure was.
+"""
+
+from typing import Any
+
+from tilewright.base.errors import Error
+from tilewright.simulator import driver_types as types
+from tilewright.simulator.driver_objects import (
+    Context,
+    Device,
+    Event,
+    Function,
+    Graph,
+    GraphExec,
+    LoadedModule,
+    Node,
+    Stream,
+    Work,
+)
+from tilewright.simulator.driver_state import DeviceState, Size, UInt, UInt8, UInt16, entry
+from tilewright.simulator.driver_types import CUresult, Refusal, require
+from tilewright.simulator.memory import OutOfMemory
+from tilewright.simulator.module import MAX_GRID, MAX_SHARED_BYTES, Module
+
+
+class DriverApi(DeviceState):
+    CUdevice_attribute, CUfunction_attribute = types.CUdevice_attribute, types.CUfunction_attribute
+    CUstream_flags, CUevent_flags = types.CUstream_flags, types.CUevent_flags
+    CUjit_option, CUmemorytype = types.CUjit_option, types.CUmemorytype
+    CUDA_KERNEL_NODE_PARAMS = types.CUDA_KERNEL_NODE_PARAMS
+    CUDA_MEMSET_NODE_PARAMS = types.CUDA_MEMSET_NODE_PARAMS
+    CUDA_MEMCPY3D = types.CUDA_MEMCPY3D
+
+    @entry("nothing")
+    def cuInit(self, Flags: UInt) -> None:
+        require(Flags == 0, "the flags must be 0")
+        self._initialised = True
+
+    @entry("nothing")
+    def cuDriverGetVersion(self) -> int:
+        return self.version
+
+    @entry("nothing")
+    def cuGetErrorString(self, error: CUresult) -> bytes:
+        return self._thread.reason.encode()
+
+    @entry("init")
+    def cuDeviceGetCount(self) -> int:
+        return 1
+
+    @entry("init")
+    def cuDeviceGet(self, ordinal: int) -> Device:
+        require(ordinal == 0, "there is one device", CUresult.CUDA_ERROR_INVALID_DEVICE)
+        return self._device
+
+    @entry("init")
+    def cuDeviceGetName(self, length: int, dev: Device) -> bytes:
+        return b"PTX simulator".ljust(length, b"\0")[:length]
+
+    @entry("init")
+    def cuDeviceTotalMem(self, dev: Device) -> int:
+        return self.memory.capacity
+
+    @entry("init")
+    def cuDeviceGetAttribute(self, attrib: types.CUdevice_attribute, dev: Device) -> int:
+        kind = types.CUdevice_attribute
+        return {
+            kind.CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X: MAX_GRID[0],
+            kind.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: self.capability[0],
+            kind.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: self.capability[1],
+            kind.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: MAX_SHARED_BYTES,
+        }[attrib]
+
+    @entry("init")
+    def cuDevicePrimaryCtxRetain(self, dev: Device) -> Context:
+        self._context.retained += 1
+        return self._context
+
+    @entry("init")
+    def cuDevicePrimaryCtxRelease(self, dev: Device) -> None:
+        require(self._context.retained, "it is not retained", CUresult.CUDA_ERROR_INVALID_CONTEXT)
+        self._context.retained -= 1
+        if not self._context.retained:
+            self._context.destroyed, self._context = True, Context()
+
+    @entry("init")
+    def cuCtxPushCurrent(self, ctx: Context) -> None:
+        self._thread.contexts.append(ctx)
+
+    @entry()
+    def cuCtxPopCurrent(self) -> Context:
+        return self._thread.contexts.pop()
+
+    @entry()
+    def cuMemAlloc(self, bytesize: Size) -> int:
+        require(bytesize, "the size is 0")
+        try:
+            return self.memory.allocate(bytesize)
+        except (OutOfMemory, MemoryError) as failure:
+            raise Refusal(CUresult.CUDA_ERROR_OUT_OF_MEMORY, str(failure)) from None
+
+    @entry()
+    def cuMemFree(self, dptr: Size) -> None:
+        self.memory.free(dptr)
+
+    @entry()
+    def cuMemHostAlloc(self, bytesize: Size, Flags: UInt) -> int:
+        require(bytesize and Flags == 0, "the size is 0, or a flag is set")
+        return self._pin(bytesize)
+
+    @entry()
+    def cuMemFreeHost(self, p: Size) -> None:
+        require(self.pinned.pop(p, None) is not None, "no pinned allocation starts there")
+
+    @entry()
+    def cuMemcpyHtoDAsync(self, dstDevice: Size, srcHost: Size, ByteCount: Size, hStream: Stream) -> None:
+        work = self._copy(
+            lambda: self.memory.view(dstDevice, ByteCount), lambda: self._host(srcHost, ByteCount)
+        )
+        hStream.queue.append(work)
+
+    @entry()
+    def cuMemcpyDtoHAsync(self, dstHost: Size, srcDevice: Size, ByteCount: Size, hStream: Stream) -> None:
+        work = self._copy(
+            lambda: self._host(dstHost, ByteCount), lambda: self.memory.view(srcDevice, ByteCount)
+        )
+        hStream.queue.append(work)
+
+    @entry()
+    def cuMemcpyDtoDAsync(self, dstDevice: Size, srcDevice: Size, ByteCount: Size, hStream: Stream) -> None:
+        hStream.queue.append(self._device_copy(dstDevice, srcDevice, ByteCount))
+
+    @entry()
+    def cuMemsetD8Async(self, dstDevice: Size, uc: UInt8, N: Size, hStream: Stream) -> None:
+        hStream.queue.append(self._memset(dstDevice, 0, uc, 1, N, 1))
+
+    @entry()
+    def cuMemsetD16Async(self, dstDevice: Size, us: UInt16, N: Size, hStream: Stream) -> None:
+        hStream.queue.append(self._memset(dstDevice, 0, us, 2, N, 1))
+
+    @entry()
+    def cuMemsetD32Async(self, dstDevice: Size, ui: UInt, N: Size, hStream: Stream) -> None:
+        hStream.queue.append(self._memset(dstDevice, 0, ui, 4, N, 1))
+
+    @entry()
+    def cuMemsetD2D32Async(
+        self, dstDevice: Size, dstPitch: Size, ui: UInt, Width: Size, Height: Size, hStream: Stream
+    ) -> None:
+        hStream.queue.append(self._memset(dstDevice, dstPitch, ui, 4, Width, Height))
+
+    @entry()
+    def cuStreamCreate(self, Flags: UInt) -> Stream:
+        require(Flags == self.CUstream_flags.CU_STREAM_NON_BLOCKING, "there is no default stream to wait for")
+        return self._create(Stream())
+
+    @entry()
+    def cuStreamDestroy(self, hStream: Stream) -> None:
+        self._destroy(hStream)
+
+    @entry()
+    def cuStreamSynchronize(self, hStream: Stream) -> None:
+        hStream.synchronize()
+
+    @entry()
+    def cuStreamWaitEvent(self, hStream: Stream, hEvent: Event, Flags: UInt) -> None:
+        require(Flags == 0, "the flags must be 0")
+        if hEvent.moment is not None:
+            hStream.queue.append(hEvent.moment.reach)
+
+    @entry()
+    def cuEventCreate(self, Flags: UInt) -> Event:
+        require(Flags in list(self.CUevent_flags), "the flags are unknown")
+        return self._create(Event(timed=Flags == self.CUevent_flags.CU_EVENT_DEFAULT))
+
+    @entry()
+    def cuEventDestroy(self, hEvent: Event) -> None:
+        self._destroy(hEvent)
+
+    @entry()
+    def cuEventRecord(self, hEvent: Event, hStream: Stream) -> None:
+        hStream.record(hEvent)
+
+    @entry()
+    def cuEventSynchronize(self, hEvent: Event) -> None:
+        if (moment := hEvent.moment) is not None:
+            moment.reach()
+            require(moment.fault is None, moment.fault or "", CUresult.CUDA_ERROR_LAUNCH_FAILED)
+
+    @entry()
+    def cuEventElapsedTime(self, hStart: Event, hEnd: Event) -> float:
+        start, end = hStart.moment, hEnd.moment
+        if start is None or end is None or not (hStart.timed and hEnd.timed):
+            raise Refusal(CUresult.CUDA_ERROR_INVALID_HANDLE, "an event is untimed, or was never recorded")
+        if start.nanoseconds is None or end.nanoseconds is None:
+            raise Refusal(CUresult.CUDA_ERROR_NOT_READY, "an event has not been reached")
+        require(
+            not (start.fault or end.fault), start.fault or end.fault or "", CUresult.CUDA_ERROR_LAUNCH_FAILED
+        )
+        return (end.nanoseconds - start.nanoseconds) / 1e6
+
+    @entry()
+    def cuModuleLoadDataEx(
+        self, image: bytes, numOptions: UInt, options: list[types.CUjit_option], optionValues: list[Any]
+    ) -> LoadedModule:
+        require(numOptions == len(options) == len(optionValues), "the options are miscounted")
+        require(image.endswith(b"\0"), "PTX must end with a zero byte")
+        try:
+            module = Module(image[:-1].decode(errors="replace"), self.memory)
+        except Error as failure:
+            raise Refusal(CUresult.CUDA_ERROR_INVALID_PTX, str(failure)) from None
+        if module.version > self.newest_ptx:
+            module.unload()
+            reason = "PTX {}.{} is newer than {}.{}".format(*module.version, *self.newest_ptx)
+            raise Refusal(CUresult.CUDA_ERROR_UNSUPPORTED_PTX_VERSION, reason)
+        return self._create(LoadedModule(module))
+
+    @entry()
+    def cuModuleUnload(self, hmod: LoadedModule) -> None:
+        hmod.module.unload()
+        self._destroy(hmod)
+
+    @entry()
+    def cuModuleGetFunction(self, hmod: LoadedModule, name: bytes) -> Function:
+        text = name.decode()
+        require(text in hmod.module.kernels, f"there is no kernel {text!r}", CUresult.CUDA_ERROR_NOT_FOUND)
+        return hmod.functions.setdefault(text, Function(hmod, hmod.module.kernels[text]))
+
+    @entry()
+    def cuFuncGetAttribute(self, attrib: types.CUfunction_attribute, hfunc: Function) -> int:
+        kind = types.CUfunction_attribute
+        return {
+            kind.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: hfunc.kernel.max_threads,
+            kind.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: hfunc.kernel.static_shared_bytes,
+            kind.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: hfunc.dynamic_shared_limit,
+        }[attrib]
+
+    @entry()
+    def cuFuncSetAttribute(self, hfunc: Function, attrib: types.CUfunction_attribute, value: int) -> None:
+        kind = types.CUfunction_attribute
+        require(attrib is kind.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, "it is read-only")
+        require(0 <= value <= MAX_SHARED_BYTES - hfunc.kernel.static_shared_bytes, "it is over the limit")
+        hfunc.dynamic_shared_limit = value
+
+    @entry()
+    def cuLaunchKernel(
+        self,
+        f: Function,
+        gridDimX: UInt,
+        gridDimY: UInt,
+        gridDimZ: UInt,
+        blockDimX: UInt,
+        blockDimY: UInt,
+        blockDimZ: UInt,
+        sharedMemBytes: UInt,
+        hStream: Stream,
+        kernelParams: Size,
+        extra: Size,
+    ) -> None:
+        require(extra == 0, "arguments come through kernelParams")
+        shape = (gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ)
+        hStream.queue.append(
+            self._launch(types.CUDA_KERNEL_NODE_PARAMS(f, *shape, sharedMemBytes, kernelParams))
+        )
+
+    @entry()
+    def cuGraphCreate(self, flags: UInt) -> Graph:
+        require(flags == 0, "the flags must be 0")
+        return self._create(Graph())
+
+    @entry()
+    def cuGraphDestroy(self, hGraph: Graph) -> None:
+        self._destroy(hGraph)
+
+    @entry()
+    def cuGraphAddEmptyNode(self, hGraph: Graph, dependencies: list[Node], numDependencies: Size) -> Node:
+        return self._add(hGraph, dependencies, numDependencies, "empty", None)
+
+    @entry()
+    def cuGraphAddEventRecordNode(
+        self, hGraph: Graph, dependencies: list[Node], numDependencies: Size, event: Event
+    ) -> Node:
+        return self._add(hGraph, dependencies, numDependencies, "event", event)
+
+    @entry()
+    def cuGraphAddKernelNode(
+        self,
+        hGraph: Graph,
+        dependencies: list[Node],
+        numDependencies: Size,
+        nodeParams: types.CUDA_KERNEL_NODE_PARAMS,
+    ) -> Node:
+        return self._add(hGraph, dependencies, numDependencies, "kernel", self._launch(nodeParams))
+
+    @entry()
+    def cuGraphAddMemcpyNode(
+        self,
+        hGraph: Graph,
+        dependencies: list[Node],
+        numDependencies: Size,
+        copyParams: types.CUDA_MEMCPY3D,
+        ctx: Context,
+    ) -> Node:
+        return self._add(hGraph, dependencies, numDependencies, "memcpy", self._memcpy(copyParams))
+
+    @entry()
+    def cuGraphAddMemsetNode(
+        self,
+        hGraph: Graph,
+        dependencies: list[Node],
+        numDependencies: Size,
+        memsetParams: types.CUDA_MEMSET_NODE_PARAMS,
+        ctx: Context,
+    ) -> Node:
+        return self._add(hGraph, dependencies, numDependencies, "memset", *self._memset_node(memsetParams))
+
+    @entry()
+    def cuGraphInstantiate(self, hGraph: Graph, flags: Size) -> GraphExec:
+        require(flags == 0, "the flags must be 0")
+        return self._create(GraphExec(hGraph))
+
+    @entry()
+    def cuGraphExecKernelNodeSetParams(
+        self, hGraphExec: GraphExec, hNode: Node, nodeParams: types.CUDA_KERNEL_NODE_PARAMS
+    ) -> None:
+        hGraphExec.update(hNode, "kernel", self._launch(nodeParams))
+
+    @entry()
+    def cuGraphExecMemcpyNodeSetParams(
+        self, hGraphExec: GraphExec, hNode: Node, copyParams: types.CUDA_MEMCPY3D, ctx: Context
+    ) -> None:
+        hGraphExec.update(hNode, "memcpy", self._memcpy(copyParams))
+
+    @entry()
+    def cuGraphExecMemsetNodeSetParams(
+        self, hGraphExec: GraphExec, hNode: Node, memsetParams: types.CUDA_MEMSET_NODE_PARAMS, ctx: Context
+    ) -> None:
+        hGraphExec.update(hNode, "memset", *self._memset_node(memsetParams))
+
+    @entry()
+    def cuGraphLaunch(self, hGraphExec: GraphExec, hStream: Stream) -> None:
+        hGraphExec.launch(hStream)
+
+    @entry()
+    def cuGraphExecDestroy(self, hGraphExec: GraphExec) -> None:
+        self._destroy(hGraphExec)
+
+    def _memset_node(self, node: types.CUDA_MEMSET_NODE_PARAMS) -> tuple[Work, object]:
+        extent = (node.elementSize, node.width, node.height)
+        return self._memset(node.dst, node.pitch, node.value, *extent), (node.pitch, *extent)
+
+
+SIMULATED = DriverApi()
+"""What answers for the device `cuda-sim`."""
