@@ -104,12 +104,12 @@ class Stream(Handle):
 
 @dataclass(eq=False)
 class Node(Handle):
-    parent: "Graph"
     kind: str
     after: list["Node"]
     work: Work | Event | None
-    fixed: object = None
+    fixed: object
     """What an update may not change."""
+    parent: Handle | None = None
 
 
 @dataclass(eq=False)

@@ -145,7 +145,7 @@ class DeviceState:
     ) -> Node:
         require(count == len(after) == len(set(after)), "the dependencies are miscounted or repeated")
         require(all(node.parent is graph for node in after), "a dependency is in another graph")
-        graph.nodes.append(Node(graph, kind, list(after), work, fixed))
+        graph.nodes.append(Node(kind, list(after), work, fixed, graph))
         return graph.nodes[-1]
 
 
