@@ -89,8 +89,8 @@ def _strided_copy(rank: int, source: np.dtype[Any], target: np.dtype[Any]) -> by
         for axis in range(rank)
     )
     return f"""
-    .version 6.0
-    .target sm_70
+    .version 7.0
+    .target sm_80
     .address_size 64
     .visible .entry rearrange({parameters})
     {{

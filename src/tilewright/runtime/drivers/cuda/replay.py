@@ -22,10 +22,10 @@ class Replay:
     def __init__(self, memory: Memory, commands: "CudaCommandBuffer", timed: bool) -> None:
         self._context = context = memory.context
         api = context.api
+        self._graph: Graph | None = None  # First, so that it is destroyed before its code.
         # It holds the parts of the command buffer that it needs, since holding the whole would be a cycle.
         self._executable, self._dispatches = commands.executable, commands.dispatches
         self._stages = commands.stages
-        self._graph: Graph | None = None
         self._buffers: Sequence[CudaBuffer] = ()
         self._words = max(len(self._dispatches), 1)
         self._status = memory.allocate(4 * self._words)
