@@ -12,11 +12,12 @@ from tilewright.cli.compile import compile
 from tilewright.cli.devices import devices
 from tilewright.cli.explain import explain
 from tilewright.cli.opt import opt
+from tilewright.cli.pipeline import pipeline
 from tilewright.cli.printing import note
 from tilewright.cli.profile import profile
 from tilewright.cli.run import run
 
-COMMANDS = (compile, run, bench, profile, explain, opt, devices)
+COMMANDS = (compile, run, bench, profile, explain, pipeline, opt, devices)
 USER_ERROR = 2
 
 

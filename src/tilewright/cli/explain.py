@@ -1,10 +1,13 @@
 """`tilewright explain`."""
 
+from tilewright.base.errors import Error
+from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.inputs import pinned_symbols
-from tilewright.cli.loading import check_target, compile_source, is_compiled
+from tilewright.cli.loading import check_compiled, compile_source, is_compiled
 from tilewright.cli.printing import report
-from tilewright.report.explain import explanation, explanation_lines
+from tilewright.report.explain import explanation, explanation_lines, pipelined_loops
+from tilewright.report.pipeline_svg import pipelines_svg
 from tilewright.runtime import twm
 from tilewright.runtime.model import Model
 
@@ -13,17 +16,29 @@ def explain(
     path: options.SourceOrCompiled,
     target: options.Target = None,
     shape: options.Shape = None,
+    precision: options.Precision = None,
     device: options.Device = None,
     threads: options.Threads = None,
+    svg: options.Svg = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show a model's signature, fusions, layouts, schedules and memory plan, without running it."""
+    """Show a model's signature, fusions, layouts, schedules, memory and pipelines, without running it."""
+    if svg:
+        options.refuse_overwriting(svg, path)
     shapes = options.parse_shapes(shape)
     if is_compiled(path):
         program = twm.load(path)  # Its code need not be able to run here.
-        check_target(path, program, target)
+        check_compiled(path, program, target, Settings(shapes=shapes, precision=precision, device=device))
         pins = pinned_symbols(program, shapes)
     else:
-        program, pins = compile_source(path, target, shapes), {}
+        program, pins = (
+            compile_source(path, target, Settings(shapes=shapes, precision=precision, device=device)),
+            {},
+        )
     document = explanation(Model(program, device, threads).program, pins)
-    report(document, explanation_lines(document), as_json)
+    loops = pipelined_loops(program)
+    if svg:
+        if not loops:
+            raise Error(f"--svg has nothing to draw: for {program.target}, no kernel has a pipelined loop")
+        svg.write_text(pipelines_svg(loops), encoding="utf-8")
+    report(document, explanation_lines(document, loops), as_json)

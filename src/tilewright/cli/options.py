@@ -12,10 +12,15 @@ from tilewright.base.errors import Error
 Source = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.")]
 SourceOrCompiled = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file or a .twm file.")]
 Target = Annotated[
-    str | None, Option("--target", metavar="TARGET", help="cpu (this machine, the default) or cpu:PROCESSOR.")
+    str | None,
+    Option("--target", metavar="TARGET", help="cpu (the default), cpu:PROCESSOR, cuda or cuda:sm_80."),
 ]
 Device = Annotated[
     str | None, Option("--device", metavar="DEVICE", help="Where to run; by default the target's own device.")
+]
+Precision = Annotated[
+    str | None,
+    Option("--precision", metavar="TYPE", help="tf32, f16 or bf16 for the operands of contractions."),
 ]
 Threads = Annotated[
     int | None, Option("--threads", metavar="N", help="CPU threads; by default all that may be used.")
@@ -38,6 +43,7 @@ Input = Annotated[
 ]
 Inputs = Annotated[Path | None, Option("--inputs", metavar="FILE.npz", help="Inputs by name.")]
 Seconds = Annotated[float, Option("--seconds", metavar="S", help="How long to measure, after a warm-up.")]
+Svg = Annotated[Path | None, Option("--svg", metavar="FILE.svg", help="Draw pipeline timelines to a file.")]
 Json = Annotated[bool, Option("--json", help="Print the report as one JSON document.")]
 
 ShapePins: TypeAlias = dict[str, int | range | tuple[int, ...]]

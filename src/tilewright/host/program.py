@@ -50,7 +50,8 @@ def read_program(module: ModuleOp, target: str, binary: rt.Binary) -> rt.Program
         binary,
         _packed(weights, weight_bytes),
         tuple(
-            rt.Kernel(each.name, each.operations, each.layouts, each.schedule, each.pipelines) for each in kernels.values()
+            rt.Kernel(each.name, each.operations, each.layouts, each.schedule, each.pipelines)
+            for each in kernels.values()
         ),
         _temporaries(commands),
     )

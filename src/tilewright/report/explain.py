@@ -6,8 +6,11 @@ from dataclasses import asdict
 from functools import cache
 from typing import Any
 
+from tilewright.base.pipelines import PipelinedLoop
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, Expr, Variable, substitute, variables
+from tilewright.report.pipeline_steps import pipeline_document
+from tilewright.report.pipeline_text import pipeline_lines
 from tilewright.report.steps import steps_of
 from tilewright.report.text import spell_bytes
 from tilewright.runtime.program import Barrier, Dispatch, Kernel, Program
@@ -33,10 +36,11 @@ def explanation(program: Program, pins: Mapping[str, int]) -> dict[str, Any]:
         }
         for step in steps_of(program)
     ]
-    described = {kernel.name: kernel for kernel in program.kernels}
+    described = {each.name: each for each in program.kernels}
     dispatches = {command.kernel: command for command in program.commands if isinstance(command, Dispatch)}
     kernels = [
-        asdict(described.get(name, Kernel(name)))
+        asdict(kernel := described.get(name, Kernel(name)))
+        | {"pipelines": list(map(pipeline_document, kernel.pipelines))}
         | {"workgroups": size(dispatch.workgroups), "scratch_bytes": size(dispatch.scratch_bytes)}
         for name, dispatch in dispatches.items()
     ]
@@ -67,11 +71,24 @@ def _symbol(symbol: Variable) -> dict[str, Any]:
     return {"name": symbol.name, "low": int(symbol.low), "high": high}
 
 
-def explanation_lines(document: Mapping[str, Any]) -> Iterator[str]:
+def pipelined_loops(program: Program) -> dict[str, PipelinedLoop]:
+    """Each distinct loop once, under a title that names the kernels that have it."""
+    kernels = defaultdict(list)
+    for kernel in program.kernels:
+        for loop in dict.fromkeys(kernel.pipelines):
+            kernels[loop].append(kernel.name)
+    return {
+        f"Pipeline {n}, in {', '.join(names)}": loop for n, (loop, names) in enumerate(kernels.items(), 1)
+    }
+
+
+def explanation_lines(document: Mapping[str, Any], loops: Mapping[str, PipelinedLoop]) -> Iterator[str]:
     for section in (_signature, _kernels, _steps, _memory):
         yield from section(document)
         if section is not _memory:
             yield ""
+    for title, loop in loops.items():
+        yield from ("", title, *(f"  {line}".rstrip() for line in pipeline_lines(loop)))
 
 
 def _signature(document: Mapping[str, Any]) -> Iterator[str]:
@@ -91,7 +108,7 @@ def _kernels(document: Mapping[str, Any]) -> Iterator[str]:
     for kernel in document["kernels"]:
         yield f"  {kernel['name']}"
         for field, value in kernel.items():
-            if value and field != "name":
+            if value and field not in ("name", "pipelines"):
                 text = "\n".join(value) if isinstance(value, tuple) else str(value)
                 for number, line in enumerate(text.split("\n")):
                     yield f"    {'' if number else field.replace('_', ' '):<14} {line}"

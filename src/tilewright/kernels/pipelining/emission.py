@@ -175,7 +175,7 @@ class Emitter:
                 values[declared] = self._version(array, slot, action.stage, iteration)
         counters: dict[SSAValue, Index] = {reader.loops[loop].body.args[0]: i for loop, i in action.inner}
         counters[self._pipeline.body.args[0]] = iteration
-        unused = {op.results[0]: array for array, op in reader.declarations.items()}
+        unused: dict[SSAValue, Array] = {op.results[0]: array for array, op in reader.declarations.items()}
         home = kernel.block
 
         def resolve(value: SSAValue) -> SSAValue:

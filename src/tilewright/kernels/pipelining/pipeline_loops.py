@@ -32,7 +32,7 @@ class PipelineLoops(ModulePass):
 def _lower_within(parent: Operation) -> list[PipelinedLoop]:
     """Innermost first. A pipeline that stands directly in another is lowered as a part of it."""
     loops = []
-    for op in [op for region in parent.regions for op in region.ops if op.regions]:
+    for op in [op for region in parent.regions for block in region.blocks for op in block.ops if op.regions]:
         loops += _lower_within(op)
         if isinstance(op, tile.PipelineOp) and not isinstance(parent, tile.PipelineOp):
             reader = Reader()
