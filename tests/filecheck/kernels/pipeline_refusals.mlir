@@ -17,9 +17,9 @@ tile.kernel() {name = "too early", dims = [], workgroups = 1} ({
 
 // -----
 
-// expected-error @below {{tile.barrier must be inside a statement}}
 tile.kernel() {name = "loose", dims = [], workgroups = 1} ({
 ^bb0(%count: i32):
+  // expected-error @below {{tile.barrier must be inside a statement}}
   tile.pipeline(%count) {name = "tiles"} ({
   ^bb1(%k: i32):
     tile.barrier()
