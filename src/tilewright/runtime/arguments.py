@@ -154,7 +154,7 @@ def _values(sizes: Sizes, *dims: Dim) -> str:
 def overlap(first: AnyArray, second: AnyArray, exact: bool = True) -> bool:
     """Unless `exact`, host arrays are judged by their bounds alone, which is quicker."""
     if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-        return bool(np.shares_memory(first, second) if exact else np.may_share_memory(first, second))
+        return np.shares_memory(first, second) if exact else np.may_share_memory(first, second)
     return (
         isinstance(first, DeviceArray)
         and isinstance(second, DeviceArray)
@@ -184,7 +184,7 @@ def check_out(
             if array.shape != shape or not np.can_cast(array.dtype, tensor.dtype.numpy, "equiv"):
                 wanted = f"{tensor.dtype.numpy.name} {shape}"
                 raise Error(f"{what} is {array.dtype.name} {array.shape}, but it must be {wanted}")
-            writeable = array.view.writeable if isinstance(array, DeviceArray) else array.flags.writeable
+            writeable = array.flags.writeable if isinstance(array, np.ndarray) else array.view.writeable
             if isinstance(value, np.generic) or not writeable:
                 raise Error(f"{what} is read-only")
             for other, earlier in zip(names, arrays, strict=False):

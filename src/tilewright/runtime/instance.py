@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 
 from tilewright.runtime import hal, memory
-from tilewright.runtime.arguments import bind_symbols, convert_input
+from tilewright.runtime.arguments import bind_symbols
 from tilewright.runtime.buffer_pool import BufferPool
 from tilewright.runtime.program import Dispatch, Program
 
@@ -30,7 +30,6 @@ class Instance:
         kernels = {command.kernel for command in program.commands if isinstance(command, Dispatch)}
         executable = device.load(program.binary, kernels)
         self.device = device
-        self.convert_input = partial(convert_input, device)
         self.plan = lru_cache(CACHED_PLANS)(partial(_make_plan, program, device, executable))
         self._weights = device.upload(memory.aligned(program.weights))
         self._arenas = BufferPool(device.allocate)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
 from numbers import Integral
 from typing import Any, overload
 
@@ -10,7 +11,7 @@ import numpy as np
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.runtime import twm
-from tilewright.runtime.arguments import check_out, describe, order_inputs, overlap
+from tilewright.runtime.arguments import check_out, convert_input, describe, order_inputs, overlap
 from tilewright.runtime.drivers import find_driver, open_device
 from tilewright.runtime.hal import AnyArray, Sizes, Span
 from tilewright.runtime.instance import Instance, Plan
@@ -120,7 +121,7 @@ class Model:
         if instance is None:
             # First calls that race each make one, and all but one are dropped: `fork` could strand a lock.
             instance = self._instance = Instance(self.program, open_device(self._device, self._threads))
-        arrays = list(map(instance.convert_input, names, positional, self._input_types))
+        arrays = list(map(convert_input, repeat(instance.device), names, positional, self._input_types))
         return instance, instance.plan(*[array.shape for array in arrays]), arrays
 
     def _new_outputs(self, plan: Plan) -> list[Array]:
@@ -136,9 +137,10 @@ def _empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 
 def _place_to_write(target: AnyArray, dtype: np.dtype[Any], inputs: Sequence[AnyArray]) -> AnyArray:
     """The caller's array if kernels can write it directly, or else a new one."""
-    apart = not any(overlap(target, array, exact=False) for array in inputs)
+    apart = not any(map(overlap, repeat(target), inputs, repeat(False)))
     if isinstance(target, np.ndarray):
-        plain = target.flags.c_contiguous and target.flags.aligned and target.dtype.isnative
+        flags = target.flags
+        plain = flags.c_contiguous and flags.aligned and target.dtype.isnative
         return target if plain and apart else _empty(target.shape, dtype)
     return target if target.is_plain and apart else target.empty_like(dtype)
 
