@@ -6,6 +6,7 @@ import pytest
 from support.graphs import build, random
 
 import tilewright as tw
+from tilewright.base.settings import Settings
 from tilewright.compiler import compile_module
 from tilewright.ir.composites import convolve, matmul, softmax
 from tilewright.ir.tensor import elementwise
@@ -20,7 +21,7 @@ def network(x):
 
 
 def program(target, dump=None):
-    return compile_module(build(network, [random(2, 9, 11, 5)], dynamic=[11]), target, dump)
+    return compile_module(build(network, [random(2, 9, 11, 5)], dynamic=[11]), Settings(target, dump=dump))
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,15 @@
 """The passes that take a graph to a program, in order."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from tilewright.base.settings import Settings
 from tilewright.graph.fuse import Fuse
+from tilewright.graph.fuse_attention import FuseAttention
+from tilewright.graph.lower_precision import LowerPrecision
 from tilewright.graph.simplify import Simplify
 from tilewright.graph.sink_transposes import SinkTransposes
 from tilewright.host.chain_tokens import ChainTokens
@@ -18,18 +20,25 @@ from tilewright.host.pack_weights import PackWeights
 from tilewright.host.plan_arena import PlanArena
 from tilewright.host.program import read_program
 from tilewright.host.repeat_dispatches import RepeatDispatches
+from tilewright.host.split_contractions import SplitContractions
+from tilewright.kernels.pipelining import PipelineLoops
+from tilewright.kernels.plan_shared import PlanShared
 from tilewright.runtime.program import Program
-from tilewright.targets import find_target
+from tilewright.targets import find_target, full_name
 
 
-def pipeline(target: str) -> Sequence[ModulePass]:
+def pipeline(target: str, precision: str | None = None) -> Sequence[ModulePass]:
+    on_gpu = not target.startswith("cpu")
     return [
         Simplify(),
         SinkTransposes(),
         Simplify(),
-        PackWeights(target),
+        FuseAttention(),
+        *([] if precision is None else [LowerPrecision(str(precision).strip().lower())]),
+        *([SplitContractions(target)] if on_gpu else [PackWeights(target)]),
         Fuse(),
         GenerateKernels(target),
+        *([PipelineLoops(), PlanShared()] if on_gpu else []),
         GraphToGpu(),
         PlanArena(),
         ChainTokens(),
@@ -37,15 +46,12 @@ def pipeline(target: str) -> Sequence[ModulePass]:
     ]
 
 
-def compile_module(
-    module: ModuleOp, target: str, dump: Path | None = None, repeats: int | None = None
-) -> Program:
-    """Lowers the module in place. With `dump`, the IR after each stage is written to that folder.
-
-    With `repeats`, each dispatch is issued that many times, and the program is fit only for timing.
-    """
+def compile_module(module: ModuleOp, settings: Settings) -> Program:
+    """Lowers the module in place."""
+    target, dump = full_name(settings.target, settings.device), settings.dump
     backend, context = find_target(target), Context()
-    stages = [*pipeline(target), *([] if repeats is None else [RepeatDispatches(repeats)])]
+    repeat = [] if settings.repeats is None else [RepeatDispatches(settings.repeats)]
+    stages = [*pipeline(target, settings.precision), *repeat]
     if dump:
         dump.mkdir(parents=True, exist_ok=True)
         (dump / "00-import.mlir").write_text(f"{module!s}\n")
@@ -53,4 +59,4 @@ def compile_module(
         stage.apply(context, module)
         if dump:
             (dump / f"{number:02}-{stage.name}.mlir").write_text(f"{module!s}\n")
-    return read_program(module, target, backend.build(kernel_code(module), dump))
+    return read_program(module, target, backend.build(kernel_code(module), dump, settings.unroll))

@@ -26,7 +26,7 @@ def test_splitting_and_merging_heads_costs_no_kernel():
         mixed = matmul(softmax(matmul(q, k.move_axis(-1, -2)) * 0.25, [-1]), v)
         return mixed.move_axis(0, 1).reshape((10, 32))
 
-    check(attention, *(random(10, 32, seed=seed) for seed in range(3)), kernels=3)
+    check(attention, *(random(10, 32, seed=seed) for seed in range(3)), kernels=1)
 
 
 def test_constant_and_repeated_results_need_no_kernel():

@@ -2,6 +2,7 @@ import pytest
 from support.onnx_models import make_model, node, random
 
 from tilewright.base.errors import Error
+from tilewright.base.settings import Settings
 from tilewright.compiler import compile_module
 from tilewright.frontend.onnx import import_onnx
 from tilewright.host.repeat_dispatches import RepeatDispatches
@@ -11,7 +12,9 @@ from tilewright.runtime.repetition import repeat_dispatches
 def test_the_pass_gives_the_commands_that_repeating_a_compiled_program_does():
     nodes = [node("MatMul", "x x", "y"), node("MatMul", "y x", "z")]
     source = make_model(nodes, {"x": random(8, 8)}, outputs=["z", "x"])
-    plain, repeated = (compile_module(import_onnx(source, None), "cpu", repeats=n) for n in (None, 3))
+    plain, repeated = (
+        compile_module(import_onnx(source, None), Settings("cpu", repeats=n)) for n in (None, 3)
+    )
     assert repeated.commands == repeat_dispatches(plain, 3).commands != plain.commands
 
 

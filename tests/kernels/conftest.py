@@ -4,7 +4,7 @@ import pytest
 from support import graphs
 
 
-@pytest.fixture(params=graphs.CPU_TARGETS)
+@pytest.fixture(params=[*graphs.CPU_TARGETS, *graphs.GPU_TARGETS])
 def target(request):
     return request.param
 

@@ -71,3 +71,21 @@ def test_convolution(check, channels, filters, groups, size, stride, dilation, p
         return convolve(x, x.builder.constant(w), [stride] * 2, [dilation] * 2, [padding] * 2, groups) + 1
 
     check(layer, random(2, 11, 13, channels), dynamic=dynamic)
+
+
+@pytest.mark.parametrize("precision", ["tf32", "f16", "bf16"])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(128, 256, 128), (50, 72, 40), (33, 19, 7), (16, 1024, 64)]
+)
+@pytest.mark.parametrize("transposed", [False, True])
+def test_precision_narrows_only_the_operands(target, precision, rows, depth, columns, transposed):
+    """Values of few digits lose nothing by it, but their sums would."""
+    a, b = (np.round(x * 16).clip(-99, 99) for x in (random(rows, depth), random(depth, columns)))
+    given = (a.T.copy(), b.T.copy()) if transposed else (a, b)
+
+    def product(*operands):
+        return matmul(*(x.move_axis(0, 1) if transposed else x for x in operands))
+
+    np.testing.assert_array_equal(
+        compiled(product, *given, target=target, precision=precision)(*given)[0], a @ b
+    )

@@ -4,18 +4,25 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from tilewright.base.dtypes import DType
+from tilewright.base.settings import Settings
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import symbol
 from tilewright.compiler import compile_module
 from tilewright.graph.interpreter import interpret
 from tilewright.ir.tensor import GraphBuilder
+from tilewright.runtime.drivers import list_devices
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import Dispatch
 
 TOLERANCE = {DType.f64: 1e-12, DType.f32: 1e-5, DType.f16: 2e-3, DType.bf16: 2e-2}
 
+AVAILABLE = {device.name.removesuffix(":0") for device in list_devices() if device.available}
+
 CPU_TARGETS = ["cpu", "cpu:x86-64-v3"] if llvm.get_host_cpu_features().get("avx512f") else ["cpu"]
 """The host's own vectors, and narrower ones where it can run those too."""
+
+GPU_TARGETS = {"cuda:sm_80": "cuda" if "cuda" in AVAILABLE else "cuda-sim"}
+"""Each with the device that runs it."""
 
 
 def random(*shape, dtype=DType.f32, seed=0):
@@ -37,8 +44,9 @@ def build(function, arrays, dynamic=()):
     return builder.finish(names, [(f"y{number}", result) for number, result in enumerate(results)])
 
 
-def compiled(function, *arrays, dynamic=(), target="cpu"):
-    return Model(compile_module(build(function, arrays, dynamic), target))
+def compiled(function, *arrays, dynamic=(), target="cpu", precision=None):
+    program = compile_module(build(function, arrays, dynamic), Settings(target, precision=precision))
+    return Model(program, GPU_TARGETS.get(target))
 
 
 def kernel_count(model):

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.inputs import gather_inputs
 from tilewright.cli.loading import is_compiled, open_model
@@ -30,6 +31,7 @@ def bench(
     ] = None,
     target: options.Target = None,
     shape: options.Shape = None,
+    precision: options.Precision = None,
     device: options.Device = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
@@ -39,7 +41,9 @@ def bench(
     if repeats is not None:
         check_count(repeats)
     shapes, compiled = options.parse_shapes(shape), is_compiled(path)
-    model = open_model(path, target, shapes, device, threads, repeats)
+    model = open_model(
+        path, target, Settings(shapes=shapes, precision=precision, device=device, repeats=repeats), threads
+    )
     inputs, seeded = gather_inputs(model.program, values, archive, shapes if compiled else {})
     result = benchmark(model, inputs, seconds, repeats or 1)
 

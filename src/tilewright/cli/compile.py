@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
+from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.loading import compile_source
 from tilewright.cli.printing import report, spell_type, tensor_record
@@ -18,6 +19,11 @@ def compile(
     output: Annotated[Path, Option("--output", "-o", metavar="OUT.twm", help="The file to write.")],
     target: options.Target = None,
     shape: options.Shape = None,
+    precision: options.Precision = None,
+    no_unroll: Annotated[
+        bool,
+        Option("--no-unroll", help="Mark every loop as not to be unrolled, for CUDA drivers before 11.4."),
+    ] = False,
     dump: Annotated[
         Path | None,
         Option("--dump", metavar="DIR", help="Also write the IR after each stage, and every kernel's code."),
@@ -29,7 +35,8 @@ def compile(
     """Compile a model into a .twm file."""
     start = time.perf_counter()
     options.refuse_overwriting(output, source)
-    model = Model(compile_source(source, target, options.parse_shapes(shape), dump), device, threads)
+    settings = Settings("cpu", options.parse_shapes(shape), precision, device, not no_unroll, dump)
+    model = Model(compile_source(source, target, settings), device, threads)
     model.save(output)
     seconds, size = time.perf_counter() - start, output.stat().st_size
 

@@ -1,9 +1,11 @@
 """Turn the MODEL argument into a model."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from tilewright import api
 from tilewright.base.errors import Error
-from tilewright.cli.options import ShapePins
+from tilewright.base.settings import Settings
 from tilewright.runtime import twm
 from tilewright.runtime.model import Model, load
 from tilewright.runtime.program import Program
@@ -20,34 +22,25 @@ def is_compiled(path: Path) -> bool:
         return file.read(len(twm.MAGIC)) == twm.MAGIC
 
 
-def compile_source(
-    path: Path, target: str | None, shapes: ShapePins, dump: Path | None = None, repeats: int | None = None
-) -> Program:
+def compile_source(path: Path, target: str | None, settings: Settings) -> Program:
     if is_compiled(path):
         raise Error(f"'{path}' is a compiled model: this command takes the model's source file")
-
-    from tilewright.compiler import compile_module
-    from tilewright.frontend.onnx import import_onnx
-
-    return compile_module(import_onnx(path, shapes), "cpu" if target is None else target, dump, repeats)
+    return api.compile_source(path, settings if target is None else replace(settings, target=target))
 
 
-def open_model(
-    path: Path,
-    target: str | None,
-    shapes: ShapePins,
-    device: str | None,
-    threads: int | None,
-    repeats: int | None = None,
-) -> Model:
-    """Loads a .twm file, or compiles a source file with `shapes`. `repeats` is for timing only."""
+def open_model(path: Path, target: str | None, settings: Settings, threads: int | None) -> Model:
+    """Loads a .twm file, or compiles a source file."""
+    device, repeats = settings.device, settings.repeats
     if not is_compiled(path):
-        return Model(compile_source(path, target, shapes, repeats=repeats), device, threads)
+        return Model(compile_source(path, target, settings), device, threads)
     model = load(path, device, threads)
-    check_target(path, model.program, target)
+    check_compiled(path, model.program, target, settings)
     return model if repeats is None else Model(repeat_dispatches(model.program, repeats), device, threads)
 
 
-def check_target(path: Path, program: Program, target: str | None) -> None:
-    if target is not None and target.strip().lower() != program.target.strip().lower():
+def check_compiled(path: Path, program: Program, target: str | None, settings: Settings) -> None:
+    """Options that only compiling could honour are not ignored."""
+    if target is not None and target.strip().lower() not in (program.target, program.binary.driver):
         raise Error(f"'{path}' is compiled for {program.target}, not {target}: leave out --target")
+    if settings.precision is not None:
+        raise Error(f"'{path}' is compiled already: leave out --precision")

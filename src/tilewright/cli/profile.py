@@ -8,6 +8,7 @@ from typing import Annotated
 
 from typer import Option
 
+from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.inputs import gather_inputs
 from tilewright.cli.loading import is_compiled, open_model
@@ -31,6 +32,7 @@ def profile(
     ] = None,
     target: options.Target = None,
     shape: options.Shape = None,
+    precision: options.Precision = None,
     device: options.Device = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
@@ -40,7 +42,7 @@ def profile(
     if trace:
         options.refuse_overwriting(trace, path, archive)
     shapes = options.parse_shapes(shape)
-    model = open_model(path, target, shapes, device, threads)
+    model = open_model(path, target, Settings(shapes=shapes, precision=precision, device=device), threads)
     inputs, seeded = gather_inputs(model.program, values, archive, shapes if is_compiled(path) else {})
     result = measure_profile(model, inputs, seconds)
     if trace:

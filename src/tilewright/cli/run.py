@@ -9,6 +9,7 @@ from typer import Exit, Option
 
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
+from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.array_files import read_npz, write_npz
 from tilewright.cli.comparison import compare
@@ -35,6 +36,7 @@ def run(
     ] = None,
     target: options.Target = None,
     shape: options.Shape = None,
+    precision: options.Precision = None,
     device: options.Device = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
@@ -43,7 +45,7 @@ def run(
     if output:
         options.refuse_overwriting(output, path, archive, expect)
     shapes = options.parse_shapes(shape)
-    model = open_model(path, target, shapes, device, threads)
+    model = open_model(path, target, Settings(shapes=shapes, precision=precision, device=device), threads)
     expected = _read_expected(expect, model) if expect else {}
     inputs, seeded = gather_inputs(model.program, values, archive, shapes if is_compiled(path) else {})
     outputs = dict(zip([tensor.name for tensor in model.outputs], model.run(inputs), strict=True))

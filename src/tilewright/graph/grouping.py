@@ -11,6 +11,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from tilewright.base.symbolic import at_most
+from tilewright.graph.fuse_attention import score_chain
 from tilewright.graph.rewriting import long_axes, moves_innermost_axis
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
@@ -28,10 +29,13 @@ Path = tuple[p.Primitive, ...]
 
 @dataclass(eq=False)
 class Plan:
-    """One kernel. Each member is listed with the views between the anchor and it."""
+    """One kernel. Each member is listed with the views between the anchor and it.
+
+    What leads to an attention's scores comes before its anchor, and is listed with None.
+    """
 
     position: tuple[int, int]
-    members: dict[Tensor, Path] = field(default_factory=dict)
+    members: dict[Tensor, Path | None] = field(default_factory=dict)
 
     @property
     def anchor(self) -> Tensor:
@@ -46,16 +50,20 @@ def plan_kernels(tensors: Sequence[Tensor], outputs: Collection[Tensor]) -> list
     plans: list[Plan] = []
     latest: dict[Tensor, int] = defaultdict(lambda: -1)
     users: dict[Tensor, list[Tensor]] = defaultdict(list)
+    chains = {t: score_chain(t.operands[0]) for t in tensors if isinstance(t.primitive, p.Attend)}
+    in_chains = {link for chain in chains.values() for link in chain}
     for tensor in tensors:
         for operand in tensor.operands:
             users[operand].append(tensor)
         last = latest[tensor] = max((latest[operand] for operand in tensor.operands), default=-1)
         dependents = [operand for operand in tensor.operands if latest[operand] == last]
+        if tensor in in_chains:
+            continue
         if last >= 0 and (path := _path_if_joins(tensor, dependents, plans[last])) is not None:
             plans[last].members[tensor] = path
         elif isinstance(tensor.primitive, p.Contract | p.Reduce):
             latest[tensor] = len(plans)
-            plans.append(Plan((len(plans), -1), {tensor: ()}))
+            plans.append(Plan((len(plans), -1), {tensor: (), **dict.fromkeys(chains.get(tensor, ()))}))
     for plan in plans:
         _drop_needless_results(plan, users, outputs)
     stored = _stored_producers(tensors, plans, outputs)
@@ -96,6 +104,8 @@ def _drop_needless_results(
             case p.Reshape():
                 del plan.members[tensor]
             case p.Elementwise(kind) if kind in p.FLOAT_FUNCTIONS:
+                pass
+            case p.Cast(dtype) if dtype.is_float and dtype.size < tensor.operands[0].dtype.size:
                 pass
             case p.Pointwise() | p.Transpose():
                 if all(leaves(o) and o.shape == tensor.shape for o in tensor.operands if o in plan.members):

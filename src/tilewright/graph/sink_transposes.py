@@ -11,6 +11,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from tilewright.base.symbolic import Shape
 from tilewright.graph.rewriting import long_axes, rewrite
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
@@ -47,6 +48,8 @@ def _sink(tensor: Tensor) -> Tensor | None:
     match primitive:
         case p.Transpose(outer):
             return operands[0].operands[0].transpose([permutation[axis] for axis in outer])
+        case p.Reshape(shape):
+            return _past_reshape(operands[0], leader, shape)
         case p.Pointwise():
             moved: p.Primitive = primitive
         case p.Reduce(kind, axes):
@@ -65,6 +68,17 @@ def _sink(tensor: Tensor) -> Tensor | None:
         o.operands[0] if o.primitive == leader else o.transpose(inverse) if o.shape else o for o in operands
     ]
     return tensor.builder.apply(moved, *inner).transpose(permutation)
+
+
+def _past_reshape(transposed: Tensor, transpose: p.Transpose, shape: Shape) -> Tensor | None:
+    """Possible where the transpose moves only trailing axes, and the reshape only changes the others."""
+    (source,), permutation = transposed.operands, transpose.permutation
+    first = next((axis for axis, origin in enumerate(permutation) if axis != origin), 0)
+    leading = len(shape) - (source.rank - first)
+    if not first or leading < 0 or shape[leading:] != transposed.shape[first:]:
+        return None
+    reshaped = source.apply(p.Reshape(shape[:leading] + source.shape[first:]))
+    return reshaped.transpose([*range(leading), *(axis - first + leading for axis in permutation[first:])])
 
 
 def _transposes_cheaply(operand: Tensor, leader: p.Transpose, user: Tensor) -> bool:

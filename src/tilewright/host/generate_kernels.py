@@ -9,9 +9,11 @@ from xdsl.ir import Block, Region
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
+from tilewright.base.dtypes import DType
+from tilewright.base.symbolic import at_most
 from tilewright.graph.rewriting import graph_blocks
 from tilewright.ir import tile
-from tilewright.ir.graph import Callee, DispatchOp, FusedOp, RecordOp, ops_of
+from tilewright.ir.graph import Callee, DispatchOp, FusedOp, RecordOp, ops_of, tensor_type
 from tilewright.ir.primitives import Update
 from tilewright.kernels import summary
 from tilewright.kernels.builder import KernelBuilder
@@ -34,7 +36,10 @@ class GenerateKernels(ModulePass):
         for fused in [o for block in graph_blocks(op) for o in block.ops if isinstance(o, FusedOp)]:
             key = _structure(fused.body)
             if key not in kernels:
-                group = Group(fused.body, builder := KernelBuilder(functions))
+                narrow = target.narrows_indices and _is_small(fused.body)
+                group = Group(
+                    fused.body, builder := KernelBuilder(functions, DType.i32 if narrow else DType.i64)
+                )
                 schedule = target.generate(group)
                 launch = tile.Launch(
                     f"{group.kind}_{len(kernels)}",
@@ -57,6 +62,13 @@ class GenerateKernels(ModulePass):
         )
 
 
+def _is_small(body: Block) -> bool:
+    """Whether every index fits 32 bits, with room for tiles that overhang."""
+    values = [*body.args, *(result for op in body.ops for result in op.results)]
+    sizes = [size for type in map(tensor_type, values) for size in (type.count, *type.shape)]
+    return all(at_most(size, 1 << 29) for size in sizes)
+
+
 def _structure(body: Block) -> Hashable:
     numbers = {value: n for n, value in enumerate([*body.args, *(r for op in body.ops for r in op.results)])}
     ops = [(op.record, *map(numbers.get, op.operands)) for op in body.ops if isinstance(op, RecordOp)]
@@ -69,4 +81,4 @@ def kernel_code(module: ModuleOp) -> list[tile.KernelOp | tile.FunctionOp]:
 
 
 def launches(module: ModuleOp) -> dict[str, tile.Launch]:
-    return {op.record.name: op.record for op in kernel_code(module) if isinstance(op, tile.KernelOp)}
+    return {op.record.name: op.record for op in tile.kernels_of(module)}

@@ -30,12 +30,13 @@ class PackWeights(ModulePass):
         packed: dict[tuple[Tensor, int], Tensor] = {}
 
         def rule(tensor: Tensor) -> Tensor | None:
-            if not isinstance(tensor.primitive, p.Contract):
+            if not isinstance(tensor.primitive, p.Contract) or isinstance(tensor.primitive, p.Attend):
                 return None
             left, right = tensor.operands
             if not isinstance(constant := right.primitive, p.Literal | p.Constant):
                 return None
-            width = target.panel_width(Contraction(tensor))
+            if (width := target.panel_width(Contraction(tensor))) is None:
+                return None
             if (right, width) not in packed:
                 packed[right, width] = _pack(right, constant, width)
             return left.apply(tensor.primitive, packed[right, width])

@@ -349,11 +349,12 @@ class Contract(Primitive):
     """`[batch.., rows.., depth..]` times `[batch.., depth, columns]` gives `[batch.., rows.., columns]`.
 
     The left operand's last `depth_axes` axes count as one. Batch axes of size 1 stretch. Products and
-    sums are taken in `dtype.computed_as`.
+    sums are taken in `dtype.computed_as`. With `tf32`, a target may round f32 operands to that.
     """
 
     depth_axes: int
     dtype: DType
+    tf32: bool = False
 
     def infer(self, operands: Sequence[TensorType]) -> TensorType:
         left, right = operands
@@ -363,6 +364,19 @@ class Contract(Primitive):
         check(valid, f"cannot multiply {left} by {right}")
         batch = common_shape([left.shape[:batch_axes], right.shape[:batch_axes]])
         return TensorType(self.dtype, (*batch, *left.shape[batch_axes:split], right.shape[-1]))
+
+
+@dataclass(frozen=True)
+class Attend(Contract):
+    """The softmax of the left operand along its last axis, in the type of the right one, times that."""
+
+    nan_to_zero: bool = False
+    """Whether a row whose softmax is NaN, as that of all -inf is, counts as zeros."""
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        scores, values = operands
+        check(scores.dtype.is_float and values.dtype.is_float, "attention takes floats")
+        return super().infer([TensorType(values.dtype, scores.shape), values])
 
 
 def static(shape: Sequence[Dim]) -> tuple[int, ...]:

@@ -78,6 +78,11 @@ def _compute(
             # NumPy sums pairwise only along contiguous axes, so floats are combined in f64.
             total = np.dtype(np.float64) if wide.dtype.kind == "f" else wide.dtype
             return np.asarray(combine.reduce(wide, axes, total, keepdims=True, initial=identity), x.dtype)
+        case p.Attend():
+            powers = np.exp(_widened(x) - _widened(x).max(-1, keepdims=True, initial=-np.inf))
+            weights = powers / powers.sum(-1, keepdims=True)
+            weights = (np.nan_to_num(weights) if primitive.nan_to_zero else weights).astype(operands[1].dtype)
+            return _compute(p.Contract(1, primitive.dtype), [weights, operands[1]], bound)
         case p.Contract(depth_axes, dtype):
             left, right = (operand.astype(dtype.computed_as.numpy, copy=False) for operand in operands)
             batch_axes = right.ndim - 2

@@ -17,7 +17,7 @@ from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.base.pipelines import PipelinedLoop
 from tilewright.base.symbolic import Dim, Shape
-from tilewright.ir.graph import RecordOp
+from tilewright.ir.graph import RecordOp, ops_of
 
 ELEMENT_TYPES: dict[DType, Attribute] = {
     DType.bool: builtin.i1,
@@ -145,6 +145,11 @@ class KernelOp(RecordOp):
     name = "tile.kernel"
     record_type = Launch
     traits = traits_def(IsolatedFromAbove(), NoTerminator())
+
+
+def kernels_of(module: builtin.ModuleOp) -> list[KernelOp]:
+    nested = [op for inner in (module, *ops_of(module, builtin.ModuleOp)) for op in inner.ops]
+    return [op for op in nested if isinstance(op, KernelOp)]
 
 
 class CallOp(RecordOp):

@@ -1,6 +1,7 @@
 """The elementwise primitives on kernel values, defined for every input as `ir.reference` defines them."""
 
 from collections.abc import Callable
+from functools import partial
 
 from tilewright.base.dtypes import DType
 from tilewright.kernels import functions
@@ -99,8 +100,12 @@ def elementwise(kind: str, first: Value, *others: Value) -> Value:
     return _COMPOSED[kind](first, *others) if kind in _COMPOSED else first.apply(kind, *others)
 
 
-def combine_lanes(kind: str, vector: Value) -> Value:
+def fold_lanes(combine: Callable[[Value, Value], Value], vector: Value) -> Value:
     while vector.lanes > 1:
         half = vector.lanes // 2
-        vector = elementwise(kind, vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
+        vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
     return vector
+
+
+def combine_lanes(kind: str, vector: Value) -> Value:
+    return fold_lanes(partial(elementwise, kind), vector)

@@ -66,7 +66,6 @@ class Buffer:
         self.store_raw(offset, to_stored(value, self.dtype), guard)
 
     def copy_async(self, offset: Dim, source: Buffer, source_offset: Dim, guard: Guard = ()) -> None:
-        """The offsets are those of the first elements."""
         operands = [*self._address(offset, ())[1], *source._address(source_offset, guard)[1]]
         self.kernel.emit(tile.AsyncCopyOp, None, operands)
 

@@ -18,6 +18,7 @@ class Contraction:
         self.depth_shape = self.left.shape[-result.primitive.depth_axes :]
         self.batches, self.rows = product(self.batch_shape), product(self.row_shape)
         self.depth, self.columns = self.right.shape[-2:]
+        self.tf32 = result.primitive.tf32
         self.dtype = result.dtype.computed_as
 
     @property

@@ -103,6 +103,15 @@ def exp(x: Value) -> Value:
     return vanishes.select(0, near_one * _two_to(half, x.dtype) * _two_to(exponent - half, x.dtype))
 
 
+def exp_below_zero(x: Value) -> Value:
+    """For an f32 that is not positive, in two thirds of the instructions. What would be subnormal is 0."""
+    x, format = maximum(x, -88), _FORMATS[x.dtype]
+    shifter = 1.5 * 2**format.mantissa_bits + format.bias
+    shifted = x.fma(1 / math.log(2), shifter)
+    near_one = polynomial((shifted - shifter).fma(-math.log(2), x), (1.0, *_exp_series(x.dtype)))
+    return near_one * (shifted.bitcast(format.integer) << format.mantissa_bits).bitcast(x.dtype)
+
+
 def _split_exponent(x: Value) -> tuple[Value, Value]:
     """e and m - 1, where x = m 2^e and m is near 1."""
     format = _FORMATS[x.dtype]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from xdsl.ir import Block
 
@@ -19,6 +20,7 @@ from tilewright.base.symbolic import (
     symbol,
     variables,
 )
+from tilewright.graph.rewriting import scalar_value
 from tilewright.ir import primitives as p
 from tilewright.ir.graph import PrimitiveOp, yielded
 from tilewright.ir.tensor import GraphBuilder, Tensor
@@ -30,6 +32,14 @@ from tilewright.kernels.views import destination, sources, stretched, strided
 
 BAD_INDEX = 1
 """The status that the runtime reports as an index out of range."""
+
+
+class Location(NamedTuple):
+    """Where an element lies. Where the guard fails, it is zero instead."""
+
+    buffer: Buffer
+    offset: Dim
+    guard: Guard
 
 
 class Group:
@@ -56,7 +66,7 @@ class Group:
 
     @property
     def kind(self) -> str:
-        leader = self.anchors[0] if self.anchors else self.update
+        leader = self.anchors[-1] if self.anchors else self.update
         return leader.op.name.removeprefix("graph.") if leader else "pointwise"
 
     @property
@@ -94,6 +104,13 @@ class Group:
 
     def finish(self, seeds: Mapping[Tensor, Shape], guard: Guard = ()) -> None:
         """Run the epilogue on one element of each seed, which `read` must give, and store the results."""
+        places = self.follow(seeds, guard)
+        for tensor in self.outputs:
+            if tensor in places:
+                self.store(tensor, places[tensor], self.read(tensor, places[tensor], guard), guard)
+
+    def follow(self, seeds: Mapping[Tensor, Shape], guard: Guard) -> dict[Tensor, Shape]:
+        """The element of each later tensor that the seeds' elements lead to."""
         places = dict(seeds)
         for tensor in self.epilogue:
             source = next((o for o in tensor.operands if o in places), None)
@@ -104,20 +121,20 @@ class Group:
                 self.provide(tensor, places[tensor], self.read(source, places[source], guard))
             elif tensor.shape == source.shape:
                 places[tensor] = places[source]
-        for tensor in self.outputs:
-            if tensor in places:
-                self.store(tensor, places[tensor], self.read(tensor, places[tensor], guard), guard)
+        return places
 
-    def locate(self, tensor: Tensor, index: Shape) -> tuple[Buffer, Dim] | None:
-        """The buffer and offset of an element, if only views without guards lie between."""
+    def locate(self, tensor: Tensor, index: Shape) -> Location | None:
+        """Succeeds if only views lie between the element and a buffer, and they pad with nothing but zero."""
+        guard: Guard = ()
         while isinstance(tensor.primitive, p.View):
             found = list(sources(tensor, index))
-            if len(found) != 1 or found[0][2]:
+            if not found or any(repr(scalar_value(fill)) not in ("0", "0.0") for fill, _, _ in found[1:]):
                 return None
-            tensor, index, _ = found[0]
+            tensor, index, applies = found[0]
+            guard += applies
         if tensor not in self.inputs:
             return None
-        return self.inputs[tensor], ravel(stretched(index, tensor.shape), tensor.shape)
+        return Location(self.inputs[tensor], ravel(stretched(index, tensor.shape), tensor.shape), guard)
 
     def scattered_reads(self, tensor: Tensor, index: Shape, position: Atom) -> int:
         """How many loads of an element would be neither uniform nor contiguous as `position` counts up."""
@@ -204,7 +221,7 @@ class Group:
     def _masks_to_zero(self, tensor: Tensor, index: Shape) -> bool:
         """Whether the element is a plain vector load, whose masked lanes are zero already."""
         found = self.locate(tensor, index)
-        return found is not None and self.kernel.lanes_of(found[1]) > 1
+        return found is not None and self.kernel.lanes_of(found.offset) > 1
 
     def _gather(self, tensor: Tensor, follows: Sequence[int], index: Shape, guard: Guard) -> Value:
         source, *indices = tensor.operands

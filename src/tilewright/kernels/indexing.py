@@ -142,16 +142,17 @@ class IndexBuilder(ValueBuilder):
         """Where all conditions hold: one bit if they are the same in all lanes. None is everywhere."""
         return reduce(Value.__and__, map(self._holds, guard)) if guard else None
 
+    def is_uniform(self, condition: Dim) -> bool:
+        """Whether it holds in all lanes or in none."""
+        lanes, (_, varying) = self.lanes_of(condition), self.split_uniform(condition)
+        counts_lanes = varying in (self.lane(lanes), -self.lane(lanes))
+        return varying == 0 or (counts_lanes and self.lanes_of(condition // lanes) == 1)
+
     def _holds(self, condition: Dim) -> Value:
         uniform, varying = self.split_uniform(condition)
-        lanes = self.lanes_of(condition)
-        if (
-            lanes > 1
-            and varying in (self.lane(lanes), -self.lane(lanes))
-            and self.lanes_of(condition // lanes) == 1
-        ):
+        if self.is_uniform(condition):
             return self.index(uniform) >= 0
-        if varying == 0 or not _is_small(varying):
+        if not _is_small(varying):
             return self.index(condition) >= 0
         limit = self.index(uniform)
         if not _is_small(uniform):

@@ -3,13 +3,28 @@
 from functools import cache
 
 from tilewright.base.errors import Error
-from tilewright.targets.cpu import cpu_target
 from tilewright.targets.target import Target
+
+
+def full_name(name: str, device: str | None = None) -> str:
+    """A bare GPU name stands for the device that is installed."""
+    name = str(name).strip().lower()
+    if name == "cuda":
+        from tilewright.runtime.drivers.cuda import installed_architecture
+
+        return f"cuda:{installed_architecture(device or name)}"
+    return name
 
 
 @cache
 def find_target(name: str) -> Target:
-    family, _, model = name.strip().lower().partition(":")
+    family, _, model = full_name(name).partition(":")
     if family == "cpu":
+        from tilewright.targets.cpu import cpu_target
+
         return cpu_target(model)
-    raise Error(f"unknown target '{name}'; use cpu, or cpu:NAME for another processor")
+    if family == "cuda":
+        from tilewright.targets.cuda import cuda_target
+
+        return cuda_target(model)
+    raise Error(f"unknown target '{name}'; use cpu, cpu:PROCESSOR, cuda or cuda:ARCHITECTURE")

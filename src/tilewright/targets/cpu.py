@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import ClassVar
 
 import llvmlite.binding as llvm
 from xdsl.dialects.builtin import MemRefType
@@ -33,6 +34,10 @@ class CpuTarget:
     features: tuple[str, ...]
     machine: CpuMachine
     tuning: str = "generic"
+    narrows_indices: ClassVar[bool] = False
+
+    def depth_splits(self, contraction: Contraction) -> int:
+        return 1
 
     def panel_width(self, contraction: Contraction) -> int:
         return choose_tile(contraction, self.machine).columns
@@ -40,14 +45,16 @@ class CpuTarget:
     def generate(self, group: Group) -> object:
         return generate(group, self.machine)
 
-    def build(self, code: Sequence[tile.KernelOp | tile.FunctionOp], dump: Path | None) -> Binary:
+    def build(
+        self, code: Sequence[tile.KernelOp | tile.FunctionOp], dump: Path | None, unroll: bool
+    ) -> Binary:
         machine = target_machine(self.triple, self.baseline, ",".join(f"+{name}" for name in self.features))
         if dump:
             for op in code:
-                module = optimised(self.emit([op]), machine)
+                module = optimised(self.emit([op]), machine, unroll)
                 (dump / f"{op.record.name}.ll").write_text(str(module))
                 (dump / f"{op.record.name}.s").write_text(machine.emit_assembly(module))
-        image = machine.emit_object(optimised(self.emit(code), machine))
+        image = machine.emit_object(optimised(self.emit(code), machine, unroll))
         return Binary("cpu", self.triple, self.features, (image,))
 
     def emit(self, code: Sequence[tile.KernelOp | tile.FunctionOp]) -> str:

@@ -1,15 +1,11 @@
 """Matrix products and convolutions. A workgroup multiplies a block of rows by one panel of columns."""
 
-from dataclasses import replace
-from functools import partial
-
-from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape, ceil_div, maximum, minimum, ravel
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.cpu.contraction_schedule import ContractionSchedule
 from tilewright.kernels.cpu.loops import share
 from tilewright.kernels.cpu.microkernels import Matrix
-from tilewright.kernels.cpu.staging import in_place, stage_panel, stage_rows, staged_stride
+from tilewright.kernels.cpu.staging import left_rows, stage_panel
 from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import below
 
@@ -32,7 +28,16 @@ class _Workgroup:
 
     def write(self) -> None:
         kernel, tile, product, schedule = self.kernel, self.tile, self.product, self.schedule
-        left = self.left_block()
+        left = left_rows(
+            self.group,
+            product,
+            self.batch,
+            self.first_row,
+            self.rows,
+            schedule.block_rows,
+            tile.lanes,
+            self.block_number,
+        )
         passes = maximum(ceil_div(product.depth, schedule.block_depth), 1)
         sums = kernel.scratch(
             product.dtype, (tile.rows if passes == 1 else schedule.block_rows) * tile.columns
@@ -46,43 +51,14 @@ class _Workgroup:
             pace = ceil_div(tile.columns * tile.rows, schedule.block_rows) if product.packed else 0
             for step in kernel.loop(ceil_div(self.rows, tile.rows)):
                 row = step * tile.rows
-                rows = tile.rows if product.rows % tile.rows == 0 else minimum(tile.rows, self.rows - row)
-                a = Matrix(left.buffer.view(row * left.stride + start), left.stride)
-                c = sums if passes == 1 else sums.view(row * tile.columns)
-                ahead = right.buffer.view(depth * (tile.columns + step * pace))
-                for height in self.tile_heights():
-                    with kernel.when(below(height - 1, rows) + below(rows, height + 1)):
-                        replace(tile, rows=height).multiply(a, right, c, depth, number, ahead, pace)
+                rows = tile.height(product.rows, self.rows, step)
+                c = Matrix(sums if passes == 1 else sums.view(row * tile.columns), tile.columns)
+                ahead = right.buffer.view(depth * (tile.columns + step * pace)), pace
+                tile.multiply_rows(
+                    rows, product.rows, left.below(row).right_of(start), right, c, depth, number, ahead
+                )
                 with kernel.when(below(passes - 2, number)):
-                    self.epilogue(Matrix(c, tile.columns), row, rows)
-
-    def tile_heights(self) -> list[int]:
-        rows, full = self.product.rows, self.tile.rows
-        if isinstance(rest := rows % full, int):
-            return sorted({full, rest} - {0})
-        return list(range(1, full + 1))
-
-    def left_block(self) -> Matrix:
-        """Staged rows serve all the panels that the worker goes on to take from the same block."""
-        kernel, group, product = self.kernel, self.group, self.product
-        left_index = partial(product.left_index, self.batch)
-        if whole := in_place(group, product.left, left_index, product.rows, product.depth):
-            return whole.below(self.first_row)
-        stride = staged_stride(product.depth, self.tile.lanes, product.dtype)
-        block = Matrix(kernel.scratch(product.dtype, self.schedule.block_rows * stride), stride)
-        staged, wanted = kernel.special_buffer("scratch", DType.i64), kernel.index(self.block_number + 1)
-        with kernel.when(~staged.load(0).equals(wanted)):
-            staged.store(0, wanted)
-            stage_rows(
-                group,
-                product.left,
-                lambda row, depth: left_index(self.first_row + row, depth),
-                self.rows,
-                product.depth_shape,
-                block,
-                self.tile.lanes,
-            )
-        return block
+                    self.epilogue(c, row, rows)
 
     def right_panel(self, start: Dim, depth: Dim) -> Matrix:
         group, product, width = self.group, self.product, self.tile.columns

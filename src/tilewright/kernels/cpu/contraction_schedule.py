@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tilewright.base.symbolic import estimate
+from tilewright.base.symbolic import Dim, estimate
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.cpu.machine import CpuMachine
 from tilewright.kernels.cpu.microkernels import RegisterTile
@@ -34,13 +34,14 @@ def cycles_per_step(rows: int, vectors: int) -> float:
     return max(rows * vectors / 2, loads / 2, 4) + loads / 16
 
 
-def choose_tile(contraction: Contraction, machine: CpuMachine) -> RegisterTile:
+def choose_tile(contraction: Contraction, machine: CpuMachine, rows: int | None = None) -> RegisterTile:
+    """With `rows`, only the width is chosen."""
     lanes = machine.lanes(contraction.dtype)
-    rows, columns = max(estimate(contraction.rows), 1), max(estimate(contraction.columns), 1)
+    all_rows, columns = max(estimate(contraction.rows), 1), max(estimate(contraction.columns), 1)
     packed = contraction.packed
 
     def cycles(tile: RegisterTile) -> float:
-        whole, rest = divmod(rows, tile.rows)
+        whole, rest = divmod(all_rows, tile.rows)
         panel = whole * cycles_per_step(tile.rows, tile.vectors) + bool(rest) * cycles_per_step(
             rest, tile.vectors
         )
@@ -50,22 +51,29 @@ def choose_tile(contraction: Contraction, machine: CpuMachine) -> RegisterTile:
         # Narrow vectors do so little in a step that the loop's own instructions would crowd them out.
         RegisterTile(height, vectors, lanes, unroll=1 if machine.vector_bytes >= 64 else 2)
         for vectors in (range(1, 6) if packed is None else [estimate(packed.shape[-1]) // lanes])
-        for height in range(1, min(rows, MAX_TILE_ROWS) + 1)
+        for height in ([rows] if rows else range(1, min(all_rows, MAX_TILE_ROWS) + 1))
         if accumulators_fit(height, vectors, machine)
     ]
     return min(candidates, key=cycles)
 
 
+def row_blocks(rows: Dim, tile_rows: int, most_rows: int, others: int, machine: CpuMachine) -> int:
+    """The height of even blocks of rows, each of which makes `others` workgroups.
+
+    A few workgroups for each core let the faster ones take over from the slower.
+    """
+    count = max(estimate(rows), 1)
+    blocks = max(-(-count // most_rows), -(-4 * machine.cores // max(others, 1)))
+    return -(-count // (blocks * tile_rows)) * tile_rows
+
+
 def schedule_contraction(contraction: Contraction, machine: CpuMachine) -> ContractionSchedule:
     tile, size = choose_tile(contraction, machine), contraction.dtype.size
-    rows, depth = max(estimate(contraction.rows), 1), max(estimate(contraction.depth), 1)
+    depth = max(estimate(contraction.depth), 1)
     panels = estimate(contraction.batches) * -(-estimate(contraction.columns) // tile.columns)
     weights_stay_cached = depth * estimate(contraction.columns) * size <= machine.l2_bytes // 4
     most_rows = max(machine.l2_bytes // 4 // (depth * size), 1) if weights_stay_cached else MAX_BLOCK_ROWS
-    blocks = -(-rows // min(most_rows, MAX_BLOCK_ROWS))
-    # A few workgroups for each core let the faster ones take over from the slower.
-    blocks = max(blocks, -(-4 * machine.cores // max(panels, 1)))
-    block_rows = -(-rows // (blocks * tile.rows)) * tile.rows
+    block_rows = row_blocks(contraction.rows, tile.rows, min(most_rows, MAX_BLOCK_ROWS), panels, machine)
     most_depth = machine.l2_bytes // 4 // (tile.columns * size)
     if not isinstance(contraction.depth, int):
         return ContractionSchedule(tile, block_rows, most_depth // tile.lanes * tile.lanes)

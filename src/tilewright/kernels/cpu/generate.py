@@ -1,7 +1,7 @@
 """Pick the generator and the schedule for a fused group."""
 
-from tilewright.ir import primitives as p
 from tilewright.kernels.contraction import Contraction
+from tilewright.kernels.cpu.attention import generate_attention, schedule_attention
 from tilewright.kernels.cpu.contraction import generate_contraction
 from tilewright.kernels.cpu.contraction_schedule import schedule_contraction
 from tilewright.kernels.cpu.machine import CpuMachine
@@ -16,7 +16,10 @@ def generate(group: Group, machine: CpuMachine) -> object:
     if not group.anchors:
         generate_pointwise(group, pointwise := schedule_pointwise(group, machine))
         return pointwise
-    if isinstance(group.anchors[0].primitive, p.Contract):
+    if group.kind == "attend":
+        generate_attention(group, attention := schedule_attention(group, machine))
+        return attention
+    if group.kind == "contract":
         generate_contraction(group, tiling := schedule_contraction(Contraction(group.anchors[0]), machine))
         return tiling
     if is_window(group):

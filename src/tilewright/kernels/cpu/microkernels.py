@@ -1,9 +1,10 @@
 """The inner loops of contractions. Each is compiled once and called by every kernel that needs it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Dim
+from tilewright.base.symbolic import Dim, minimum
 from tilewright.kernels.builder import Buffer, KernelBuilder, Register
 from tilewright.kernels.indexing import below
 
@@ -17,6 +18,9 @@ class Matrix:
 
     def below(self, rows: Dim) -> "Matrix":
         return Matrix(self.buffer.view(rows * self.stride), self.stride)
+
+    def right_of(self, columns: Dim) -> "Matrix":
+        return Matrix(self.buffer.view(columns), self.stride)
 
 
 @dataclass(frozen=True)
@@ -32,34 +36,56 @@ class RegisterTile:
     def columns(self) -> int:
         return self.vectors * self.lanes
 
-    def multiply(
+    def height(self, all_rows: Dim, block_rows: Dim, step: Dim) -> Dim:
+        """How many rows one of a block's tiles has."""
+        return self.rows if all_rows % self.rows == 0 else minimum(self.rows, block_rows - step * self.rows)
+
+    def multiply_rows(
         self,
+        rows: Dim,
+        all_rows: Dim,
         a: Matrix,
         b: Matrix,
-        c: Buffer,
+        c: Matrix,
         depth: Dim,
         accumulate: Dim,
-        prefetch: Buffer,
-        prefetch_step: Dim,
+        prefetch: tuple[Buffer, Dim] | None = None,
     ) -> None:
-        """C, whose rows are `columns` apart, becomes A B, plus itself if `accumulate` is above 0.
+        """`rows` of C become A B, plus themselves if `accumulate` is above 0. They are a tile of `all_rows`.
 
-        Each step of the depth also prefetches a line, and moves on by `prefetch_step` elements.
+        Each step of the depth also prefetches a line of a buffer, and moves on by a number of elements.
         """
-        types = a.buffer.dtype, b.buffer.dtype, c.dtype
-        name = f"multiply_{self.rows}x{self.columns}_by{self.unroll}_" + "_".join(map(str, types))
-        arguments = a.buffer, b.buffer, c, prefetch, a.stride, b.stride, depth, accumulate, prefetch_step
-        c.kernel.call(name, lambda function: self._define(function, *types), *arguments)
+        kernel, (ahead, pace) = c.buffer.kernel, prefetch or (b.buffer, 0)
+        types = a.buffer.dtype, b.buffer.dtype, c.buffer.dtype
+        rest = all_rows % self.rows
+        for height in sorted({self.rows, rest} - {0}) if isinstance(rest, int) else range(1, self.rows + 1):
+            name = f"multiply_{height}x{self.columns}_by{self.unroll}_" + "_".join(map(str, types))
+            arguments = (
+                a.buffer,
+                b.buffer,
+                c.buffer,
+                ahead,
+                a.stride,
+                b.stride,
+                c.stride,
+                depth,
+                accumulate,
+                pace,
+            )
+            with kernel.when(below(height - 1, rows) + below(rows, height + 1)):
+                kernel.call(name, partial(replace(self, rows=height)._define, *types), *arguments)
 
-    def _define(self, kernel: KernelBuilder, a_type: DType, b_type: DType, dtype: DType) -> None:
+    def _define(self, a_type: DType, b_type: DType, dtype: DType, kernel: KernelBuilder) -> None:
         a, b, c, ahead = (kernel.buffer_argument(type) for type in (a_type, b_type, dtype, b_type))
-        a_stride, b_stride, depth, accumulate, ahead_step = (kernel.size_argument() for _ in range(5))
+        a_stride, b_stride, c_stride, depth, accumulate, ahead_step = (
+            kernel.size_argument() for _ in range(6)
+        )
         columns = [vector * self.lanes + kernel.lane(self.lanes) for vector in range(self.vectors)]
         zero = kernel.constant(0, dtype, self.lanes)
         totals = {(row, column): Register(kernel, zero) for row in range(self.rows) for column in columns}
         with kernel.when(below(0, accumulate)):
             for (row, column), total in totals.items():
-                total.value = c.load(row * self.columns + column)
+                total.value = c.load(row * c_stride + column)
 
         def step(position: Dim) -> None:
             right = {column: b.load(position * b_stride + column).convert(dtype) for column in columns}
@@ -75,7 +101,7 @@ class RegisterTile:
         for position in kernel.loop(depth, depth // self.unroll * self.unroll):
             step(position)
         for (row, column), total in totals.items():
-            c.store(row * self.columns + column, total.value)
+            c.store(row * c_stride + column, total.value)
 
 
 def transpose_square(source: Buffer, target: Matrix, lanes: int) -> None:

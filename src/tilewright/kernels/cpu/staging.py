@@ -1,6 +1,8 @@
 """Give the micro-kernel its operands: in place where their layout suits, otherwise through scratch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import (
@@ -15,6 +17,8 @@ from tilewright.base.symbolic import (
     variables,
 )
 from tilewright.ir.tensor import Tensor
+from tilewright.kernels.builder import KernelBuilder
+from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.cpu.loops import vector_axes
 from tilewright.kernels.cpu.microkernels import Matrix, transpose_square
 from tilewright.kernels.group import Group, probe, stride
@@ -29,13 +33,51 @@ def in_place(group: Group, tensor: Tensor, index_of: IndexOf, rows: Dim, columns
     """The matrix where it lies, if its rows are contiguous and evenly spaced."""
     row, column = probe("row", rows), probe("column", columns)
     found = group.locate(tensor, index_of(row.expr, column.expr))
-    if found is None or tensor.dtype is not tensor.dtype.computed_as:
+    if found is None or found.guard or tensor.dtype is not tensor.dtype.computed_as:
         return None
-    buffer, offset = found
+    buffer, offset, _ = found
     spacing = stride(offset, row)
     if spacing is None or column in variables(spacing) or stride(offset, column) != 1:
         return None
     return Matrix(buffer.view(substitute(offset, {"%row": 0, "%column": 0})), spacing)
+
+
+@contextmanager
+def once_for(kernel: KernelBuilder, number: Dim) -> Iterator[None]:
+    """Skip the block if this worker last ran it for the same number. A kernel may have one such block."""
+    staged, wanted = kernel.special_buffer("scratch", DType.i64), kernel.index(number + 1)
+    with kernel.when(~staged.load(0).equals(wanted)):
+        staged.store(0, wanted)
+        yield
+
+
+def left_rows(
+    group: Group,
+    whole: Contraction,
+    batch: Dim,
+    first: Dim,
+    rows: Dim,
+    most_rows: int,
+    lanes: int,
+    block_number: Dim | None = None,
+) -> Matrix:
+    """A block of the left operand. With a number, it is staged once for all workgroups that name it."""
+    kernel, index = group.kernel, partial(whole.left_index, batch)
+    if matrix := in_place(group, whole.left, index, whole.rows, whole.depth):
+        return matrix.below(first)
+    spacing = staged_stride(whole.depth, lanes, whole.dtype)
+    block = Matrix(kernel.scratch(whole.dtype, most_rows * spacing), spacing)
+    with nullcontext() if block_number is None else once_for(kernel, block_number):
+        stage_rows(
+            group,
+            whole.left,
+            lambda row, depth: index(first + row, depth),
+            rows,
+            whole.depth_shape,
+            block,
+            lanes,
+        )
+    return block
 
 
 def stage_rows(

@@ -1,7 +1,8 @@
 """Kernel IR to the text of LLVM IR. A target's subclass adds its calling convention and special ops."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 
 import numpy as np
@@ -66,6 +67,9 @@ def typed(name: str, dtype: DType, lanes: int = 1) -> Operand:
 
 
 class Emitter:
+    pointer = "ptr"
+    """The type of a kernel's buffers."""
+
     def __init__(self) -> None:
         self.definitions: list[str] = []
         self.declarations: dict[str, str] = {}
@@ -95,7 +99,11 @@ class Emitter:
 
     def describe(self, name: str, like: SSAValue) -> Operand:
         dtype, lanes = tile.elements_of(like.type)
-        return Operand(name, "ptr", dtype) if isinstance(like.type, MemRefType) else typed(name, dtype, lanes)
+        return (
+            Operand(name, self.pointer, dtype)
+            if isinstance(like.type, MemRefType)
+            else typed(name, dtype, lanes)
+        )
 
     def assign(self, instruction: str) -> str:
         name = f"%v{next(self.numbers)}"
@@ -105,6 +113,18 @@ class Emitter:
     def start(self, label: str) -> None:
         self.lines.append(f"{label}:")
         self.label = label
+
+    @contextmanager
+    def when(self, condition: Operand | None) -> Iterator[None]:
+        if condition is None:
+            yield
+            return
+        number = next(self.numbers)
+        self.lines.append(f"br {condition}, label %then{number}, label %end{number}")
+        self.start(f"then{number}")
+        yield
+        self.lines.append(f"br label %end{number}")
+        self.start(f"end{number}")
 
     def intrinsic(self, name: str, result: str, *arguments: Operand) -> str:
         self.declarations[name] = f"declare {result} @{name}({', '.join(a.type for a in arguments)})"
@@ -129,9 +149,10 @@ class Emitter:
             case tile.ConstantOp():
                 return self.constant(op.record.name, *tile.elements_of(op.results[0].type))
             case tile.LoadOp():
-                return self.load(self.describe("", op.results[0]), self.address(*operands[:2]), *operands[2:])
+                result = self.describe("", op.results[0])
+                return self.load(result, op.record.aligned, self.address(*operands[:2]), *operands[2:])
             case tile.StoreOp():
-                self.store(operands[0], self.address(*operands[1:3]), *operands[3:])
+                self.store(op.record.aligned, operands[0], self.address(*operands[1:3]), *operands[3:])
             case tile.ViewOp():
                 address = self.address(*operands)
                 return Operand(address.name, address.type, tile.elements_of(op.results[0].type)[0])
@@ -141,18 +162,14 @@ class Emitter:
                 dtype, size = tile.elements_of(op.results[0].type)
                 name = f"%local{next(self.numbers)}"
                 self.locals.append(f"{name} = alloca [{size} x {self.stored_name(dtype)}], align 64")
-                return name
+                return Operand(name, "ptr", dtype)
             case tile.CallOp():
                 self.lines.append(f"call void @{op.record.name}({', '.join(map(str, operands))})")
             case scf.ForOp():
                 self.loop(op.body.block, *operands)
             case scf.IfOp():
-                number = next(self.numbers)
-                self.lines.append(f"br {operands[0]}, label %then{number}, label %end{number}")
-                self.start(f"then{number}")
-                self.block(op.true_region.block)
-                self.lines.append(f"br label %end{number}")
-                self.start(f"end{number}")
+                with self.when(operands[0]):
+                    self.block(op.true_region.block)
             case scf.YieldOp():
                 pass
             case _:
@@ -255,7 +272,7 @@ class Emitter:
         type = buffer.type if offset.lanes == 1 else f"<{offset.lanes} x {buffer.type}>"
         return Operand(name, type, buffer.dtype, offset.lanes)
 
-    def load(self, result: Operand, address: Operand, mask: Operand | None = None) -> str:
+    def load(self, result: Operand, aligned: bool, address: Operand, mask: Operand | None = None) -> str:
         size = result.dtype.size
         if mask is None and address.lanes == 1:
             return self.assign(f"load {result.type}, {address}, align {size}")
@@ -269,19 +286,13 @@ class Emitter:
         name = self._masked_name("load" if address.lanes == 1 else "gather", result, address)
         return self.intrinsic(name, result.type, address, self._lane_mask(mask, result.lanes), zeros)
 
-    def store(self, value: Operand, address: Operand, mask: Operand | None = None) -> None:
+    def store(self, aligned: bool, value: Operand, address: Operand, mask: Operand | None = None) -> None:
         if address.lanes > 1 or (mask and mask.lanes > 1):
             name = self._masked_name("store" if address.lanes == 1 else "scatter", value, address)
             self.intrinsic(name, "void", value, address, self._lane_mask(mask, value.lanes))
             return
-        instruction = f"store {value}, {address}, align {value.dtype.size}"
-        if mask is None:
-            self.lines.append(instruction)
-            return
-        number = next(self.numbers)
-        self.lines += [f"br {mask}, label %then{number}, label %end{number}", f"then{number}:"]
-        self.lines += [instruction, f"br label %end{number}"]
-        self.start(f"end{number}")
+        with self.when(mask):
+            self.lines.append(f"store {value}, {address}, align {value.dtype.size}")
 
     def masks_cheaply(self, value: Operand) -> bool:
         """Whether a masked load is one instruction. If not, a uniform mask selects an address instead."""

@@ -1,0 +1,22 @@
+"""How to compile a model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
+
+Shapes: TypeAlias = Mapping[str, int | range | Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Settings:
+    target: str = "cpu"
+    shapes: Shapes = field(default_factory=dict)
+    precision: str | None = None
+    device: str | None = None
+    """Which GPU a bare target name stands for."""
+    unroll: bool = True
+    dump: Path | None = None
+    """A folder for the IR after each stage, and for each kernel's listings."""
+    repeats: int | None = None
+    """Issue each dispatch this many times. The program is then fit only for timing."""

@@ -1,0 +1,121 @@
+"""Recognise softmax between two products, as exporters spell it, so that one kernel can do all three."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tilewright.base.dtypes import DType
+from tilewright.base.symbolic import at_most
+from tilewright.graph.rewriting import rewrite, scalar_value
+from tilewright.ir import primitives as p
+from tilewright.ir.tensor import Tensor
+
+MAX_HEAD = 128
+"""Beyond this, a tile of results would not fit a GPU's registers."""
+MAX_SCORE_OPS = 16
+
+
+@dataclass(frozen=True)
+class FuseAttention(ModulePass):
+    name = "graph-fuse-attention"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        rewrite(op, _attend)
+
+
+def score_chain(scores: Tensor) -> list[Tensor]:
+    """A product of queries and keys, and what leads from it to the scores, if nothing else reads those."""
+    ancestors: list[Tensor] = []
+    pending = [scores]
+    while pending and len(ancestors) < MAX_SCORE_OPS:
+        tensor = pending.pop(0)
+        if tensor not in ancestors and (tensor.shape[-2:], tensor.type.count) == (
+            scores.shape[-2:],
+            scores.type.count,
+        ):
+            ancestors.append(tensor)
+            pending += tensor.operands if isinstance(tensor.primitive, p.Pointwise | p.Reshape) else []
+    for product in filter(_is_head_product, ancestors):
+        chain = [product]
+        for tensor in chain:
+            users = [] if tensor == scores else _users(tensor)
+            if not all(user in ancestors and not isinstance(user.primitive, p.Contract) for user in users):
+                break
+            chain += [user for user in dict.fromkeys(users) if user not in chain]
+        else:
+            if all(isinstance(tensor.primitive, p.Pointwise | p.Reshape) for tensor in chain[1:]):
+                return chain
+    return []
+
+
+def _users(tensor: Tensor) -> list[Tensor]:
+    """A use without a result, such as the model's own, is given as one of the block's arguments."""
+    block = tensor.builder.block
+    return [Tensor((use.operation.results or block.args)[0], tensor.builder) for use in tensor.value.uses]
+
+
+def _is_batched_product(tensor: Tensor) -> bool:
+    if tensor.primitive.__class__ is not p.Contract or tensor.dtype.computed_as is not DType.f32:
+        return False
+    left, right = tensor.operands
+    return left.rank == right.rank and left.shape[:-1] == tensor.shape[:-1]
+
+
+def _is_head_product(tensor: Tensor) -> bool:
+    return _is_batched_product(tensor) and at_most(tensor.operands[0].shape[-1], MAX_HEAD)
+
+
+def _operands_of(tensor: Tensor, kind: str) -> list[Tensor]:
+    return tensor.operands if tensor.primitive == p.Elementwise(kind) else []
+
+
+def _attend(result: Tensor) -> Tensor | None:
+    if not _is_batched_product(result) or not at_most(result.shape[-1], MAX_HEAD):
+        return None
+    (weights, values), nan_to_zero = result.operands, False
+    shape, inside = weights.shape, {result}
+    while True:
+        inside.add(weights)
+        match weights.primitive, weights.operands:
+            case p.Cast() | p.Reshape(), [source] if (
+                source.dtype.is_float and source.shape[-2:] == shape[-2:]
+            ):
+                weights = source
+            case p.Elementwise("select"), [test, fill, source] if (
+                _operands_of(test, "not_equal") == [source, source] and scalar_value(fill) == 0
+            ):
+                inside.add(test)
+                weights, nan_to_zero = source, True
+            case _:
+                break
+    scores = _softmax_argument(weights, inside)
+    if scores is None or not score_chain(scores):
+        return None
+    if not all(user in inside for tensor in (inside - {result}) | {scores} for user in _users(tensor)):
+        return None
+    return scores.reshape(shape).apply(p.Attend(1, result.dtype, nan_to_zero=nan_to_zero), values)
+
+
+def _softmax_argument(weights: Tensor, inside: set[Tensor]) -> Tensor | None:
+    """Matches `exp(x - max x) / sum`, also with a reciprocal, and adds the ops between to `inside`."""
+    match _operands_of(weights, "div"), _operands_of(weights, "mul"):
+        case [powers, total], _:
+            pass
+        case _, [powers, reciprocal] if (parts := _operands_of(reciprocal, "div")) and scalar_value(
+            parts[0]
+        ) == 1:
+            total = parts[1]
+            inside.add(reciprocal)
+        case _:
+            return None
+    last = (weights.rank - 1,)
+    if (total.primitive, total.operands) != (p.Reduce("add", last), [powers]):
+        return None
+    for shifted in _operands_of(powers, "exp"):
+        match _operands_of(shifted, "sub"):
+            case [scores, peak] if (peak.primitive, peak.operands) == (p.Reduce("max", last), [scores]):
+                inside |= {total, powers, shifted, peak}
+                return scores
+    return None

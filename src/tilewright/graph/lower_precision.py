@@ -1,0 +1,50 @@
+"""Give f32 contractions narrower operands. Their sums and results stay f32."""
+
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tilewright.base.dtypes import DType
+from tilewright.base.errors import Error
+from tilewright.graph.rewriting import rewrite
+from tilewright.ir import primitives as p
+from tilewright.ir.tensor import Tensor
+
+PRECISIONS = ("tf32", "f16", "bf16")
+
+
+@dataclass(frozen=True)
+class LowerPrecision(ModulePass):
+    name = "graph-lower-precision"
+
+    precision: str
+
+    def __post_init__(self) -> None:
+        if self.precision not in PRECISIONS:
+            raise Error(f"unknown precision '{self.precision}'; use one of {', '.join(PRECISIONS)}")
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        narrow: dict[Tensor, Tensor] = {}
+
+        def narrowed(tensor: Tensor) -> Tensor:
+            """The cast goes before any views, where the kernel that makes the data can take it in."""
+            if tensor not in narrow:
+                if isinstance(tensor.primitive, p.View):
+                    narrow[tensor] = tensor.builder.apply(tensor.primitive, *map(narrowed, tensor.operands))
+                else:
+                    narrow[tensor] = tensor.cast(DType[self.precision])
+            return narrow[tensor]
+
+        def rule(tensor: Tensor) -> Tensor | None:
+            if not isinstance(product := tensor.primitive, p.Contract):
+                return None
+            left, right = tensor.operands
+            if right.dtype is not DType.f32 or product.tf32:
+                return None
+            if self.precision == "tf32":
+                return left.apply(replace(product, tf32=True), right)
+            return (left if isinstance(product, p.Attend) else narrowed(left)).apply(product, narrowed(right))
+
+        rewrite(op, rule)

@@ -1,0 +1,175 @@
+"""Attention with online softmax. A few queries at a time meet a block of keys."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from tilewright.base.symbolic import Dim, Shape, ceil_div, estimate, round_up
+from tilewright.kernels import functions
+from tilewright.kernels.arithmetic import combine_lanes, fold_lanes
+from tilewright.kernels.attention import Attention, larger, shift_for
+from tilewright.kernels.builder import Register
+from tilewright.kernels.contraction import Contraction
+from tilewright.kernels.cpu.contraction_schedule import MAX_BLOCK_ROWS, choose_tile, row_blocks
+from tilewright.kernels.cpu.loops import share
+from tilewright.kernels.cpu.machine import CpuMachine
+from tilewright.kernels.cpu.microkernels import Matrix, RegisterTile
+from tilewright.kernels.cpu.staging import in_place, left_rows, once_for, stage_panel
+from tilewright.kernels.group import Group
+from tilewright.kernels.indexing import below
+
+BLOCK_KEYS = 384
+
+
+@dataclass(frozen=True)
+class AttentionSchedule:
+    scores: RegisterTile
+    mix: RegisterTile
+    block_rows: int
+    block_keys: int
+
+
+def schedule_attention(group: Group, machine: CpuMachine) -> AttentionSchedule:
+    attention = Attention(group)
+    scores = choose_tile(attention.scores, machine)
+    mix = choose_tile(attention.mix, machine, rows=scores.rows)
+    block_rows = row_blocks(
+        attention.mix.rows, scores.rows, MAX_BLOCK_ROWS, estimate(attention.mix.batches), machine
+    )
+    return AttentionSchedule(scores, mix, block_rows, BLOCK_KEYS // scores.columns * scores.columns)
+
+
+def generate_attention(group: Group, schedule: AttentionSchedule) -> None:
+    _Workgroup(group, schedule).write()
+
+
+class _Workgroup:
+    def __init__(self, group: Group, schedule: AttentionSchedule) -> None:
+        self.group, self.schedule = group, schedule
+        kernel, attention = self.kernel, self.attention = group.kernel, Attention(group)
+        mix, self.lanes = attention.mix, schedule.mix.lanes
+        self.batch, block = kernel.grid(mix.batches, ceil_div(mix.rows, schedule.block_rows))
+        self.first_row, self.rows = share(mix.rows, schedule.block_rows, block)
+        self.width = round_up(mix.columns, schedule.mix.columns)
+        self.weights = Matrix(
+            kernel.scratch(mix.dtype, schedule.mix.rows * schedule.block_keys), schedule.block_keys
+        )
+        self.mixed = Matrix(kernel.scratch(mix.dtype, schedule.block_rows * self.width), self.width)
+        self.sums = kernel.scratch(mix.dtype, schedule.block_rows * self.lanes)
+        """A vector for each row, whose lanes are added only at the end."""
+        self.peaks = kernel.scratch(mix.dtype, schedule.block_rows)
+        self.new_peaks = kernel.local(mix.dtype, schedule.mix.rows)
+
+    def write(self) -> None:
+        kernel, schedule, scores, mix = self.kernel, self.schedule, self.attention.scores, self.attention.mix
+        queries = left_rows(
+            self.group, scores, self.batch, self.first_row, self.rows, schedule.block_rows, self.lanes
+        )
+        keys, values = self.right_operands()
+        self.start()
+        for block in kernel.loop(ceil_div(mix.depth, schedule.block_keys)):
+            first_key, count = share(mix.depth, schedule.block_keys, block)
+            for step in kernel.loop(ceil_div(self.rows, schedule.mix.rows)):
+                row, rows = step * schedule.mix.rows, schedule.mix.height(mix.rows, self.rows, step)
+                for panel in kernel.loop(ceil_div(count, schedule.scores.columns)):
+                    column = panel * schedule.scores.columns
+                    b = keys.below(
+                        (first_key + column) // schedule.scores.columns * self.padded(scores.depth)
+                    )
+                    c = self.weights.right_of(column)
+                    schedule.scores.multiply_rows(rows, mix.rows, queries.below(row), b, c, scores.depth, 0)
+                self.weigh(row, rows, first_key, count)
+                for panel in kernel.loop(self.width // schedule.mix.columns):
+                    b, c = (
+                        values(panel).below(first_key),
+                        self.mixed.below(row).right_of(panel * schedule.mix.columns),
+                    )
+                    schedule.mix.multiply_rows(rows, mix.rows, self.weights, b, c, count, 1)
+        self.finish()
+
+    def padded(self, depth: Dim) -> Dim:
+        return round_up(depth, self.lanes)
+
+    def right_operands(self) -> tuple[Matrix, Callable[[Dim], Matrix]]:
+        """The keys in panels, and each panel of values. What is staged serves the whole batch."""
+        scores, mix, schedule = self.attention.scores, self.attention.mix, self.schedule
+        values = in_place(self.group, mix.right, partial(mix.right_index, self.batch), mix.depth, mix.columns)
+        if self.width != mix.columns:
+            values = None
+        staged = [(scores, schedule.scores.columns), *([] if values else [(mix, schedule.mix.columns)])]
+        panels = [
+            Matrix(
+                self.kernel.scratch(mix.dtype, round_up(product.columns, width) * self.padded(product.depth)),
+                width,
+            )
+            for product, width in staged
+        ]
+        with once_for(self.kernel, self.batch):
+            for (product, width), target in zip(staged, panels, strict=True):
+                self.stage(product, width, target)
+        if whole := values:
+            return panels[0], lambda panel: whole.right_of(panel * schedule.mix.columns)
+        return panels[0], lambda panel: panels[1].below(panel * self.padded(mix.depth))
+
+    def stage(self, product: Contraction, width: int, target: Matrix) -> None:
+        for panel in self.kernel.loop(ceil_div(product.columns, width)):
+            first, columns = share(product.columns, width, panel)
+
+            def index_of(row: Dim, column: Dim, first: Dim = first) -> Shape:
+                return product.right_index(self.batch, row, first + column)
+
+            place = target.below(panel * self.padded(product.depth))
+            stage_panel(self.group, product.right, index_of, product.depth, columns, place, self.lanes)
+
+    def start(self) -> None:
+        kernel, dtype = self.kernel, self.attention.mix.dtype
+        for row in kernel.loop(self.rows):
+            self.peaks.store(row, kernel.constant(-math.inf, dtype))
+            self.sums.store(row * self.lanes + kernel.lane(self.lanes), self.attention.initial_sum())
+            for position, _ in kernel.vector_loop(self.width, self.lanes):
+                self.mixed.buffer.store(row * self.width + position, kernel.constant(0, dtype))
+
+    def weigh(self, first: Dim, rows: Dim, first_key: Dim, count: Dim) -> None:
+        """Turn products into softmax numerators. Two loops over the rows let their latencies overlap."""
+        kernel, lanes, mix, weights = self.kernel, self.lanes, self.attention.mix, self.weights
+        for row in kernel.loop(rows):
+            query = kernel.narrowed(self.first_row + first + row, mix.rows)
+            peak = Register(kernel, self.peaks.load(first + row).spread(lanes))
+            for position, guard in kernel.vector_loop(count, lanes, whole=mix.depth % lanes == 0):
+                place = row * weights.stride + position
+                score = self.attention.score(
+                    self.batch, query, first_key + position, weights.buffer.load(place), guard
+                )
+                score = mask.select(score, -math.inf) if (mask := kernel.mask(guard)) else score
+                weights.buffer.store(place, score)
+                peak.value = larger(peak.value, score)
+            self.new_peaks.store(row, fold_lanes(larger, peak.value))
+        for row in kernel.loop(rows):
+            shift, own_sum = shift_for(self.new_peaks.load(row)), (first + row) * lanes + kernel.lane(lanes)
+            with kernel.when(below(0, first_key)):
+                factor = functions.exp_below_zero((self.peaks.load(first + row) - shift).spread(lanes))
+                self.sums.store(own_sum, self.sums.load(own_sum) * factor)
+                for position, _ in kernel.vector_loop(self.width, lanes):
+                    place = (first + row) * self.width + position
+                    self.mixed.buffer.store(place, self.mixed.buffer.load(place) * factor)
+            self.peaks.store(first + row, self.new_peaks.load(row))
+            total = Register(kernel, self.sums.load(own_sum))
+            for position, _ in kernel.vector_loop(round_up(count, lanes), lanes):
+                power = functions.exp_below_zero(weights.buffer.load(row * weights.stride + position) - shift)
+                weights.buffer.store(row * weights.stride + position, power)
+                total.value += power
+            self.sums.store(own_sum, total.value)
+
+    def finish(self) -> None:
+        kernel, mix, lanes = self.kernel, self.attention.mix, self.lanes
+        for row in kernel.loop(self.rows):
+            query = kernel.narrowed(self.first_row + row, mix.rows)
+            total = combine_lanes("add", self.sums.load(row * lanes + kernel.lane(lanes)))
+            for position, guard in kernel.vector_loop(mix.columns, lanes):
+                index, mixed = (
+                    mix.result_index(self.batch, query, position),
+                    self.mixed.buffer.load(row * self.width + position),
+                )
+                self.group.provide(mix.result, index, self.attention.normalised(mixed, total))
+                self.group.finish({mix.result: index}, guard)

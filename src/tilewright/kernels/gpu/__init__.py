@@ -1,0 +1,1 @@
+"""Generators for every GPU. What differs between vendors comes from `GpuMachine`."""

@@ -1,0 +1,157 @@
+"""Attention with online softmax: each warp takes some queries through all the keys, a tile at a time."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from tilewright.base.symbolic import Dim, ceil_div, estimate
+from tilewright.kernels.arithmetic import fold_lanes
+from tilewright.kernels.attention import Attention, larger, shift_for
+from tilewright.kernels.builder import Register
+from tilewright.kernels.gpu.contraction_schedule import instruction_for, least_depth
+from tilewright.kernels.gpu.fragments import BlockProduct, BlockTiling, shared_tile
+from tilewright.kernels.gpu.machine import ACCESS_BYTES, GpuMachine, power_of_two_above
+from tilewright.kernels.gpu.reduction import exchanged
+from tilewright.kernels.gpu.tiles import Matrices, SharedTile, TileCopy, TileLayout
+from tilewright.kernels.group import Group
+from tilewright.kernels.indexing import below
+from tilewright.kernels.values import Value
+
+
+@dataclass(frozen=True)
+class AttentionSchedule:
+    scores: BlockTiling
+    """Queries by keys."""
+    head: int
+    mix: BlockTiling
+    """Queries by the columns of the values."""
+    copies_async: bool
+
+    @property
+    def shared_bytes(self) -> int:
+        queries, keys, stages = self.scores.rows, self.scores.columns, 1 + self.copies_async
+        first = (queries + stages * keys) * self.head * self.scores.instruction.operand.size
+        second = (queries + stages * self.mix.columns) * keys * self.mix.instruction.operand.size
+        return max(first + second, self.mix.sums_bytes)
+
+
+def schedule_attention(group: Group, machine: GpuMachine) -> AttentionSchedule:
+    attention = Attention(group)
+    first, second = instruction_for(attention.scores, machine), instruction_for(attention.mix, machine)
+    if first.result(5) != second.result(5):  # The softmax needs a thread to hold the same rows in both.
+        first = second = replace(machine, instructions=()).instruction(first.total, first.total, tf32=False)
+    head = max(power_of_two_above(estimate(attention.scores.depth)), least_depth(first))
+    width = max(power_of_two_above(estimate(attention.mix.columns)), second.columns)
+    streamed = (
+        (Matrices.right(group, attention.scores), first),
+        (Matrices.right(group, attention.mix), second),
+    )
+    is_async = machine.copies_async and all(m.is_plain(m.layout(i, 64, 64)) for m, i in streamed)
+    keys = 64 if first.operand.size == 2 and width <= 64 else 32
+    warps_needed = estimate(attention.mix.batches) * -(-estimate(attention.mix.rows) // first.rows)
+    for warps in (4, 2, 1) if warps_needed >= 2 * machine.multiprocessors else (2, 1):
+        rows = warps * first.rows
+        tilings = BlockTiling(first, rows, keys, warps, 1), BlockTiling(second, rows, width, warps, 1)
+        schedule = AttentionSchedule(tilings[0], head, tilings[1], is_async)
+        if schedule.shared_bytes <= machine.shared_bytes:
+            break
+    return schedule
+
+
+def generate_attention(group: Group, schedule: AttentionSchedule) -> None:
+    _Workgroup(group, schedule).write()
+
+
+def _exp(x: Value) -> Value:
+    return (x * math.log2(math.e)).apply("exp2")
+
+
+class _Workgroup:
+    def __init__(self, group: Group, schedule: AttentionSchedule) -> None:
+        self.group, self.schedule = group, schedule
+        kernel, attention = self.kernel, self.attention = group.kernel, Attention(group)
+        self.batch, block = kernel.grid(
+            attention.mix.batches, ceil_div(attention.mix.rows, schedule.mix.rows)
+        )
+        self.first_row = block * schedule.mix.rows
+        self.thread = kernel.thread(schedule.mix.threads)
+        self.mixed = BlockProduct(kernel, schedule.mix, self.thread)
+        instruction, dtype = schedule.mix.instruction, attention.mix.dtype
+        self.row_of_element = [self.mixed.rows[0] + row for row, _ in instruction.result(self.mixed.member)]
+        rows = dict.fromkeys(self.row_of_element)
+        self.peaks = {row: Register(kernel, kernel.constant(-math.inf, dtype)) for row in rows}
+        self.sums = {row: Register(kernel, attention.initial_sum()) for row in rows}
+        """Each thread sums only its own columns until the end."""
+        bits = (1 << bit for bit in range(instruction.threads.bit_length() - 1))
+        self.same_row = [bit for bit in bits if instruction.result(bit)[0][0] == instruction.result(0)[0][0]]
+
+    def write(self) -> None:
+        kernel, group, attention, schedule = self.kernel, self.group, self.attention, self.schedule
+        first, second, keys = schedule.scores.instruction, schedule.mix.instruction, schedule.scores.columns
+        queries = Matrices.left(group, attention.scores)
+        q = shared_tile(kernel, queries.layout(first, schedule.scores.rows, schedule.head), "Q shared")
+        TileCopy(queries, q, self.thread, self.batch, self.first_row, 0).directly()
+        kernel.barrier()
+        key_source, value_source = (
+            Matrices.right(group, attention.scores),
+            Matrices.right(group, attention.mix),
+        )
+        stage = int(schedule.copies_async)
+        for step in kernel.pipeline("keys", ceil_div(attention.mix.depth, keys)):
+            k = shared_tile(kernel, key_source.layout(first, keys, schedule.head), "K shared")
+            v = shared_tile(kernel, value_source.layout(second, schedule.mix.columns, keys), "V shared")
+            weights = shared_tile(kernel, TileLayout(second, schedule.mix.rows, keys, True), "P shared")
+            copies = {
+                "K": TileCopy(key_source, k, self.thread, self.batch, step * keys, 0),
+                "V": TileCopy(value_source, v, self.thread, self.batch, 0, step * keys),
+            }
+            for order, (name, copy) in enumerate(copies.items()):
+                with kernel.statement(f"copy {name} to shared", stage=0, order=order):
+                    copy.asynchronously() if schedule.copies_async else copy.directly()
+            with kernel.statement("scores and softmax", stage, order=2):
+                self.weigh(q, k, step * keys, weights)
+            with kernel.statement("mix values", stage, order=3):
+                self.mixed.multiply_tiles(weights, v)
+        totals = {row: self.across_row(Value.__add__, total.value) for row, total in self.sums.items()}
+        for register in self.mixed.totals.values():
+            register.value = attention.normalised(register.value, self.by_element(totals))
+        self.mixed.finish(group, attention.mix, self.batch, self.first_row, 0)
+
+    def across_row(self, combine: Callable[[Value, Value], Value], value: Value) -> Value:
+        return reduce(lambda value, mask: combine(value, exchanged(value, mask)), self.same_row, value)
+
+    def by_element(self, of_row: dict[Dim, Value]) -> Value:
+        """A fragment of results that holds, for each, the value of its row."""
+        rows, (first, *others) = list(of_row), of_row.values()
+        return first.shuffle([rows.index(row) for row in self.row_of_element], *others)
+
+    def weigh(self, q: SharedTile, k: SharedTile, first_key: Dim, weights: SharedTile) -> None:
+        """Store a tile of softmax numerators, and bring what was summed before to the same scale."""
+        kernel, attention = self.kernel, self.attention
+        products = BlockProduct(kernel, self.schedule.scores, self.thread)
+        products.multiply_tiles(q, k)
+        scores: dict[Dim, dict[Dim, Value]] = {row: {} for row in self.peaks}
+        for row, column, product in products.results(min(4, ACCESS_BYTES // weights.layout.dtype.size)):
+            query, key = self.first_row + row, first_key + column
+            exists = below(key, attention.mix.depth)
+            score = attention.score(
+                self.batch, query, key, product, below(query, attention.mix.rows) + exists
+            )
+            mask = kernel.mask(exists)
+            scores[row][column] = mask.select(score, -math.inf) if mask else score
+        factors = {}
+        for row, vectors in scores.items():
+            before = self.peaks[row].value
+            peak = self.across_row(
+                larger, larger(before, fold_lanes(larger, reduce(larger, vectors.values())))
+            )
+            shift, self.peaks[row].value = shift_for(peak), peak
+            powers = {column: _exp(score - shift) for column, score in vectors.items()}
+            for column, power in powers.items():
+                weights.buffer.store(weights.offset(row, column), power)
+            factors[row] = _exp(before - shift)
+            total = fold_lanes(Value.__add__, reduce(Value.__add__, powers.values()))
+            self.sums[row].value = self.sums[row].value.fma(factors[row], total)
+        for register in self.mixed.totals.values():
+            register.value = register.value * self.by_element(factors)

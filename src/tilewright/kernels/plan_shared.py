@@ -1,0 +1,28 @@
+"""Give each shared array of a kernel its place, and the kernel its size of shared memory."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tilewright.ir import tile
+
+ALIGNMENT = 128
+
+
+@dataclass(frozen=True)
+class PlanShared(ModulePass):
+    name = "tile-plan-shared"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for kernel in tile.kernels_of(op):
+            ends: dict[int, int] = defaultdict(int)
+            for array in kernel.walk():
+                if isinstance(array, tile.SharedOp):
+                    dtype, count = tile.elements_of(array.results[0].type)
+                    array.record = replace(array.record, offset=ends[array.record.phase])
+                    ends[array.record.phase] += -(-count * dtype.size // ALIGNMENT) * ALIGNMENT
+            if ends:
+                kernel.record = replace(kernel.record, scratch_bytes=max(ends.values()))

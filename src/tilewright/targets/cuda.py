@@ -1,0 +1,177 @@
+"""NVIDIA GPUs from Ampere on, through LLVM's NVPTX."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import llvmlite.binding as llvm
+from xdsl.ir import Operation
+
+from tilewright.base.dtypes import DType
+from tilewright.base.errors import Error
+from tilewright.base.symbolic import Dim
+from tilewright.ir import tile
+from tilewright.kernels.gpu.machine import GpuMachine, MatrixInstruction
+from tilewright.runtime.drivers.cuda import driver_miscompiles_unrolled_loops
+from tilewright.runtime.program import Binary
+from tilewright.targets.gpu import GpuTarget
+from tilewright.targets.llvm.backend import optimised, target_machine
+from tilewright.targets.llvm.emitter import Operand, typed
+from tilewright.targets.llvm.gpu_emitter import GpuEmitter
+
+KIB = 1024
+
+
+def _mma(name: str, operand: DType) -> MatrixInstruction:
+    """Two m16n8 instructions side by side. A fragment is four words, each from its own 8-row matrix."""
+    in_word = 4 // operand.size
+
+    def words(thread: Dim, order: Sequence[tuple[int, int]]) -> list[tuple[Dim, Dim]]:
+        return [
+            (8 * half + thread // 4, (4 * deep + thread % 4) * in_word + n)
+            for half, deep in order
+            for n in range(in_word)
+        ]
+
+    return MatrixInstruction(
+        name,
+        operand,
+        DType.f32,
+        threads=32,
+        rows=16,
+        columns=16,
+        depth=8 * in_word,
+        left=lambda thread: words(thread, [(0, 0), (1, 0), (0, 1), (1, 1)]),
+        right=lambda thread: words(thread, [(0, 0), (0, 1), (1, 0), (1, 1)]),
+        result=lambda thread: [
+            (n // 2 % 2 * 8 + thread // 4, n // 4 * 8 + thread % 4 * 2 + n % 2) for n in range(8)
+        ],
+        loads_matrices=True,
+    )
+
+
+TENSOR_CORES = (
+    _mma("mma.m16n8k16.row.col.f32.f32", DType.f16),
+    _mma("mma.m16n8k16.row.col.bf16", DType.bf16),
+    _mma("mma.m16n8k8.row.col.tf32", DType.f32),
+)
+
+_ARCHITECTURES = {
+    # the first PTX version that has it, a workgroup's shared memory in KiB, typical multiprocessors
+    "sm_80": (70, 163, 108),
+    "sm_86": (71, 99, 82),
+    "sm_87": (74, 163, 16),
+    "sm_89": (78, 99, 128),
+    "sm_90": (78, 227, 132),
+    "sm_90a": (80, 227, 132),
+    "sm_100": (86, 227, 148),
+    "sm_103": (88, 227, 148),
+    "sm_120": (87, 99, 170),
+    "sm_121": (88, 99, 48),
+}
+
+
+@dataclass(frozen=True)
+class CudaTarget(GpuTarget):
+    ptx_version: int
+
+    def build(
+        self, code: Sequence[tile.KernelOp | tile.FunctionOp], dump: Path | None, unroll: bool
+    ) -> Binary:
+        """Drivers before CUDA 11.4 miscompile some loops that they unroll (LLVM bug 48771)."""
+        _use_short_shared_pointers()
+        machine = target_machine("nvptx64-nvidia-cuda", self.architecture, f"+ptx{self.ptx_version}")
+        unroll = unroll and not driver_miscompiles_unrolled_loops()
+        images = []
+        for op in code:
+            assert isinstance(op, tile.KernelOp)
+            self.check_shared_memory(op.record)
+            emitter = CudaEmitter()
+            emitter.add(op)
+            module = optimised(emitter.text(), machine, unroll)
+            if dump:
+                (dump / f"{op.record.name}.ll").write_text(str(module))
+            images.append(machine.emit_assembly(module).encode())
+            if dump:
+                (dump / f"{op.record.name}.ptx").write_bytes(images[-1])
+        return Binary("cuda", self.architecture, () if unroll else ("no-unroll",), tuple(images))
+
+
+@cache
+def _use_short_shared_pointers() -> None:
+    llvm.set_option("tilewright", "--nvptx-short-ptr")
+
+
+def cuda_target(architecture: str) -> CudaTarget:
+    if architecture not in _ARCHITECTURES:
+        raise Error(f"unknown architecture '{architecture}'; use one of {', '.join(_ARCHITECTURES)}")
+    version, shared, multiprocessors = _ARCHITECTURES[architecture]
+    machine = GpuMachine(32, shared * KIB, multiprocessors, TENSOR_CORES, copies_async=True)
+    return CudaTarget(architecture, machine, version)
+
+
+def _i32(number: object) -> Operand:
+    return typed(str(number), DType.i32)
+
+
+class CudaEmitter(GpuEmitter):
+    convention = "ptx_kernel"
+
+    def attributes(self, launch: tile.Launch) -> str:
+        return f'nounwind "nvvm.reqntid"="{launch.threads}"'
+
+    def nvvm(self, name: str, result: str, *arguments: Operand) -> str:
+        return self.intrinsic(f"llvm.nvvm.{name}", result, *arguments)
+
+    def special(self, name: str) -> Operand:
+        return _i32(self.nvvm(f"read.ptx.sreg.{'tid' if name == 'thread' else 'ctaid'}.x", "i32"))
+
+    def exchange(self, word: Operand, mask: int) -> str:
+        return self.nvvm("shfl.sync.bfly.i32", "i32", _i32(-1), word, _i32(mask), _i32(31))
+
+    def operation(self, op: Operation, operands: list[Operand]) -> Operand | str | None:
+        match op:
+            case tile.BarrierOp():
+                self.nvvm("barrier.cta.sync.aligned.all", "void", _i32(0))
+            case tile.AsyncCopyOp():
+                size = _i32(self.assign(f"select {operands[4]}, i32 16, i32 0")) if operands[4:] else None
+                addresses = self.address(*operands[:2]), self.address(*operands[2:4])
+                name = "cp.async.cg.shared.global.16"
+                self.nvvm(f"{name}.s", "void", *addresses, size) if size else self.nvvm(
+                    name, "void", *addresses
+                )
+            case tile.AsyncCommitOp():
+                self.nvvm("cp.async.commit.group", "void")
+            case tile.AsyncWaitOp():
+                self.nvvm("cp.async.wait.group", "void", _i32(op.record.count))
+            case tile.LoadMatricesOp():
+                name = f"ldmatrix.sync.aligned.m8n8.x4{'.trans' * (op.record.name == 'transposed')}.b16.p3"
+                return self.vector(self.four(name, DType.u32, self.address(*operands)))
+            case tile.ComputeOp(record=tile.Named("exp2")):
+                return self.each_lane(
+                    lambda x: typed(self.nvvm("ex2.approx.ftz.f32", "float", x), x.dtype), *operands
+                )
+            case _:
+                return super().operation(op, operands)
+        return None
+
+    def four(self, name: str, dtype: DType, *arguments: Operand) -> list[Operand]:
+        """Call an intrinsic that gives four values."""
+        type = "{" + ", ".join([typed("", dtype).type] * 4) + "}"
+        results = self.nvvm(name, type, *arguments)
+        return [typed(self.assign(f"extractvalue {type} {results}, {n}"), dtype) for n in range(4)]
+
+    def words(self, fragment: Operand) -> list[Operand]:
+        if fragment.dtype is DType.f32:
+            return [_i32(self.nvvm("f2tf32.rna", "i32", self.element(fragment, n))) for n in range(4)]
+        packed = self.recast(fragment, DType.u32)
+        words = [self.element(packed, n) for n in range(4)]
+        return [self.recast(word, DType.f16) for word in words] if fragment.dtype is DType.f16 else words
+
+    def multiply(self, instruction: str, a: Operand, b: Operand, c: Operand) -> Operand:
+        left, right, results = self.words(a), self.words(b), []
+        for half in (0, 1):
+            totals = [self.element(c, 4 * half + n) for n in range(4)]
+            results += self.four(instruction, DType.f32, *left, *right[2 * half : 2 * half + 2], *totals)
+        return self.vector(results)
