@@ -1,0 +1,200 @@
+"""A kernel as basic blocks of decoded steps, and the loop that runs them.
+
+Threads that part at a branch run one side after the other, and meet at the branch's immediate
+post-dominator. The sides still to run are a stack of `Path`s.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+import tilewright.simulator.instructions  # noqa: F401
+from tilewright.simulator.batch import Batch
+from tilewright.simulator.decoding import Instruction, Step
+from tilewright.simulator.lanes import LaneFault, Mask, both, narrowed
+from tilewright.simulator.memory import Array
+from tilewright.simulator.operands import Scope, Unsupported
+from tilewright.simulator.syntax import Entry, InvalidPtx, Statement
+
+EXIT = -1
+
+
+@dataclass(slots=True)
+class BasicBlock:
+    steps: list[tuple[Step, int, list[int]]] = field(default_factory=list)
+    """Each with its line, and the registers that nothing reads after it."""
+    lines: list[int] = field(default_factory=list)
+    condition: Callable[[Batch], Array] | None = None
+    taken: int = EXIT
+    """Where threads go when there is no condition, or it holds."""
+    otherwise: int = EXIT
+    traps: bool = False
+
+
+class Path(NamedTuple):
+    start: int
+    end: int
+    mask: Mask
+
+
+def guarded(step: Step, guard: Callable[[Batch], Array]) -> Step:
+    def run(batch: Batch) -> None:
+        outer = batch.mask, batch.waiting
+        mask = both(batch.mask, guard(batch))
+        active = np.count_nonzero(mask)
+        if active:
+            if active < mask.size:
+                batch.mask, batch.waiting = mask, True
+            step(batch)
+            batch.mask, batch.waiting = outer
+
+    return run
+
+
+class Program:
+    def __init__(self, entry: Entry, scope: Scope) -> None:
+        self.scope = scope
+        self.blocks = [BasicBlock()]
+        self._labels: dict[str, int] = {}
+        self._branches: list[tuple[BasicBlock, str, Statement]] = []
+        self._temporaries: dict[int, tuple[BasicBlock, list[int]] | None] = {}
+        for statement in entry.body:
+            try:
+                self._add(statement)
+            except Unsupported as reason:
+                raise InvalidPtx(*statement, str(reason)) from None
+        self._link()
+        for slot, last_use in self._temporaries.items():
+            if last_use:
+                last_use[1].append(slot)
+
+    def _add(self, statement: Statement) -> None:
+        line, text = statement
+        if text == "{":
+            self.scope.open()
+        elif text == "}":
+            self.scope.close()
+        elif text[0] == ".":
+            self.scope.declare(text)
+        elif text[-1] == ":":
+            if text[:-1] in self._labels:
+                raise Unsupported("the label is defined twice")
+            if self.blocks[-1].lines:
+                self._fall_through()
+            self._labels[text[:-1]] = len(self.blocks) - 1
+        else:
+            instruction, block = Instruction(text, self.scope), self.blocks[-1]
+            block.lines.append(line)
+            guard = instruction.predicate(instruction.guard) if instruction.guard else None
+            if instruction.name in ("bra", "ret", "exit"):
+                self._temporaries.update(dict.fromkeys(instruction.reads))
+                self._fall_through()
+                block.condition, block.taken = guard, EXIT
+                if instruction.name == "bra":
+                    self._branches.append((block, instruction.expect(1)[0], statement))
+                return
+            step = instruction.decode()
+            block.traps |= instruction.name == "trap" and not guard
+            block.steps.append((guarded(step, guard) if guard else step, line, []))
+            self._note_uses(instruction, block)
+
+    def _fall_through(self) -> None:
+        self.blocks[-1].taken = self.blocks[-1].otherwise = len(self.blocks)
+        self.blocks.append(BasicBlock())
+
+    def _note_uses(self, instruction: Instruction, block: BasicBlock) -> None:
+        """A temporary is written before it is read, and is used in one block only.
+
+        Dropping it after its last use keeps the registers in cache, and spares merging it under a mask.
+        """
+        temporaries, here = self._temporaries, (block, block.steps[-1][2])
+        for slot in instruction.reads:
+            last_use = temporaries.get(slot)
+            temporaries[slot] = here if last_use and last_use[0] is block else None
+        for slot in instruction.writes:
+            last_use = temporaries.get(slot, None if instruction.guard else here)
+            temporaries[slot] = here if last_use and last_use[0] is block else None
+
+    def _link(self) -> None:
+        for block, label, statement in self._branches:
+            if label not in self._labels:
+                raise InvalidPtx(*statement, "unknown label")
+            block.taken = self._labels[label]
+
+    def loops(self) -> list[range]:
+        starts = [(self.blocks[block.taken].lines, statement.line) for block, _, statement in self._branches]
+        return [range(lines[0], end + 1) for lines, end in starts if lines and lines[0] <= end]
+
+    @cached_property
+    def meeting_points(self) -> list[int]:
+        """The immediate post-dominator of each block. Sets are bit masks, and a trap constrains nothing."""
+        everything = (1 << len(self.blocks)) - 1
+        after = [everything] * len(self.blocks) + [0]
+        changed = True
+        while changed:
+            changed = False
+            for index, block in reversed(list(enumerate(self.blocks))):
+                common = after[block.taken] & (after[block.otherwise] if block.condition else everything)
+                if not block.traps and after[index] != common | 1 << index:
+                    after[index], changed = common | 1 << index, True
+        owners = {
+            members: index
+            for index, (members, block) in enumerate(zip(after, self.blocks, strict=False))
+            if block.steps or block.condition or block.taken != EXIT
+        }
+        return [owners.get(after[index] & ~(1 << index), EXIT) for index in range(len(self.blocks))]
+
+    def run(self, batch: Batch) -> None:
+        batch.start(self.scope)
+        visits: dict[int, int] = defaultdict(int)
+        paths = [Path(0, EXIT, None)]
+        try:
+            with np.errstate(all="ignore"):
+                while paths:
+                    self._follow(batch, paths, visits)
+        except LaneFault as fault:
+            raise batch.located(fault) from None
+        if batch.launch.counts is not None:
+            for index, warps in visits.items():
+                for line in self.blocks[index].lines:
+                    batch.launch.counts[line].instructions += warps
+
+    def _follow(self, batch: Batch, paths: list[Path], visits: dict[int, int]) -> None:
+        """Runs the top path to its end, or to a branch that splits it."""
+        index, end, mask = paths.pop()
+        if index == end:
+            return
+        batch.mask, batch.waiting = mask, bool(paths)
+        warps = 0 if batch.launch.counts is None else batch.warps(mask)
+        registers, initial = batch.registers, self.scope.initial
+        while index != end and index != EXIT:
+            block = self.blocks[index]
+            visits[index] += warps
+            for step, batch.line, dead in block.steps:
+                step(batch)
+                for slot in dead:
+                    registers[slot] = initial[slot]
+            if block.condition is None:
+                index = block.taken
+                continue
+            condition = block.condition(batch)
+            taking = both(mask, condition)
+            if not np.count_nonzero(taking):
+                index = block.otherwise
+            elif not np.count_nonzero(staying := both(mask, ~condition)):
+                index = block.taken
+            else:
+                meeting = self.meeting_points[index]
+                if meeting != end:
+                    paths.append(Path(meeting, end, mask))
+                sides = [(block.taken, taking), (block.otherwise, staying)]
+                # A side with nothing to do goes on top, so that the other runs with nobody waiting.
+                sides.sort(key=lambda side: side[0] == EXIT or not self.blocks[side[0]].steps)
+                paths.extend(
+                    Path(start, meeting, narrowed(lanes)) for start, lanes in sides if start != meeting
+                )
+                return
