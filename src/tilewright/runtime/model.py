@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import repeat
 from numbers import Integral
+from operator import attrgetter
 from typing import Any, overload
 
 import numpy as np
@@ -16,6 +17,8 @@ from tilewright.runtime.drivers import find_driver, open_device
 from tilewright.runtime.hal import AnyArray, Sizes, Span
 from tilewright.runtime.instance import Instance, Plan
 from tilewright.runtime.program import Program
+
+_shape_of = attrgetter("shape")
 
 
 class Outputs(Sequence[Array]):
@@ -122,7 +125,7 @@ class Model:
             # First calls that race each make one, and all but one are dropped: `fork` could strand a lock.
             instance = self._instance = Instance(self.program, open_device(self._device, self._threads))
         arrays = list(map(convert_input, repeat(instance.device), names, positional, self._input_types))
-        return instance, instance.plan(*[array.shape for array in arrays]), arrays
+        return instance, instance.plan(*map(_shape_of, arrays)), arrays
 
     def _new_outputs(self, plan: Plan) -> list[Array]:
         return list(map(_empty, plan.output_shapes, self._output_types))
