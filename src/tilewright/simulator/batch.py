@@ -86,7 +86,7 @@ class Batch:
         if mask is None:
             return -(-self.threads // WARP) * self.blocks
         active = by_warp(mask, self.threads).any(axis=1)
-        return int(np.count_nonzero(active)) * self.blocks // mask.shape[1]
+        return int(np.count_nonzero(active)) * self.blocks // len(mask.T)
 
     def counts(self) -> Counts | None:
         """Those of the running line, if the launch counts."""

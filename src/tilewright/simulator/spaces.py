@@ -121,7 +121,8 @@ def load_parameter(batch: Batch, address: Array, mask: Mask, dtype: np.dtype[Any
     contents, size = batch.launch.parameters, dtype.itemsize
     offsets = checked_offsets(address, mask, size * count, contents.size, "parameter")
     values: Array = contents[: contents.size // size * size].view(dtype)
-    return values.take(offsets // size + np.arange(count)[:, None, None], mode="clip")
+    index: Array = offsets // size + np.arange(count)[:, None, None]
+    return values.take(index, mode="clip")
 
 
 def load_local(batch: Batch, address: Array, mask: Mask, dtype: np.dtype[Any], count: int) -> list[Array]:

@@ -163,7 +163,7 @@ def barrier(instruction: Instruction) -> Step:
     def step(batch: Batch) -> None:
         blocks = None
         if batch.mask is not None:
-            blocks = batch.mask.any(axis=0, keepdims=True)
+            blocks = np.atleast_2d(batch.mask.any(axis=0))
             refuse(
                 blocks & ~batch.mask, "this thread does not reach a barrier that others of its block wait at"
             )

@@ -9,11 +9,13 @@ REVERSED_BYTES = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)], 
 
 
 def low_bits(count: Array, like: Array) -> Array:
-    return ~(~np.zeros((1, 1), like.dtype) << count.astype(like.dtype))
+    bits: Array = ~(~np.zeros((1, 1), like.dtype) << count.astype(like.dtype))
+    return bits
 
 
 def joined(low: Array, high: Array) -> Array:
-    return low | high.astype(np.uint64) << 32
+    pair: Array = low | high.astype(np.uint64) << 32
+    return pair
 
 
 @decodes("bfe", types=("u32", "u64", "s32", "s64"))
@@ -42,7 +44,8 @@ def insert_field(instruction: Instruction) -> Step:
 @decodes("prmt", types=("b32",))
 def permute(instruction: Instruction) -> Step:
     def pick(a: Array, b: Array, selectors: Array) -> Array:
-        pool, result = joined(a, b), np.zeros((1, 1), np.uint32)
+        pool = joined(a, b)
+        result: Array = np.zeros((1, 1), np.uint32)
         for position in range(4):
             selector = selectors >> 4 * position
             byte = (pool >> (selector & 7) * 8).astype(np.uint32) & 0xFF
@@ -60,7 +63,8 @@ def funnel_shift(instruction: Instruction) -> Step:
 
     def shift(low: Array, high: Array, amount: Array) -> Array:
         amount = np.minimum(amount, 32) if clamp else amount & 31
-        return (joined(low, high) >> (32 - amount if left else amount)).astype(np.uint32)
+        pair: Array = joined(low, high) >> (32 - amount if left else amount)
+        return pair.astype(np.uint32)
 
     return elementwise(instruction, shift, *["b32"] * 4)
 
