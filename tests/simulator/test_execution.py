@@ -210,3 +210,29 @@ def test_allocations_are_poisoned_bounded_and_never_reused():
         memory.view(first, 1)
     with pytest.raises(Fault, match="cannot free"):
         memory.free(first)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_ldmatrix_takes_addresses_only_from_the_lanes_that_name_its_rows(count, transposed):
+    matrices = np.arange(4 * 64, dtype=np.uint16).reshape(4, 8, 8)
+    data = matrices.copy()
+    registers = [f"%r{10 + matrix}" for matrix in range(count)]
+    body = f"""shl.b32 %r1, %t, 4; mad.wide.u32 %d0, %t, 16, %data;
+    cp.async.cg.shared.global [%r1], [%d0], 16; cp.async.wait_all; {BARRIER}
+    setp.lt.u32 %p0, %t, {8 * count}; selp.b32 %r1, %r1, 99999, %p0;
+    ldmatrix.sync.aligned.m8n8.x{count}{".trans" * transposed}.shared.b16 {{{", ".join(registers)}}}, [%r1];"""
+    body += "".join(f"st.global.b32 [%mine+{128 * m}], {register};" for m, register in enumerate(registers))
+    launch(kernel_text(body), [data], shared_bytes=512)
+    np.testing.assert_array_equal(data[:count], (matrices.swapaxes(1, 2) if transposed else matrices)[:count])
+
+
+def test_threads_read_from_different_allocations_at_once():
+    memory = GlobalMemory()
+    table, even, odd = (memory.allocate(size) for size in (256, 4, 4))
+    memory.view(table, 256).view(np.uint64)[:] = [even, odd] * 16
+    memory.view(even, 4).view(np.uint32)[:], memory.view(odd, 4).view(np.uint32)[:] = 10, 11
+    body = "mad.wide.u32 %d0, %t, 8, %data; ld.global.b64 %d1, [%d0]; ld.global.b32 %r0, [%d1];" + RESULT
+    kernel = Module(kernel_text(body), memory).kernels["k"]
+    kernel.launch((1, 1, 1), (32, 1, 1), 0, [np.uint64(table).tobytes()])
+    assert memory.view(table, 128).view(np.uint32).tolist() == [10, 11] * 16

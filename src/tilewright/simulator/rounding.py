@@ -36,13 +36,18 @@ def fma_to_odd(a: Array, b: Array, c: Array) -> Array:
 
 def fma_f32(a: Array, b: Array, c: Array) -> Array:
     """Going through f64 errs only when that lands on a tie between two f32, which is cheap to rule out."""
-    wide = a.astype(np.float64) * b.astype(np.float64) + c.astype(np.float64)
+    wide = np.multiply(a, b, dtype=np.float64) + c
     result: Array = wide.astype(np.float32)
-    tie = (wide.view(np.int64) << 35).min() == INT64_MIN
+    tie = smallest(wide.view(np.int64) << 35) == INT64_MIN
     # Subnormals have their ties elsewhere. Doubling drops the sign, and taking 1 moves zeros to the top.
-    if tie or ((result.view(np.uint32) << 1) - 1).min() < 1 << 24:
+    if tie or smallest((result.view(np.uint32) << 1) - 1) < 1 << 24:
         return fma_to_odd(a, b, c).astype(np.float32)
     return result
+
+
+def smallest(values: Array) -> int:
+    """A call of `argmin` costs less than one of `min`."""
+    return int(values.item(values.argmin()))
 
 
 def halves(x: Array) -> tuple[Array, Array]:

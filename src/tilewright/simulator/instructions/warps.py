@@ -138,14 +138,7 @@ def fragment(batch: Batch, slots: list[int], type: str, row_groups: int) -> Arra
     return bits.view(np.float32).astype(np.float64)
 
 
-B_REGISTERS = {
-    ("m16n8k16", "f16"): 2,
-    ("m16n8k16", "bf16"): 2,
-    ("m16n8k8", "f16"): 1,
-    ("m16n8k8", "bf16"): 1,
-    ("m16n8k8", "tf32"): 2,
-    ("m16n8k4", "tf32"): 1,
-}
+SHAPES = {"f16": "m16n8k16", "bf16": "m16n8k16", "tf32": "m16n8k8"}
 
 
 @decodes("mma", types=("f32",))
@@ -153,15 +146,14 @@ def multiply_matrices(instruction: Instruction) -> Step:
     """Sums in f64 and rounds once. PTX leaves the order and the rounding of the sum open."""
     for modifier in ("sync", "aligned", "row", "col"):
         instruction.require(modifier)
-    shape = instruction.require("m16n8k16", "m16n8k8", "m16n8k4")
     type = instruction.types[len(instruction.types) // 2]
-    if instruction.types != ("f32", type, type, "f32") or (shape, type) not in B_REGISTERS:
+    if instruction.types != ("f32", type, type, "f32") or type not in SHAPES:
         raise Unsupported("unknown instruction")
     results, *operands = instruction.expect(4)
-    counts = 2 * B_REGISTERS[shape, type], B_REGISTERS[shape, type], 4
+    instruction.require(SHAPES[type])
     a, b, c = (
         [instruction.source(name, "b32") for name in elements(operand, count)]
-        for operand, count in zip(operands, counts, strict=True)
+        for operand, count in zip(operands, (4, 2, 4), strict=True)
     )
     targets = [instruction.target(name, "f32") for name in elements(results, 4)]
 
