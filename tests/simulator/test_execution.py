@@ -221,7 +221,8 @@ def test_ldmatrix_takes_addresses_only_from_the_lanes_that_name_its_rows(count, 
     body = f"""shl.b32 %r1, %t, 4; mad.wide.u32 %d0, %t, 16, %data;
     cp.async.cg.shared.global [%r1], [%d0], 16; cp.async.wait_all; {BARRIER}
     setp.lt.u32 %p0, %t, {8 * count}; selp.b32 %r1, %r1, 99999, %p0;
-    ldmatrix.sync.aligned.m8n8.x{count}{".trans" * transposed}.shared.b16 {{{", ".join(registers)}}}, [%r1];"""
+    ldmatrix.sync.aligned.m8n8.x{count}{".trans" * transposed}.shared.b16
+        {{{", ".join(registers)}}}, [%r1];"""
     body += "".join(f"st.global.b32 [%mine+{128 * m}], {register};" for m, register in enumerate(registers))
     launch(kernel_text(body), [data], shared_bytes=512)
     np.testing.assert_array_equal(data[:count], (matrices.swapaxes(1, 2) if transposed else matrices)[:count])
