@@ -62,10 +62,12 @@ def _divide(a: Value, b: Value, kind: str) -> Value:
 
 
 def _shift(a: Value, count: Value, kind: str) -> Value:
-    """A count that is negative or too large shifts every bit out."""
-    fits = count.bitcast(DType[f"u{a.dtype.bits}"]) < a.dtype.bits
-    shifted = a.apply(kind, fits.select(count, a.dtype.bits - 1))
-    return shifted if kind == "shift_right" and a.dtype.is_signed else fits.select(shifted, 0)
+    """A count that is negative or too large shifts every bit out, in two halves.
+
+    NVPTX would turn a select between a shift and zero into one shift, by a count cut to 32 bits.
+    """
+    count = count.bitcast(DType[f"u{a.dtype.bits}"]).apply("min", a.dtype.bits).bitcast(a.dtype)
+    return a.apply(kind, count >> 1).apply(kind, count - (count >> 1))
 
 
 def _power(base: Value, exponent: Value) -> Value:
