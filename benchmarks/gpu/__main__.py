@@ -36,15 +36,19 @@ def parse_arguments():
     for part in arguments.cases:
         if not any(part in name for name in CASES):
             parser.error(f"no case has {part!r} in its name: there are {', '.join(CASES)}")
-    if arguments.device != "cuda-sim" and not torch.cuda.device_count():
+    if arguments.device != "cuda-sim" and not collect(find_gpu, 60).get("found"):
         parser.error("PyTorch sees no GPU: install a CUDA build of it, or use --device cuda-sim")
     return arguments
+
+
+def find_gpu():
+    yield {"found": torch.cuda.is_available()}
 
 
 def run_tests():
     workers = ["-n", "auto", "--maxprocesses", "8"] if find_spec("xdist") else []
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-k", "cuda", *workers]
-    status = subprocess.call([*command, "--ignore", "tests/benchmarks"], cwd=ROOT)
+    status = subprocess.call([*command, "--continue-on-collection-errors"], cwd=ROOT)
     yield {"failure": f"pytest ended with status {status}"} if status else {}
 
 
