@@ -135,7 +135,7 @@ def _stored_producers(
             demand = _Demand({(owners[tensor], ())})
         elif isinstance(primitive, p.Literal | p.Constant):
             continue
-        elif tensor in outputs or isinstance(primitive, p.Update) or _worth_storing(tensor, demand):
+        elif tensor in outputs or isinstance(primitive, p.Standalone) or _worth_storing(tensor, demand):
             stored.add(tensor)
             demand = _Demand({(tensor, ())})
         moves = isinstance(primitive, p.View | p.Gather)
@@ -154,7 +154,7 @@ def _repeats(user: Tensor, operand: Tensor, number: int) -> bool:
         is_table = isinstance(user.primitive, p.Gather) and number == 0
         is_row_number = isinstance(user.primitive, p.Gather) and not is_table
         return not is_row_number and not at_most(user.type.count, operand.type.count)
-    return False
+    return isinstance(user.primitive, p.Sort)
 
 
 def _worth_storing(tensor: Tensor, demand: _Demand) -> bool:

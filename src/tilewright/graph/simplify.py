@@ -63,7 +63,7 @@ def _simpler(tensor: Tensor) -> Tensor | None:
     source = operands[0]
     same_type = source.type == tensor.type
     match primitive, source.primitive:
-        case p.Reshape() | p.Broadcast() | p.Cast() | p.Reduce(), _ if same_type:
+        case p.Reshape() | p.Broadcast() | p.Cast() | p.Bitcast() | p.Reduce(), _ if same_type:
             return source
         case p.Slice(starts, steps), _ if same_type and not any(starts) and set(steps) <= {1}:
             return source
@@ -73,6 +73,8 @@ def _simpler(tensor: Tensor) -> Tensor | None:
             return source.operands[0].transpose([inner[axis] for axis in outer])
         case p.Transpose(permutation), _ if [permutation[a] for a in long_axes(tensor)] == long_axes(source):
             return source.reshape(tensor.shape)
+        case p.Bitcast(), p.Bitcast():
+            return source.operands[0].apply(primitive)
         case p.Update(), _ if 0 in operands[1].shape:
             return source
         case p.Pad(before, after), _ if _is_mostly_filled_result(tensor, before + after):

@@ -67,6 +67,26 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return x.apply(p.Gather(follows, shape), spread)
 
 
+def take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """`numpy.take_along_axis`, with i64 indices that are clamped."""
+    return x.apply(p.Gather(tuple(-1 if a == axis else a for a in range(x.rank)), indices.shape), indices)
+
+
+def sort_key(x: Tensor) -> Tensor:
+    """Integers in the order of the elements. For floats that is -NaN, -inf, .., -0, 0, .., inf, NaN."""
+    if not x.dtype.is_float:
+        return x.cast(DType.u8) if x.dtype is DType.bool else x
+    signed = DType[f"i{x.dtype.bits}"]
+    bits = x.apply(p.Bitcast(signed))
+    return where(bits < 0, elementwise("xor", bits, signed.highest), bits)
+
+
+def argsort(keys: Tensor, axis: int, count: Dim | None = None) -> Tensor:
+    """Stable and ascending, of integers. With `count`, only so many of the first positions."""
+    count = keys.shape[axis] if count is None else count
+    return keys.move_axis(axis, -1).apply(p.Sort(count)).move_axis(-1, axis)
+
+
 def matmul(left: Tensor, right: Tensor, dtype: DType | None = None) -> Tensor:
     """`numpy.matmul`."""
     p.check(left.rank and right.rank, "cannot multiply a scalar as a matrix")

@@ -70,7 +70,11 @@ class View(Primitive, abstract=True):
     """Moves elements and computes nothing, so it becomes index arithmetic in whoever reads it."""
 
 
-class Update(Primitive, abstract=True):
+class Standalone(Primitive, abstract=True):
+    """Its result is always stored, by a kernel that takes in producers but no epilogue."""
+
+
+class Update(Standalone, abstract=True):
     """The first operand with some elements changed. The host puts it in place, and a kernel changes those."""
 
 
@@ -156,6 +160,19 @@ class Cast(Pointwise):
 
     def infer(self, operands: Sequence[TensorType]) -> TensorType:
         (source,) = operands
+        return TensorType(self.dtype, source.shape)
+
+
+@dataclass(frozen=True)
+class Bitcast(Pointwise):
+    """The same bits as another type of the same size."""
+
+    dtype: DType
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        (source,) = operands
+        valid = source.dtype.size == self.dtype.size and DType.bool not in (source.dtype, self.dtype)
+        check(valid, f"cannot read {source.dtype} as {self.dtype}")
         return TensorType(self.dtype, source.shape)
 
 
@@ -323,6 +340,53 @@ class Insert(Update):
         valid = Slice(self.starts, self.steps, piece.shape).infer([base]) == piece and 0 not in self.steps
         check(valid, f"cannot insert {piece} into {base}")
         return base
+
+
+@dataclass(frozen=True)
+class Scatter(Update):
+    """Puts each element of the second operand where `Gather`, given its shape, would have read it.
+
+    `kind` is `replace` or a reduction. Updates apply in row-major order, and one that is out of bounds is
+    dropped. With `unique` they apply in any order: if two meet even so, either may be lost.
+    """
+
+    kind: str
+    follows: tuple[int, ...]
+    unique: bool = False
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        base, updates, *indices = operands
+        check(Gather(self.follows, updates.shape).infer([base, *indices]) == updates, "the types differ")
+        if self.kind != "replace":
+            Reduce(self.kind, ()).infer([base])
+        return base
+
+
+@dataclass(frozen=True)
+class Scan(Standalone):
+    """Each element combined with all before it on one axis, as `Reduce` would."""
+
+    kind: str
+    axis: int
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        Reduce(self.kind, (self.axis,)).infer(operands)
+        return operands[0]
+
+
+@dataclass(frozen=True)
+class Sort(Standalone):
+    """The positions of the `count` least integers along the last axis, least first.
+
+    Equal ones keep their order. The axis must have at least that many.
+    """
+
+    count: Dim
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        (keys,) = operands
+        check(keys.dtype.is_integer and keys.shape, f"cannot sort {keys}")
+        return TensorType(DType.i64, (*keys.shape[:-1], self.count))
 
 
 @dataclass(frozen=True)

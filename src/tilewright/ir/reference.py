@@ -40,6 +40,8 @@ def _compute(
             return result if kind in p.COMPARISONS else result.astype(operands[-1].dtype, copy=False)
         case p.Cast(dtype):
             return _cast(x, dtype)
+        case p.Bitcast(dtype):
+            return x.view(dtype.numpy)
         case p.CheckIndex(size):
             (limit,) = bound([size])
             x = x.astype(np.int64)
@@ -71,9 +73,14 @@ def _compute(
             return x.swapaxes(-3, -2).reshape(*batch, depth, panels * width)[..., :columns]
         case p.Gather(follows, shape):
             return _gather(x, follows, operands[1:], bound(shape))
+        case p.Scatter():
+            return _scatter(x, primitive, operands[1], operands[2:])
+        case p.Scan(kind, axis):
+            return _COMBINE[kind].accumulate(_widened(x), axis, _widened(x).dtype).astype(x.dtype)
+        case p.Sort(count):
+            return np.argsort(x, kind="stable")[..., : bound([count])[0]].astype(np.int64)
         case p.Reduce(kind, axes):
-            wide = _widened(x)
-            combine = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}[kind]
+            wide, combine = _widened(x), _COMBINE[kind]
             identity = primitive.identity(DType.of(x.dtype))
             # NumPy sums pairwise only along contiguous axes, so floats are combined in f64.
             total = np.dtype(np.float64) if wide.dtype.kind == "f" else wide.dtype
@@ -136,6 +143,20 @@ def _gather(x: Array, follows: Sequence[int], indices: Sequence[Array], shape: t
     return np.broadcast_to(_at(x, *index), shape)
 
 
+def _scatter(base: Array, scatter: p.Scatter, updates: Array, indices: Sequence[Array]) -> Array:
+    grid, given = np.indices(updates.shape, sparse=True), iter(indices)
+    offset, inside = np.zeros(updates.shape, np.int64), np.ones(updates.shape, bool)
+    for axis, size in zip(scatter.follows, base.shape, strict=True):
+        position = next(given) if axis < 0 else grid[axis]
+        offset, inside = offset * size + position, inside & (position >= 0) & (position < size)
+    result = base.flatten()
+    if scatter.kind == "replace":
+        result[offset[inside]] = updates[inside]
+    else:
+        _COMBINE[scatter.kind].at(result, offset[inside], updates[inside])
+    return result.reshape(base.shape)
+
+
 def _divide(a: Array, b: Array) -> Array:
     if a.dtype.kind == "f":
         return np.asarray(a / b)
@@ -152,6 +173,8 @@ def _power(a: Array, b: Array) -> Array:
         return np.asarray(np.power(a, b))
     return np.where((b < 0) & (a != 1) & (a != -1), 0, np.power(a, np.where(b < 0, b & 1, b)))
 
+
+_COMBINE: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 _ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "neg": np.negative,

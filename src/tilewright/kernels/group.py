@@ -28,7 +28,7 @@ from tilewright.kernels import arithmetic
 from tilewright.kernels.builder import Buffer, KernelBuilder
 from tilewright.kernels.indexing import Guard, below, within
 from tilewright.kernels.values import Value
-from tilewright.kernels.views import destination, sources, stretched, strided
+from tilewright.kernels.views import destination, sources, stretched
 
 BAD_INDEX = 1
 """The status that the runtime reports as an index out of range."""
@@ -66,13 +66,8 @@ class Group:
 
     @property
     def kind(self) -> str:
-        leader = self.anchors[-1] if self.anchors else self.update
-        return leader.op.name.removeprefix("graph.") if leader else "pointwise"
-
-    @property
-    def domain(self) -> Tensor:
-        """In a group without anchors, the tensor for each of whose elements `write_element` is called."""
-        return self.update.operands[1] if self.update else next(iter(self.outputs))
+        leaders = [t for t in self.tensors if t in self.anchors or isinstance(t.primitive, p.Standalone)]
+        return leaders[-1].op.name.removeprefix("graph.") if leaders else "pointwise"
 
     def read(self, tensor: Tensor, index: Shape, guard: Guard = ()) -> Value:
         """An element, or a vector of them if the index has lanes. Where the guard fails it is any value."""
@@ -87,13 +82,6 @@ class Group:
     def provide(self, tensor: Tensor, index: Shape, value: Value) -> None:
         """Make `read` give this value for the rest of the current block."""
         self.kernel.remember((tensor, stretched(index, tensor.shape)), value)
-
-    def write_element(self, index: Shape, guard: Guard = ()) -> None:
-        (result,) = self.outputs
-        place = index
-        if isinstance(insert := result.primitive, p.Insert):
-            place = strided(index, insert.starts, insert.steps)
-        self.store(result, place, self.read(self.domain, index, guard), guard)
 
     def store(self, tensor: Tensor, index: Shape, value: Value, guard: Guard = ()) -> None:
         offset = ravel(stretched(index, tensor.shape), tensor.shape)
@@ -181,6 +169,10 @@ class Group:
                 return self._choose(tensor, index, guard)
             case p.Gather(follows):
                 return self._gather(tensor, follows, index, guard)
+            case p.Bitcast():
+                (source,) = tensor.operands
+                bits = arithmetic.to_stored(self.read(source, index, guard), source.dtype)
+                return arithmetic.from_stored(bits.bitcast(dtype), dtype)
             case p.Elementwise("add") if dtype.is_float:
                 for left, right in (tensor.operands, reversed(tensor.operands)):
                     if self._is_lone_product(left):

@@ -24,7 +24,7 @@ def bytes_moved(group: Group) -> Dim:
     """Each buffer once, but of a gathered table or an updated result only the elements that are touched."""
     touched = {t.operands[0]: t.type.bytes for t in group.tensors if isinstance(t.primitive, p.Gather)}
     if group.update:
-        touched[group.update] = group.domain.type.bytes
+        touched[group.update] = group.update.operands[1].type.bytes
     return sum(touched.get(tensor, tensor.type.bytes) for tensor in (*group.inputs, *group.outputs))
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tilewright.base.symbolic import at_most, ceil_div, product, unravel
 from tilewright.kernels.cpu.loops import ELEMENTS_PER_WORKGROUP, rows_of_workgroup, share, vector_axes
 from tilewright.kernels.cpu.machine import CpuMachine
+from tilewright.kernels.elements import Elements
 from tilewright.kernels.group import Group
 
 
@@ -15,18 +16,19 @@ class PointwiseSchedule:
 
 
 def schedule_pointwise(group: Group, machine: CpuMachine) -> PointwiseSchedule:
-    result = group.domain
-    lanes = machine.lanes(result.dtype)
-    axis = vector_axes(result.shape, lanes, lambda index, at: group.scattered_reads(result, index, at))
-    return PointwiseSchedule(lanes, axis)
+    elements = Elements.of(group)
+    lanes = (
+        machine.lanes(elements.result.dtype) if elements.vectorises and product(elements.shape) != 1 else 1
+    )
+    return PointwiseSchedule(lanes, vector_axes(elements.shape, lanes, elements.scattered))
 
 
 def generate_pointwise(group: Group, schedule: PointwiseSchedule) -> None:
-    kernel, result = group.kernel, group.domain
-    outer, inner = result.shape[: schedule.first_vector_axis], result.shape[schedule.first_vector_axis :]
-    size = product(inner)
-    pieces = 1 if at_most(size, ELEMENTS_PER_WORKGROUP) else ceil_div(size, ELEMENTS_PER_WORKGROUP)
-    for row, piece in rows_of_workgroup(kernel, product(outer), size, pieces):
-        first, count = share(size, ELEMENTS_PER_WORKGROUP, piece)
-        for position, guard in kernel.vector_loop(count, schedule.lanes, whole=size % schedule.lanes == 0):
-            group.write_element(unravel(row, outer) + unravel(first + position, inner), guard)
+    kernel, elements, lanes = group.kernel, Elements.of(group), schedule.lanes
+    outer, inner = elements.shape[: schedule.first_vector_axis], elements.shape[schedule.first_vector_axis :]
+    size, each = product(inner), max(ELEMENTS_PER_WORKGROUP // elements.work // lanes, 1) * lanes
+    pieces = 1 if at_most(size, each) else ceil_div(size, each)
+    for row, piece in rows_of_workgroup(kernel, product(outer), size * elements.work, pieces):
+        first, count = share(size, each, piece)
+        for position, guard in kernel.vector_loop(count, lanes, whole=size % lanes == 0):
+            elements.write(unravel(row, outer) + unravel(first + position, inner), guard)

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from tilewright.base.symbolic import Shape, ceil_div, unravel
+from tilewright.base.symbolic import ceil_div, product, unravel
+from tilewright.kernels.elements import Elements
 from tilewright.kernels.gpu.machine import vector_width
 from tilewright.kernels.group import Group, probe
 from tilewright.kernels.indexing import below
@@ -16,18 +17,19 @@ class PointwiseSchedule:
 
 def schedule_pointwise(group: Group) -> PointwiseSchedule:
     """Vectors stay within the innermost axis, unless all accesses are contiguous across the others too."""
-    domain = group.domain
-    position = probe("position", domain.type.count)
-    index: Shape = unravel(position.expr, domain.shape)
-    is_flat = not group.update and not group.scattered_reads(domain, index, position)
-    innermost = next((size for size in reversed(domain.shape) if size != 1), 1)
-    return PointwiseSchedule(vector_width(domain.type.count if is_flat else innermost, domain.dtype))
+    elements = Elements.of(group)
+    shape, count = elements.shape, product(elements.shape)
+    position = probe("position", count)
+    is_flat = not elements.scattered(unravel(position.expr, shape), position)
+    innermost = next((size for size in reversed(shape) if size != 1), 1)
+    lanes = vector_width(count if is_flat else innermost, elements.result.dtype)
+    return PointwiseSchedule(lanes if elements.vectorises else 1)
 
 
 def generate_pointwise(group: Group, schedule: PointwiseSchedule) -> None:
-    kernel, shape, lanes = group.kernel, group.domain.shape, schedule.lanes
-    vectors = group.domain.type.count // lanes
+    kernel, elements, lanes = group.kernel, Elements.of(group), schedule.lanes
+    vectors = product(elements.shape) // lanes
     (block,) = kernel.grid(ceil_div(vectors, schedule.threads))
     vector = block * schedule.threads + kernel.thread(schedule.threads)
     with kernel.when(below(vector, vectors)):
-        group.write_element(unravel(kernel.narrowed(vector, vectors) * lanes + kernel.lane(lanes), shape))
+        elements.write(unravel(kernel.narrowed(vector, vectors) * lanes + kernel.lane(lanes), elements.shape))
