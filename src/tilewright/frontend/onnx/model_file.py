@@ -41,7 +41,7 @@ def refuse_lfs_pointer(path: Path, start: bytes) -> None:
         raise Error(f"'{path}' is a Git LFS pointer, not the file itself: fetch it with `git lfs pull`")
 
 
-def opset_of(model: onnx.ModelProto) -> int:
+def opset_of(model: onnx.ModelProto | onnx.FunctionProto) -> int:
     """The version of the default domain, or 0 if the model does not use it."""
     opset = max((entry.version for entry in model.opset_import if entry.domain in DEFAULT_DOMAINS), default=0)
     if not 0 <= opset <= NEWEST_OPSET:

@@ -3,7 +3,8 @@
 Inputs are passed by position, and an omitted one takes its default. Attributes are passed by name, so a
 parameter that is not keyword-only serves both the opsets where it is an attribute and those where it is
 an input. An input annotated `Ints`, `Dims` or `Scalar` must be known when compiling, and arrives as Python
-numbers. A parameter named `node` receives a `Node`.
+numbers. A parameter named `node` receives a `Node`, and one for a graph attribute a `GraphProto`. Only a
+parameter annotated so receives a `TensorList` or `Nothing`.
 """
 
 import inspect
@@ -14,8 +15,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, TypeAlias, TypeVar
 
+from onnx import GraphProto
+
 from tilewright.base.dtypes import Array
 from tilewright.base.symbolic import Dim, Expr
+from tilewright.frontend.onnx.containers import Value
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import GraphBuilder, Tensor
 
@@ -51,9 +55,11 @@ class Node:
     inputs: Sequence[Tensor | None]
     outputs: Sequence[str]
     """An output that is not wanted has an empty name."""
+    subgraph: Callable[[GraphProto, Sequence[Tensor]], list[Tensor]]
+    """Builds a graph attribute on arguments, where the builder points, with the node's own names in scope."""
 
 
-OpFunction: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
+OpFunction: TypeAlias = Callable[..., Value | Sequence[Value]]
 FunctionT = TypeVar("FunctionT", bound=OpFunction)
 
 
@@ -70,6 +76,14 @@ class Definition:
     def inputs(self) -> list[inspect.Parameter]:
         """The parameters that each take one input."""
         return [each for each in self.parameters.values() if each.kind <= each.POSITIONAL_OR_KEYWORD]
+
+    def takes(self, position: int, value: Value) -> bool:
+        """Whether the input's annotation names the class of the value."""
+        rest = [each for each in self.parameters.values() if each.kind is each.VAR_POSITIONAL]
+        return any(
+            type(value) in (parameter.annotation, *typing.get_args(parameter.annotation))
+            for parameter in self.inputs[position : position + 1] or rest
+        )
 
     @cached_property
     def readers(self) -> dict[int, Reader]:

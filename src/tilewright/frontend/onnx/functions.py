@@ -1,0 +1,81 @@
+"""Functions: a model's own, and the bodies by which the standard defines some of its ops."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+import onnx
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, helper
+from onnx.defs import OpSchema
+
+from tilewright.frontend.onnx.containers import Value
+from tilewright.frontend.onnx.model_file import DEFAULT_DOMAINS
+from tilewright.ir.primitives import check
+from tilewright.ir.tensor import Tensor
+
+LocalFunctions: TypeAlias = Mapping[tuple[str, str, str], FunctionProto]
+"""By domain, name and overload."""
+
+
+def local_functions(model: onnx.ModelProto) -> LocalFunctions:
+    return {(_domain(each.domain), each.name, each.overload): each for each in model.functions}
+
+
+def called_function(node: NodeProto, functions: LocalFunctions) -> FunctionProto | None:
+    return functions.get((_domain(node.domain), node.op_type, node.overload)) if functions else None
+
+
+def _domain(name: str) -> str:
+    return "" if name in DEFAULT_DOMAINS else name
+
+
+def has_body(schema: OpSchema) -> bool:
+    return bool(schema.function_opset_versions or schema.context_dependent_function_opset_versions)
+
+
+def standard_body(node: NodeProto, inputs: Sequence[Value | None], opset: int) -> FunctionProto:
+    """With the schema's default attributes as its own."""
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    versions = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
+    version = max((each for each in versions if each <= opset), default=min(versions))
+    if version in schema.function_opset_versions:
+        data = schema.get_function_with_opset_version(version)
+    else:
+        types = [_type_message(value).SerializeToString() for value in inputs]
+        data = schema.get_context_dependent_function_with_opset_version(
+            version, node.SerializeToString(), types
+        )
+    body: FunctionProto = FunctionProto.FromString(data)
+    check(body.node, "the standard does not define it for these inputs and attributes")
+    defaults = (attribute.default_value for attribute in schema.attributes.values())
+    body.attribute_proto.extend(default for default in defaults if default.name)
+    return body
+
+
+def _type_message(value: Value | None) -> TypeProto:
+    if not isinstance(value, Tensor):
+        return TypeProto()
+    shape = [size if isinstance(size, int) else str(size) for size in value.shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype.numpy), shape)
+
+
+def bound_nodes(function: FunctionProto, call: NodeProto) -> list[NodeProto]:
+    """A copy of the function's nodes, with the call's attributes in place of the references to them."""
+    given = {attribute.name: attribute for attribute in (*function.attribute_proto, *call.attribute)}
+    nodes = [NodeProto.FromString(node.SerializeToString()) for node in function.node]
+    for node in list(_with_nested(nodes)):
+        for attribute in [each for each in node.attribute if each.ref_attr_name]:
+            if attribute.ref_attr_name in given:
+                name = attribute.name
+                attribute.CopyFrom(given[attribute.ref_attr_name])
+                attribute.name = name
+            else:
+                node.attribute.remove(attribute)
+    return nodes
+
+
+def _with_nested(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            if attribute.type == AttributeProto.GRAPH:
+                yield from _with_nested(attribute.g.node)
