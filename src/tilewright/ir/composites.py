@@ -21,17 +21,6 @@ def widened(x: Tensor) -> Tensor:
     return x.cast(x.dtype.computed_as)
 
 
-def exp_minus_one(x: Tensor) -> Tensor:
-    """Keeps its digits near 0, where the subtraction would cancel them."""
-    return elementwise("tanh", 0.5 * x) * (elementwise("exp", x) + 1)
-
-
-def log_one_plus(x: Tensor) -> Tensor:
-    """The quotient undoes the rounding of `1 + x`."""
-    rounded = 1 + x
-    return where(elementwise("equal", rounded, 1), x, elementwise("log", rounded) * (x / (rounded - 1)))
-
-
 def positions_along(x: Tensor, axis: int) -> Tensor:
     """Each element's index on one axis, in a shape that broadcasts to that of `x`."""
     return x.builder.iota(x.shape[axis]).reshape([n if a == axis else 1 for a, n in enumerate(x.shape)])

@@ -18,14 +18,15 @@ from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, Shape, maximum, product
 from tilewright.ir.weights import Weight
 
-FLOAT_FUNCTIONS = {"sqrt", "exp", "log", "tanh", "erf", "floor", "ceil", "round"}
+FLOAT_FUNCTIONS = {"sqrt", "exp", "log", "tanh", "erf", "sin", "cos", "floor", "ceil", "round"}
 BITWISE = {"not", "and", "or", "xor"}
 SHIFTS = {"shift_left", "shift_right"}
+BIT_COUNTS = {"popcount", "leading_zeros"}
 COMPARISONS = {"equal", "not_equal", "less", "less_equal"}
 ARITY = {
-    **dict.fromkeys([*FLOAT_FUNCTIONS, *BITWISE, "neg", "abs"], 1),
+    **dict.fromkeys([*FLOAT_FUNCTIONS, *BITWISE, *BIT_COUNTS, "neg", "abs"], 1),
     **dict.fromkeys([*COMPARISONS, *SHIFTS, "and", "or", "xor"], 2),
-    **dict.fromkeys(["add", "sub", "mul", "div", "rem", "pow", "max", "min"], 2),
+    **dict.fromkeys(["add", "sub", "mul", "div", "rem", "pow", "atan2", "max", "min"], 2),
     "select": 3,
 }
 REDUCTIONS = ("add", "mul", "max", "min")
@@ -139,11 +140,11 @@ class Elementwise(Pointwise):
         dtype = operands[-1].dtype
         expected = [DType.bool, dtype, dtype] if kind == "select" else [dtype] * len(operands)
         found = [operand.dtype for operand in operands]
-        if kind in FLOAT_FUNCTIONS:
+        if kind in FLOAT_FUNCTIONS or kind == "atan2":
             suits = dtype.is_float
         elif kind in BITWISE:
             suits = not dtype.is_float
-        elif kind in SHIFTS:
+        elif kind in SHIFTS | BIT_COUNTS:
             suits = dtype.is_integer
         else:
             suits = dtype is not DType.bool or kind in {*COMPARISONS, "select", "max", "min"}

@@ -174,6 +174,11 @@ def _power(a: Array, b: Array) -> Array:
     return np.where((b < 0) & (a != 1) & (a != -1), 0, np.power(a, np.where(b < 0, b & 1, b)))
 
 
+def _bits(a: Array) -> Array:
+    """Along a new last axis, the highest first."""
+    return np.unpackbits(a[..., None].astype(a.dtype.newbyteorder(">"), order="C").view(np.uint8), axis=-1)
+
+
 _COMBINE: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 _ELEMENTWISE: dict[str, Callable[..., Array]] = {
@@ -184,10 +189,15 @@ _ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "log": np.log,
     "tanh": np.tanh,
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
+    "sin": np.sin,
+    "cos": np.cos,
+    "atan2": np.arctan2,
     "floor": np.floor,
     "ceil": np.ceil,
     "round": np.rint,
     "not": np.invert,
+    "popcount": lambda a: _bits(a).sum(-1),
+    "leading_zeros": lambda a: (_bits(a).cumsum(-1) == 0).sum(-1),
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,

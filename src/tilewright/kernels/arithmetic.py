@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tilewright.base.dtypes import DType
-from tilewright.kernels import functions
+from tilewright.kernels import functions, trigonometry
 from tilewright.kernels.functions import maximum, minimum
 from tilewright.kernels.values import Value
 
@@ -80,6 +80,22 @@ def _power(base: Value, exponent: Value) -> Value:
     return ((exponent < 0) & ~abs(base).equals(1)).select(0, result) if base.dtype.is_signed else result
 
 
+def _popcount(a: Value) -> Value:
+    """Counts in each pair of bits, each four and each byte. A product then adds up the bytes."""
+    bits = a.bitcast(DType[f"u{a.dtype.bits}"])
+    each_byte = int(bits.dtype.highest) // 0xFF
+    bits -= (bits >> 1) & (0x55 * each_byte)
+    bits = (bits & (0x33 * each_byte)) + ((bits >> 2) & (0x33 * each_byte))
+    bits = (bits + (bits >> 4)) & (0x0F * each_byte)
+    return ((bits * each_byte) >> (a.dtype.bits - 8)).bitcast(a.dtype)
+
+
+def _leading_zeros(a: Value) -> Value:
+    for step in range(a.dtype.bits.bit_length() - 1):
+        a |= a >> 2**step
+    return _popcount(~a)
+
+
 _COMPOSED: dict[str, Callable[..., Value]] = {
     "neg": Value.__neg__,
     "not": Value.__invert__,
@@ -95,6 +111,11 @@ _COMPOSED: dict[str, Callable[..., Value]] = {
     "log": functions.log,
     "tanh": functions.tanh,
     "erf": functions.erf,
+    "sin": trigonometry.sin,
+    "cos": trigonometry.cos,
+    "atan2": trigonometry.atan2,
+    "popcount": _popcount,
+    "leading_zeros": _leading_zeros,
 }
 
 

@@ -20,7 +20,7 @@ class FloatFormat:
     """The first has so few bits that its product with any exponent is exact."""
 
 
-_FORMATS = {
+FORMATS = {
     DType.f32: FloatFormat(DType.i32, 23, 127, (355 / 512, math.log(2) - 355 / 512)),
     DType.f64: FloatFormat(DType.i64, 52, 1023, (2977044471 / 2**32, 1.9082149292705877e-10)),
 }
@@ -65,18 +65,27 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 @cache
+def economised(taylor: tuple[float, ...], low: float, high: float, terms: int) -> tuple[float, ...]:
+    """Fewer coefficients that do nearly as well between `low` and `high`."""
+    chebyshev = np.polynomial.Polynomial(taylor).convert([low, high], np.polynomial.Chebyshev)
+    return tuple(chebyshev.cutdeg(terms - 1).convert(kind=np.polynomial.Polynomial).coef.tolist())
+
+
+def with_sign_flipped(x: Value, source: Value) -> Value:
+    """-x where the highest bit of `source` is set."""
+    integer = FORMATS[x.dtype].integer
+    return (x.bitcast(integer) ^ (source.bitcast(integer) & integer.lowest)).bitcast(x.dtype)
+
+
 def _exp_series(dtype: DType) -> tuple[float, ...]:
-    """(e^r - 1) / r for |r| <= ln(2) / 2. For f32 the Taylor series is economised to fewer terms."""
-    taylor = np.polynomial.Polynomial([1 / math.factorial(n + 2) for n in range(12)])
-    if dtype is DType.f32:
-        chebyshev = taylor.convert([-0.35, 0.35], np.polynomial.Chebyshev).cutdeg(4)
-        taylor = chebyshev.convert(kind=np.polynomial.Polynomial)
-    return (1.0, *taylor.coef.astype(dtype.numpy).tolist())
+    """(e^r - 1) / r for |r| <= ln(2) / 2."""
+    taylor = tuple(1 / math.factorial(n + 2) for n in range(12))
+    return (1.0, *(economised(taylor, -0.35, 0.35, 5) if dtype is DType.f32 else taylor))
 
 
 def _reduce_by_ln2(x: Value) -> tuple[Value, Value]:
     """An integer n and a small r with x = n ln(2) + r. Adding a large number rounds n into the low bits."""
-    format = _FORMATS[x.dtype]
+    format = FORMATS[x.dtype]
     shifter = x.builder.constant(1.5 * 2**format.mantissa_bits, x.dtype)
     shifted = x.fma(1 / math.log(2), shifter)
     whole, (high, low) = shifted - shifter, format.ln2_parts
@@ -85,7 +94,7 @@ def _reduce_by_ln2(x: Value) -> tuple[Value, Value]:
 
 
 def _two_to(exponent: Value, dtype: DType) -> Value:
-    format = _FORMATS[dtype]
+    format = FORMATS[dtype]
     return ((exponent + format.bias) << format.mantissa_bits).bitcast(dtype)
 
 
@@ -95,7 +104,7 @@ def exp(x: Value) -> Value:
     Masked softmax feeds this many huge negative numbers. Those are kept out of the arithmetic, where
     each underflow would cost some processors a hundred cycles.
     """
-    format = _FORMATS[x.dtype]
+    format = FORMATS[x.dtype]
     vanishes = x < -(format.bias + format.mantissa_bits) * math.log(2)
     exponent, r = _reduce_by_ln2(vanishes.select(0, minimum(x, (format.bias + 2) * math.log(2))))
     half = exponent >> 1
@@ -105,7 +114,7 @@ def exp(x: Value) -> Value:
 
 def exp_below_zero(x: Value) -> Value:
     """For an f32 that is not positive, in two thirds of the instructions. What would be subnormal is 0."""
-    x, format = maximum(x, -88), _FORMATS[x.dtype]
+    x, format = maximum(x, -88), FORMATS[x.dtype]
     shifter = 1.5 * 2**format.mantissa_bits + format.bias
     shifted = x.fma(1 / math.log(2), shifter)
     near_one = polynomial((shifted - shifter).fma(-math.log(2), x), (1.0, *_exp_series(x.dtype)))
@@ -114,7 +123,7 @@ def exp_below_zero(x: Value) -> Value:
 
 def _split_exponent(x: Value) -> tuple[Value, Value]:
     """e and m - 1, where x = m 2^e and m is near 1."""
-    format = _FORMATS[x.dtype]
+    format = FORMATS[x.dtype]
     subnormal = x < 2.0 ** (1 - format.bias)
     bits = subnormal.select(x * 2.0**format.mantissa_bits, x).bitcast(format.integer)
     lowest = int(np.array(math.sqrt(0.5), x.dtype.numpy).view(format.integer.numpy))
@@ -132,7 +141,7 @@ def _log_tail(ratio: Value) -> Value:
 
 def log(x: Value) -> Value:
     whole, excess = _split_exponent(x)
-    ratio, (high, low) = excess / (excess + 2), _FORMATS[x.dtype].ln2_parts
+    ratio, (high, low) = excess / (excess + 2), FORMATS[x.dtype].ln2_parts
     result = whole.fma(high, ratio.fma(_log_tail(ratio) - excess, whole * low) + excess)
     special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
     return ((x > 0) & (x < math.inf)).select(result, special)
@@ -173,7 +182,7 @@ def _sum_and_error(large: Value, small: Value) -> tuple[Value, Value]:
 def _exact_power(x: Value, y: Value) -> Value:
     """For a positive f64 and a normal result. Each step carries its rounding error, so 2^3 is 8."""
     whole, excess = _split_exponent(x)
-    ratio, (high, low) = excess / (excess + 2), _FORMATS[x.dtype].ln2_parts
+    ratio, (high, low) = excess / (excess + 2), FORMATS[x.dtype].ln2_parts
     ratio_error = (-ratio).fma(excess, excess - 2 * ratio) / (excess + 2)
     logarithm, error = _sum_and_error(whole * high, 2 * ratio)
     rest = ratio.fma(_log_tail(ratio), ratio_error * 2 / (1 - ratio * ratio)) + whole.fma(low, error)

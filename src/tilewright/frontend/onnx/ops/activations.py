@@ -1,27 +1,13 @@
 """Activation functions. Narrow floats are computed in f32 and rounded once."""
 
 import math
-from collections.abc import Callable
-from functools import wraps
-from typing import Concatenate, ParamSpec
 
 from tilewright.base.dtypes import DType
 from tilewright.frontend.onnx.registry import onnx_op
-from tilewright.ir.composites import clamp, exp_minus_one, log_one_plus, where, widened
+from tilewright.ir.composites import clamp, where, widened
+from tilewright.ir.mathematics import exp_minus_one, log_one_plus, logistic, rounded_once
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
-
-P = ParamSpec("P")
-
-
-def rounded_once(
-    formula: Callable[Concatenate[Tensor, P], Tensor],
-) -> Callable[Concatenate[Tensor, P], Tensor]:
-    @wraps(formula)
-    def apply(x: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
-        return formula(widened(x), *args, **kwargs).cast(x.dtype)
-
-    return apply
 
 
 @onnx_op("Relu", since=6)
@@ -52,9 +38,8 @@ def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
 
 
 @onnx_op("Sigmoid", since=6)
-@rounded_once
 def sigmoid(x: Tensor) -> Tensor:
-    return 1 / (1 + elementwise("exp", -x))
+    return logistic(x)
 
 
 @onnx_op("Swish", since=24)

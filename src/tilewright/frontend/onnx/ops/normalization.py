@@ -9,7 +9,8 @@ from tilewright.frontend.onnx.axes import checked_axis
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir import composites
-from tilewright.ir.composites import log_one_plus, mean, where, widened
+from tilewright.ir.composites import mean, where, widened
+from tilewright.ir.mathematics import log_one_plus
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 

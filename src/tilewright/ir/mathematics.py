@@ -1,0 +1,161 @@
+"""Functions of real numbers, written in the elementwise primitives. `docs/numerics.md` has their errors."""
+
+import math
+from collections.abc import Callable
+from functools import wraps
+from typing import Concatenate, ParamSpec
+
+from tilewright.base.dtypes import DType
+from tilewright.ir.composites import where, widened
+from tilewright.ir.tensor import Tensor, elementwise
+
+P = ParamSpec("P")
+
+_DWARFS_ONE = 2.0**28
+"""From here on, adding 1 to the square changes nothing, even in f64."""
+
+
+def rounded_once(
+    formula: Callable[Concatenate[Tensor, P], Tensor],
+) -> Callable[Concatenate[Tensor, P], Tensor]:
+    """Computes a narrow float in f32."""
+
+    @wraps(formula)
+    def apply(x: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
+        return formula(widened(x), *args, **kwargs).cast(x.dtype)
+
+    return apply
+
+
+def _odd(of_positive: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """Extends a formula for positive numbers to negative ones. Zeros and NaN stay as they are."""
+
+    @rounded_once
+    @wraps(of_positive)
+    def apply(x: Tensor) -> Tensor:
+        magnitude = of_positive(elementwise("abs", x))
+        return where(x > 0, magnitude, where(x < 0, -magnitude, x))
+
+    return apply
+
+
+def is_finite(x: Tensor) -> Tensor:
+    return elementwise("abs", x) < math.inf
+
+
+def sign(x: Tensor) -> Tensor:
+    """A zero keeps its sign, as StableHLO asks."""
+    positive = where(x > 0, 1, x)
+    return where(x < 0, -1, positive) if x.dtype.lowest < 0 else positive
+
+
+@_odd
+def round_away(x: Tensor) -> Tensor:
+    """To the nearest whole number, and from a tie away from zero."""
+    below = elementwise("floor", x)
+    return where(x - below >= 0.5, below + 1, below)
+
+
+def shift_right_logical(x: Tensor, count: Tensor) -> Tensor:
+    unsigned = DType[f"u{x.dtype.bits}"]
+    return elementwise("shift_right", x.cast(unsigned), count.cast(unsigned)).cast(x.dtype)
+
+
+@rounded_once
+def exp_minus_one(x: Tensor) -> Tensor:
+    """Near 0, where the subtraction would cancel digits, this is the Taylor series."""
+    terms = 8 if x.dtype is DType.f32 else 14
+    series = x.builder.scalar(1 / math.factorial(terms), x.dtype)
+    for n in range(terms - 1, 0, -1):
+        series = series * x + 1 / math.factorial(n)
+    return where(elementwise("abs", x) < 0.5, x * series, elementwise("exp", x) - 1)
+
+
+@rounded_once
+def log_one_plus(x: Tensor) -> Tensor:
+    """What the rounding of `1 + x` loses is added back, times the logarithm's slope."""
+    rounded = 1 + x
+    kept = rounded - 1
+    correction = where(elementwise("equal", kept, x), 0, (x - kept) / rounded)
+    return where(elementwise("equal", kept, 0), x, elementwise("log", rounded) + correction)
+
+
+@rounded_once
+def logistic(x: Tensor) -> Tensor:
+    """Gives 0 once `exp(-x)` overflows, where the exact result is subnormal."""
+    return 1 / (1 + elementwise("exp", -x))
+
+
+@_odd
+def cbrt(x: Tensor) -> Tensor:
+    """One step of Newton's method restores the digits that the logarithm loses."""
+    root = elementwise("exp", elementwise("log", x) * (1 / 3))
+    return where(x < math.inf, root + (x / (root * root) - root) * (1 / 3), x)
+
+
+@rounded_once
+def tan(x: Tensor) -> Tensor:
+    return elementwise("sin", x) / elementwise("cos", x)
+
+
+def _other_leg(x: Tensor) -> Tensor:
+    """sqrt(1 - x^2), with no cancellation near 1."""
+    return elementwise("sqrt", (1 - x) * (1 + x))
+
+
+@rounded_once
+def asin(x: Tensor) -> Tensor:
+    return elementwise("atan2", x, _other_leg(x))
+
+
+@rounded_once
+def acos(x: Tensor) -> Tensor:
+    return elementwise("atan2", _other_leg(x), x)
+
+
+def atan(x: Tensor) -> Tensor:
+    return elementwise("atan2", x, 1)
+
+
+def _or_half_of_exp(x: Tensor, moderate: Tensor) -> Tensor:
+    """For a large x, sinh and cosh are e^x / 2, which is finite a little longer than e^x is."""
+    root = elementwise("exp", 0.5 * x)
+    return where(x > 88, 0.5 * root * root, moderate)
+
+
+@_odd
+def sinh(x: Tensor) -> Tensor:
+    excess = exp_minus_one(x)
+    return _or_half_of_exp(x, where(x < 2.0**-28, x, 0.5 * (excess + excess / (excess + 1))))
+
+
+@rounded_once
+def cosh(x: Tensor) -> Tensor:
+    x = elementwise("abs", x)
+    power = elementwise("exp", x)
+    return _or_half_of_exp(x, 0.5 * power + 0.5 / power)
+
+
+def _or_log_of_twice(x: Tensor, excess: Tensor) -> Tensor:
+    """log(1 + excess), or log(2x) for an x so large that `excess` may have overflowed."""
+    large = x > _DWARFS_ONE
+    logarithm = log_one_plus(where(large, x - 1, excess))
+    return where(large, logarithm + math.log(2), logarithm)
+
+
+@_odd
+def asinh(x: Tensor) -> Tensor:
+    square = x * x
+    return _or_log_of_twice(x, x + square / (1 + elementwise("sqrt", 1 + square)))
+
+
+@rounded_once
+def acosh(x: Tensor) -> Tensor:
+    above = x - 1
+    return where(x < 1, math.nan, _or_log_of_twice(x, above + elementwise("sqrt", above * (x + 1))))
+
+
+@_odd
+def atanh(x: Tensor) -> Tensor:
+    twice = x + x
+    return 0.5 * log_one_plus(where(x < 0.5, twice + twice * x / (1 - x), twice / (1 - x)))
