@@ -33,3 +33,10 @@ class Requirement:
     left: Dim
     right: Dim
     reason: str
+
+
+RANDOM_KEY = "tilewright.random_key"
+"""The last input of a graph that draws random numbers. The runtime supplies it, and users never see it."""
+
+RANDOM_KEY_TYPE = TensorType(DType.u64, (2,))
+"""The seed, and the number of the call."""

@@ -4,38 +4,71 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from tilewright.base.dtypes import Array
+from tilewright.base.late_sizes import check_bounds, check_requirement, variable_of
 from tilewright.base.symbolic import Expr, Variable
-from tilewright.ir.graph import FusedOp, ModelOp, PrimitiveOp, ops_of, tensor_type, yielded
+from tilewright.ir import graph
+from tilewright.ir.graph import ModelOp, ops_of, tensor_type, values_read, yielded
 from tilewright.ir.reference import compute
 
 
 def interpret(module: ModuleOp, inputs: Sequence[Array]) -> list[Array]:
     (model,) = ops_of(module, ModelOp)
-    symbols = {
+    return interpret_block(model.body, inputs, _symbols_of(model.body.args, inputs))
+
+
+def interpret_block(
+    block: Block,
+    arguments: Sequence[Array],
+    symbols: dict[str, int],
+    outer: Mapping[SSAValue, Array] | None = None,
+) -> list[Array]:
+    """`symbols` gains those that the block binds."""
+    values: dict[SSAValue, Array] = {**(outer or {}), **dict(zip(block.args, arguments, strict=True))}
+    reads = {op: values_read(op) for op in block.ops if op is not block.last_op}
+    uses_left = Counter([*yielded(block), *(value for read in reads.values() for value in read)])
+    for op, read in reads.items():
+        values.update(zip(op.results, _results(op, {v: values[v] for v in read}, symbols), strict=True))
+        for value in read:
+            uses_left[value] -= 1
+            if not uses_left[value]:
+                del values[value]
+    return [values[value] for value in yielded(block)]
+
+
+def _results(op: Operation, values: Mapping[SSAValue, Array], symbols: dict[str, int]) -> list[Array]:
+    operands = [values[operand] for operand in op.operands]
+    match op:
+        case graph.PrimitiveOp():
+            return [compute(op.record, operands, symbols)]
+        case graph.FusedOp():
+            return interpret_block(op.body, operands, symbols)
+        case graph.IfOp():
+            results = interpret_block(op.regions[0 if operands[0].item() else 1].block, (), symbols, values)
+            symbols |= _symbols_of(op.results, results)
+            return results
+        case graph.WhileOp():
+            while True:
+                symbols |= _symbols_of(op.results, operands)
+                if not interpret_block(op.regions[0].block, operands, symbols, values)[0].item():
+                    return operands
+                operands = interpret_block(op.regions[1].block, operands, symbols, values)
+        case graph.BindOp():
+            variable = variable_of(op.record.symbols[0])
+            check_bounds(variable, operands[0].item(), symbols, op.nodes)
+            symbols[variable.name] = operands[0].item()
+            return []
+    assert isinstance(op, graph.RequireOp), f"{op.name} has no reference definition"
+    check_requirement(op.record, symbols)
+    return []
+
+
+def _symbols_of(values: Sequence[SSAValue], arrays: Sequence[Array]) -> dict[str, int]:
+    return {
         size.atom.name: actual
-        for argument, array in zip(model.body.args, inputs, strict=True)
-        for size, actual in zip(tensor_type(argument).shape, array.shape, strict=True)
+        for value, array in zip(values, arrays, strict=True)
+        for size, actual in zip(tensor_type(value).shape, array.shape, strict=True)
         if isinstance(size, Expr) and isinstance(size.atom, Variable)
     }
-    return interpret_block(model.body, inputs, symbols)
-
-
-def interpret_block(block: Block, arguments: Sequence[Array], symbols: Mapping[str, int]) -> list[Array]:
-    values: dict[SSAValue, Array] = dict(zip(block.args, arguments, strict=True))
-    uses_left = Counter(operand for op in block.ops for operand in op.operands)
-    for op in block.ops:
-        operands = [values[operand] for operand in op.operands]
-        if isinstance(op, FusedOp):
-            values.update(zip(op.results, interpret_block(op.body, operands, symbols), strict=True))
-        elif isinstance(op, PrimitiveOp):
-            values[op.results[0]] = compute(op.record, operands, symbols)
-        else:
-            break
-        for operand in op.operands:
-            uses_left[operand] -= 1
-            if not uses_left[operand]:
-                del values[operand]
-    return [values[value] for value in yielded(block)]

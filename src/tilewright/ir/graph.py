@@ -14,8 +14,11 @@ from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
+from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
+from tilewright.base.late_sizes import variable_of
 from tilewright.base.signature import Requirement, TensorType
+from tilewright.base.symbolic import Dim, Shape
 from tilewright.ir.attributes import GraphTensor, Held, decode, decode_fields, encode, encode_fields
 from tilewright.ir.primitives import Primitive
 
@@ -147,6 +150,98 @@ class FusedOp(RecordOp):
 
 
 @dataclass(frozen=True)
+class Symbols:
+    symbols: Shape = ()
+
+
+class ControlOp(RecordOp):
+    """The host decides something here, so no kernel spans it. Regions may use outer values."""
+
+    record_type: ClassVar[type] = Symbols
+
+    @property
+    def symbols(self) -> Shape:
+        """Those that it binds, for its regions and for the rest of its block."""
+        return cast(Symbols, self.record).symbols
+
+    def sizes_given(self, values: Sequence[SSAValue]) -> dict[Dim, Dim]:
+        """What each symbol becomes when these values turn into the results."""
+        given: dict[Dim, Dim] = {}
+        if len(values) != len(self.results):
+            raise Error(f"has {len(self.results)} results, but is given {len(values)}")
+        for mine, theirs in zip(map(tensor_type, self.results), map(tensor_type, values), strict=True):
+            sizes = zip(mine.shape, theirs.shape, strict=False)
+            shape = tuple(given.setdefault(n, m) if n in self.symbols else n for n, m in sizes)
+            if TensorType(mine.dtype, shape) != theirs or len(shape) != len(mine.shape):
+                raise Error(f"has a result of type {mine}, but is given a {theirs}")
+        if unbound := [variable_of(symbol).name for symbol in self.symbols if symbol not in given]:
+            raise Error(f"binds {unbound[0]}, which is no size of a result")
+        return given
+
+
+def _check_single(values: Sequence[SSAValue], dtype: DType) -> None:
+    if [(type.dtype, type.count) for type in map(tensor_type, values)] != [(dtype, 1)]:
+        raise Error(f"must be given a single {dtype}")
+
+
+class IfOp(ControlOp):
+    """Runs its first region if the operand is true, or else its second."""
+
+    name = "graph.if"
+
+    def check(self) -> None:
+        _check_single(self.operands, DType.bool)
+        for region in self.regions:
+            if region.block.args:
+                raise Error("takes no block arguments")
+            self.sizes_given(yielded(region.block))
+
+
+class WhileOp(ControlOp):
+    """While its first region yields true, its second turns the carried values into the next ones."""
+
+    name = "graph.while"
+
+    def check(self) -> None:
+        test, body = (region.block for region in self.regions)
+        if not test.arg_types == body.arg_types == tuple(self.result_types):
+            raise Error("must have the types of its blocks' arguments")
+        _check_single(yielded(test), DType.bool)
+        self.sizes_given(self.operands)
+        self.sizes_given(yielded(body))
+
+
+class BindOp(ControlOp):
+    """Gives a symbol the operand's value. One outside the symbol's bounds fails the run."""
+
+    name = "graph.bind"
+
+    def check(self) -> None:
+        _check_single(self.operands, DType.i64)
+        if len(list(map(variable_of, self.symbols))) != 1:
+            raise Error("must bind one symbol")
+
+
+class RequireOp(ControlOp):
+    """A requirement that cannot be checked before the run: it is in a region, or has a late symbol."""
+
+    name = "graph.require"
+    record_type = Requirement
+
+    @property
+    def symbols(self) -> Shape:
+        return ()
+
+
+def values_read(op: Operation) -> list[SSAValue]:
+    """The operands, and then each outer value that the regions use."""
+    if not isinstance(op, ControlOp):
+        return list(op.operands)
+    inside = (value for inner in op.walk() if inner is not op for value in inner.operands)
+    return [*op.operands, *dict.fromkeys(value for value in inside if not op.is_ancestor(value.owner))]
+
+
+@dataclass(frozen=True)
 class Callee:
     kernel: str
     updates: bool = False
@@ -191,5 +286,7 @@ OP_OF_PRIMITIVE: dict[type[Primitive], type[PrimitiveOp]] = {
 }
 
 GRAPH = Dialect(
-    "graph", [ModelOp, FusedOp, DispatchOp, YieldOp, *OP_OF_PRIMITIVE.values()], [GraphTensor, Held]
+    "graph",
+    [ModelOp, FusedOp, DispatchOp, YieldOp, IfOp, WhileOp, BindOp, RequireOp, *OP_OF_PRIMITIVE.values()],
+    [GraphTensor, Held],
 )

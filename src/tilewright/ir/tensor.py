@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -12,14 +13,35 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
-from tilewright.base.signature import Requirement, TensorType
-from tilewright.base.symbolic import Dim, Expr, Shape, at_most, complexity, maximum, product
+from tilewright.base.signature import RANDOM_KEY, RANDOM_KEY_TYPE, Requirement, TensorType
+from tilewright.base.symbolic import (
+    Dim,
+    Expr,
+    Shape,
+    Variable,
+    at_most,
+    complexity,
+    maximum,
+    product,
+    variables,
+)
 from tilewright.ir import folding
 from tilewright.ir import primitives as p
 from tilewright.ir.attributes import GraphTensor
-from tilewright.ir.graph import OP_OF_PRIMITIVE, Interface, ModelOp, PrimitiveOp, YieldOp, tensor_type
+from tilewright.ir.graph import (
+    OP_OF_PRIMITIVE,
+    ControlOp,
+    Interface,
+    ModelOp,
+    PrimitiveOp,
+    RequireOp,
+    YieldOp,
+    tensor_type,
+)
 
 Operand: TypeAlias = "Tensor | float | Expr"
+
+MAX_REGION_DEPTH = 24
 
 
 class GraphBuilder:
@@ -31,6 +53,52 @@ class GraphBuilder:
         self.nodes: tuple[str, ...] = ()
         """The model nodes that new ops are credited to."""
         self.requirements: list[Requirement] = []
+        """Those that are checked before the run."""
+        self._required: set[frozenset[Dim]] = set()
+        self._enclosing: list[tuple[Block, Operation | None]] = []
+        self._late_names: set[str] = set()
+        self.entry, self.draws = self.block, 0
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[list[Tensor]]:
+        """Build in a block of a control op that is yet to be added. Gives the block's arguments."""
+        p.check(len(self._enclosing) < MAX_REGION_DEPTH, f"control flow nests deeper than {MAX_REGION_DEPTH}")
+        nodes, required = self.nodes, set(self._required)
+        self._enclosing.append((self.block, self.position))
+        self.block, self.position = block, None
+        try:
+            yield [Tensor(argument, self) for argument in block.args]
+        finally:
+            self.block, self.position = self._enclosing.pop()
+            self.nodes, self._required = nodes, required
+
+    def late_symbol(self, low: int = 0, high: Dim | None = None) -> Dim:
+        """A new symbol, for a control op to bind."""
+        taken = {v.name for value in self.entry.args for v in variables(*tensor_type(value).shape)}
+        name = f"found_{len(self._late_names)}"
+        while name in taken:
+            name += "_"
+        self._late_names.add(name)
+        return Variable(name, low, high).expr
+
+    def add(self, op: Operation) -> list[Tensor]:
+        """A constant goes outside all regions, so that whoever keeps it may use it anywhere."""
+        is_constant = isinstance(op, PrimitiveOp) and isinstance(op.record, p.Literal | p.Constant)
+        block, position = (
+            self._enclosing[0] if is_constant and self._enclosing else (self.block, self.position)
+        )
+        if position is None:
+            block.add_op(op)
+        else:
+            block.insert_op_before(op, position)
+        return [Tensor(result, self) for result in op.results]
+
+    def next_draw(self) -> tuple[Tensor, int]:
+        """The random key, which becomes the model's last input, and a number that no other draw has."""
+        if not self.draws:
+            self.entry.insert_arg(GraphTensor(RANDOM_KEY_TYPE), len(self.entry.args))
+        self.draws += 1
+        return Tensor(self.entry.args[-1], self), self.draws
 
     def input(self, type: TensorType) -> Tensor:
         return Tensor(self.block.insert_arg(GraphTensor(type), len(self.block.args)), self)
@@ -41,11 +109,7 @@ class GraphBuilder:
             primitive, operands = folded, ()
         values = [operand.value for operand in operands]
         op = OP_OF_PRIMITIVE[primitive.__class__].of(primitive, values, [GraphTensor(type)], self.nodes)
-        if self.position is None:
-            self.block.add_op(op)
-        else:
-            self.block.insert_op_before(op, self.position)
-        return Tensor(op.results[0], self)
+        return self.add(op)[0]
 
     def constant(self, array: Array, name: str = "constant") -> Tensor:
         return self.apply(folding.constant(array, name))
@@ -67,10 +131,23 @@ class GraphBuilder:
         """The simpler of two sizes that have to be equal. What cannot be told now is checked at each run."""
         if at_most(left + 1, right) or at_most(right + 1, left):
             raise Error(f"{reason}, but they are {left} and {right}")
-        if left != right and not any({r.left, r.right} == {left, right} for r in self.requirements):
+        if left != right and (pair := frozenset([left, right])) not in self._required:
+            self._required.add(pair)
             where = "".join(f" in node '{node}'" for node in self.nodes[:1])
-            self.requirements.append(Requirement(left, right, reason + where))
+            self._require(Requirement(left, right, reason + where))
         return min(left, right, key=lambda size: (complexity(size), str(size)))
+
+    def _require(self, requirement: Requirement) -> None:
+        """A check during the run goes where the host stops anyway, so that it splits no fusion."""
+        is_late = any(v.name in self._late_names for v in variables(requirement.left, requirement.right))
+        if not is_late and not self._enclosing:
+            self.requirements.append(requirement)
+        elif stop := next((op for op in reversed(self.block.ops) if isinstance(op, ControlOp)), None):
+            self.block.insert_op_after(RequireOp.of(requirement), stop)
+        elif self.block.first_op:
+            self.block.insert_op_before(RequireOp.of(requirement), self.block.first_op)
+        else:
+            self.block.add_op(RequireOp.of(requirement))
 
     def require_at_most(self, size: Dim, limit: Dim, reason: str) -> None:
         """Like `unify`, for a size that must not pass a limit."""
@@ -85,7 +162,9 @@ class GraphBuilder:
     def finish(self, input_names: Sequence[str], outputs: Sequence[tuple[str, Tensor]]) -> ModuleOp:
         self.block.add_op(YieldOp.of(operands=[tensor.value for _, tensor in outputs]))
         names = tuple(name for name, _ in outputs)
-        interface = Interface(tuple(input_names), names, tuple(self.requirements))
+        interface = Interface(
+            (*input_names, *[RANDOM_KEY] * bool(self.draws)), names, tuple(self.requirements)
+        )
         return ModuleOp([ModelOp.of(interface, regions=[Region(self.block)])])
 
 
