@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tilewright.base.settings import Settings, Shapes
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import Program
+from tilewright.runtime.random_keys import check_seed
 
 if TYPE_CHECKING:
+    import jax
     import onnx
+    import torch
 
-Source: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto"
+Source: TypeAlias = (
+    "str | os.PathLike[str] | onnx.ModelProto | jax.export.Exported"
+    " | torch.export.ExportedProgram | torch.nn.Module"
+)
 
 
 def compile(
@@ -21,22 +26,45 @@ def compile(
     target: str = "cpu",
     *,
     shapes: Shapes | None = None,
+    example_inputs: Any = None,
     precision: str | None = None,
     device: str | None = None,
     threads: int | None = None,
+    seed: int | None = None,
 ) -> Model:
-    """Compile an ONNX model.
+    """Compile an ONNX, StableHLO or PyTorch model, given as a path or as the framework's own object.
 
     `shapes` pins a symbol to a number, bounds it by a `range`, or pins the whole shape of an input. What
-    is not pinned stays dynamic. `precision` ("tf32", "f16" or "bf16") narrows the operands of f32
-    contractions. `threads` defaults to the processors that this process may use.
+    is not pinned stays dynamic. A `torch.nn.Module` needs `example_inputs`. `precision` ("tf32", "f16" or
+    "bf16") narrows the operands of f32 contractions. `threads` defaults to the processors that this
+    process may use. `seed` makes random ops repeatable.
     """
-    return Model(compile_source(source, Settings(target, shapes or {}, precision, device)), device, threads)
+    settings = Settings(target, shapes or {}, precision, device, seed=check_seed(seed))
+    return compile_model(source, settings, threads, example_inputs)
+
+
+def compile_model(
+    source: Source, settings: Settings, threads: int | None = None, example_inputs: Any = None
+) -> Model:
+    """A model whose structure depends on its inputs is compiled when it is called."""
+    from tilewright.compiler import compile_module
+    from tilewright.frontend.sources import OnnxSource, open_source
+    from tilewright.frontend.specialization import NeedsValuesError
+    from tilewright.specializing import SpecializingModel
+
+    opened = open_source(source, example_inputs)
+    try:
+        module = opened.graph(settings.shapes, {})
+    except NeedsValuesError as reason:
+        if not isinstance(opened, OnnxSource):
+            raise
+        return SpecializingModel(opened.kept(), reason, settings, threads)
+    return Model(compile_module(module, settings), settings.device, threads)
 
 
 def compile_source(source: Source, settings: Settings) -> Program:
+    """One program for all inputs, or an error that names those which decide the model's structure."""
     from tilewright.compiler import compile_module
-    from tilewright.frontend.onnx import import_onnx
+    from tilewright.frontend.sources import open_source
 
-    module = import_onnx(Path(source) if isinstance(source, str | os.PathLike) else source, settings.shapes)
-    return compile_module(module, settings)
+    return compile_module(open_source(source).graph(settings.shapes, {}), settings)

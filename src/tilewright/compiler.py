@@ -1,12 +1,14 @@
 """The passes that take a graph to a program, in order."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from tilewright.base.settings import Settings
+from tilewright.base.signature import RANDOM_KEY
 from tilewright.graph.fuse import Fuse
 from tilewright.graph.fuse_attention import FuseAttention
 from tilewright.graph.lower_precision import LowerPrecision
@@ -59,4 +61,6 @@ def compile_module(module: ModuleOp, settings: Settings) -> Program:
         stage.apply(context, module)
         if dump:
             (dump / f"{number:02}-{stage.name}.mlir").write_text(f"{module!s}\n")
-    return read_program(module, target, backend.build(kernel_code(module), dump, settings.unroll))
+    program = read_program(module, target, backend.build(kernel_code(module), dump, settings.unroll))
+    inputs = {name: type for name, type in program.inputs.items() if name != RANDOM_KEY}
+    return replace(program, inputs=inputs, is_random=RANDOM_KEY in program.inputs, seed=settings.seed)

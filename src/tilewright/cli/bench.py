@@ -13,6 +13,7 @@ from tilewright.cli.printing import report
 from tilewright.report.bench import benchmark
 from tilewright.report.sampling import check_seconds
 from tilewright.report.text import spell_bytes, spell_time
+from tilewright.runtime.model import specialized
 from tilewright.runtime.repetition import check_count
 
 
@@ -45,6 +46,7 @@ def bench(
         path, target, Settings(shapes=shapes, precision=precision, device=device, repeats=repeats), threads
     )
     inputs, seeded = gather_inputs(model.program, values, archive, shapes if compiled else {})
+    model = specialized(model, inputs)
     result = benchmark(model, inputs, seconds, repeats or 1)
 
     repeated = f" (each issued {repeats} times; the times are divided by {repeats})" if repeats else ""

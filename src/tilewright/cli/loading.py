@@ -25,14 +25,18 @@ def is_compiled(path: Path) -> bool:
 def compile_source(path: Path, target: str | None, settings: Settings) -> Program:
     if is_compiled(path):
         raise Error(f"'{path}' is a compiled model: this command takes the model's source file")
-    return api.compile_source(path, settings if target is None else replace(settings, target=target))
+    return api.compile_source(path, _for_target(settings, target))
+
+
+def _for_target(settings: Settings, target: str | None) -> Settings:
+    return settings if target is None else replace(settings, target=target)
 
 
 def open_model(path: Path, target: str | None, settings: Settings, threads: int | None) -> Model:
     """Loads a .twm file, or compiles a source file."""
     device, repeats = settings.device, settings.repeats
     if not is_compiled(path):
-        return Model(compile_source(path, target, settings), device, threads)
+        return api.compile_model(path, _for_target(settings, target), threads)
     model = load(path, device, threads)
     check_compiled(path, model.program, target, settings)
     return model if repeats is None else Model(repeat_dispatches(model.program, repeats), device, threads)

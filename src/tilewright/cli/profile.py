@@ -17,6 +17,7 @@ from tilewright.report.profile import Row, measure_profile
 from tilewright.report.sampling import check_seconds
 from tilewright.report.text import spell_time, table
 from tilewright.runtime.atomic_file import replacing
+from tilewright.runtime.model import specialized
 
 NODES_WIDTH = 50
 
@@ -44,6 +45,7 @@ def profile(
     shapes = options.parse_shapes(shape)
     model = open_model(path, target, Settings(shapes=shapes, precision=precision, device=device), threads)
     inputs, seeded = gather_inputs(model.program, values, archive, shapes if is_compiled(path) else {})
+    model = specialized(model, inputs)
     result = measure_profile(model, inputs, seconds)
     if trace:
         with replacing(trace) as file:

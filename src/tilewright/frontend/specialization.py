@@ -1,13 +1,25 @@
 """What to say when a value that decides the graph's structure is not known while compiling."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from xdsl.ir import BlockArgument
 
 from tilewright.base.errors import Error
+from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import variables
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What is known of a model before the values are."""
+
+    inputs: dict[str, TensorType]
+    outputs: tuple[tuple[str, Any, Any], ...]
+    """Name, NumPy type and shape as the model declares them: None if it does not, and "?" for a size."""
 
 
 class NeedsValuesError(Error):
@@ -20,7 +32,9 @@ class NeedsValuesError(Error):
     def __str__(self) -> str:
         causes = [f"the values of input '{name}'" for name in self.inputs]
         causes += [f"the size '{name}' (pin it in shapes)" for name in self.symbols]
-        reason = f"it depends on {' and '.join(causes)}" if causes else "it is too large to work out"
+        reason = (
+            f"it depends on {' and '.join(causes)}" if causes else "it can be worked out only during the run"
+        )
         return f"{self.subject} must be known when compiling, but {reason}"
 
 
@@ -32,6 +46,8 @@ def needs_values(subject: str, tensors: Sequence[Tensor], input_names: Sequence[
     while pending:
         tensor = pending.pop()
         if isinstance(tensor.value, BlockArgument):
+            if tensor.value.block is not tensor.builder.entry or tensor.value.index >= len(input_names):
+                return NeedsValuesError(subject)  # A loop's variable or a random number: no input fixes it.
             positions.add(tensor.value.index)
         sizes = tensor.primitive.values if isinstance(tensor.primitive, p.Sizes) else tensor.shape
         symbols.update(variable.name for variable in variables(*sizes))

@@ -17,6 +17,7 @@ from tilewright.runtime.drivers import find_driver, open_device
 from tilewright.runtime.hal import AnyArray, Sizes, Span
 from tilewright.runtime.instance import Instance, Plan
 from tilewright.runtime.program import Program
+from tilewright.runtime.random_keys import RandomKeys, check_seed
 
 _shape_of = attrgetter("shape")
 
@@ -59,7 +60,9 @@ class Outputs(Sequence[Array]):
 class Model:
     """A compiled model. It may be called from several threads at once, and on the CPU after `fork`."""
 
-    def __init__(self, program: Program, device: str | None = None, threads: int | None = None) -> None:
+    def __init__(
+        self, program: Program, device: str | None = None, threads: int | None = None, seed: int | None = None
+    ) -> None:
         if threads is not None and (not isinstance(threads, Integral) or threads < 1):
             raise Error(f"threads must be a whole number of 1 or more, not {threads!r}")
         if device is not None:
@@ -70,6 +73,7 @@ class Model:
         self._device = program.binary.driver if device is None else device
         self._threads = None if threads is None else int(threads)
         self._instance: Instance | None = None
+        self._keys = RandomKeys(program.seed if seed is None else check_seed(seed))
         self._input_types = [info.dtype for info in self.inputs]
         self._output_types = [info.dtype for info in self.outputs]
         self._output_names = tuple(info.name for info in self.outputs)
@@ -85,9 +89,7 @@ class Model:
 
         A tensor on the model's GPU is written there, and is itself what the result holds.
         """
-        if not isinstance(inputs, Mapping):
-            raise Error(f"run takes a mapping from names to inputs, not a {type(inputs).__name__}")
-        instance, plan, arrays = self._prepare((), inputs)
+        instance, plan, arrays = self._prepare((), self._check_mapping(inputs))
         out = {} if out is None else out
         targets = check_out(instance.device, self.program, plan.output_shapes, out)
         outputs: list[Any] = [
@@ -114,6 +116,15 @@ class Model:
         inputs, outputs = list(self.program.inputs), list(self._output_names)
         return f"<Model for {self.program.target}: {inputs} -> {outputs}>"
 
+    @staticmethod
+    def _check_mapping(inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+        if not isinstance(inputs, Mapping):
+            raise Error(f"run takes a mapping from names to inputs, not a {type(inputs).__name__}")
+        return inputs
+
+    def _specialized(self, positional: Sequence[Any], named: Mapping[str, Any]) -> "Model":
+        return self
+
     def _prepare(
         self, positional: Sequence[Any], named: Mapping[str, Any]
     ) -> tuple[Instance, Plan, list[AnyArray]]:
@@ -125,7 +136,10 @@ class Model:
             # First calls that race each make one, and all but one are dropped: `fork` could strand a lock.
             instance = self._instance = Instance(self.program, open_device(self._device, self._threads))
         arrays = list(map(convert_input, repeat(instance.device), names, positional, self._input_types))
-        return instance, instance.plan(*map(_shape_of, arrays)), arrays
+        plan = instance.plan(*map(_shape_of, arrays))
+        if self.program.is_random:
+            arrays.append(next(self._keys))
+        return instance, plan, arrays
 
     def _new_outputs(self, plan: Plan) -> list[Array]:
         return list(map(_empty, plan.output_shapes, self._output_types))
@@ -148,15 +162,28 @@ def _place_to_write(target: AnyArray, dtype: np.dtype[Any], inputs: Sequence[Any
     return target if target.is_plain and apart else target.empty_like(dtype)
 
 
-def load(path: str | os.PathLike[str], device: str | None = None, threads: int | None = None) -> Model:
-    """Open a `.twm` file. It holds machine code: trust it as you would a shared library."""
+def load(
+    path: str | os.PathLike[str],
+    device: str | None = None,
+    threads: int | None = None,
+    seed: int | None = None,
+) -> Model:
+    """Open a `.twm` file. It holds machine code: trust it as you would a shared library.
+
+    `seed` takes the place of the one that the model was compiled with.
+    """
     program = twm.load(path)
     driver, _ = find_driver(program.binary.driver if device is None else device)
     try:
         driver.check(program.binary)
     except Error as reason:
         raise Error(f"cannot load '{os.fspath(path)}': {reason}") from None
-    return Model(program, device, threads)
+    return Model(program, device, threads, seed)
+
+
+def specialized(model: Model, inputs: Mapping[str, Any]) -> Model:
+    """The model whose program runs for these inputs: the same one, unless it is compiled when called."""
+    return model._specialized((), inputs)
 
 
 def time_commands(model: Model, inputs: Mapping[str, Any]) -> tuple[Sequence[Span], Sizes]:

@@ -134,3 +134,6 @@ class Program:
     """All packed weights, as bytes."""
     kernels: tuple[Kernel, ...] = ()
     temporaries: tuple[Temporary, ...] = ()
+    is_random: bool = False
+    """Whether a random key follows the inputs in the binding table: the seed and the call's number."""
+    seed: int | None = None

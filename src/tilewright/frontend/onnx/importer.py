@@ -46,13 +46,17 @@ UNNAMED_DIMENSIONS = ("", "?", "-1")
 
 
 def import_onnx(
-    source: Path | onnx.ModelProto, shapes: Shapes | None = None, values: Mapping[str, Array] | None = None
+    source: Path | onnx.ModelProto,
+    shapes: Shapes | None = None,
+    values: Mapping[str, Array] | None = None,
+    path: Path | None = None,
 ) -> ModuleOp:
     """The model as a graph. Its weights are read later, from the files or the message given here.
 
     The inputs named in `values` stay in the signature, but the graph reads those constants in their place.
+    `path` is the file that a message was read from.
     """
-    model, path = (source, None) if isinstance(source, onnx.ModelProto) else (read_model(source), source)
+    model, path = (source, path) if isinstance(source, onnx.ModelProto) else (read_model(source), source)
     graph, opset, functions = model.graph, opset_of(model), local_functions(model)
     check(graph.output, f"{f'{str(path)!r}' if path else 'the model'} has no outputs")
     refuse_unsupported(graph, opset, functions)
@@ -62,7 +66,7 @@ def import_onnx(
     for name in values or {}:
         check(name in names, f"the model has no input '{name}'")
     scope = _Scope(_Model(builder, path, functions, names), opset, stored)
-    resolved = resolve_shapes(builder, {value.name: _declared_shape(value) for value in inputs}, shapes)
+    resolved = resolve_shapes(builder, {value.name: declared_shape(value) for value in inputs}, shapes)
     for value in inputs:
         code = value.type.tensor_type.elem_type
         check(code, f"input '{value.name}' has no element type")
@@ -233,7 +237,7 @@ def _fixed(tensor: Tensor, array: Array, name: str) -> Tensor:
     return constant
 
 
-def _declared_shape(value: ValueInfoProto) -> DeclaredShape:
+def declared_shape(value: ValueInfoProto) -> DeclaredShape:
     def size(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:
         if dimension.HasField("dim_value"):
             return dimension.dim_value if dimension.dim_value >= 0 else None

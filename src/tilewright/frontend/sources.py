@@ -1,0 +1,85 @@
+"""Choose the front end for a source. A framework is imported only for a source that is its own."""
+
+import copy
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import onnx
+from xdsl.dialects.builtin import ModuleOp
+
+from tilewright.base.dtypes import Array
+from tilewright.base.errors import Error
+from tilewright.frontend.onnx import import_onnx
+from tilewright.frontend.onnx.model_file import read_model
+from tilewright.frontend.onnx.signature import declared_signature
+from tilewright.frontend.shapes import Shapes
+from tilewright.frontend.specialization import Signature
+
+
+@dataclass(frozen=True)
+class OnnxSource:
+    model: onnx.ModelProto
+    path: Path | None = None
+    """External weights are found beside it."""
+
+    def graph(self, shapes: Shapes, values: Mapping[str, Array]) -> ModuleOp:
+        return import_onnx(self.model, shapes, values, self.path)
+
+    def signature(self, shapes: Shapes) -> Signature:
+        return declared_signature(self.model, shapes)
+
+    def kept(self) -> "OnnxSource":
+        """For later use: the caller may change its message, or the working directory."""
+        return OnnxSource(copy.deepcopy(self.model), self.path and self.path.absolute())
+
+
+@dataclass(frozen=True)
+class StablehloSource:
+    source: Any
+
+    def graph(self, shapes: Shapes, values: Mapping[str, Array]) -> ModuleOp:
+        from tilewright.frontend.stablehlo import import_stablehlo
+
+        return import_stablehlo(self.source, shapes)
+
+
+def open_source(source: Any, example_inputs: Any = None) -> OnnxSource | StablehloSource:
+    """A file is taken for ONNX unless its suffix says otherwise."""
+    is_module = _is_instance(source, "torch.nn", "Module")
+    if example_inputs is not None and not is_module:
+        raise Error("example_inputs is only for a torch.nn.Module: leave it out")
+    suffix = ""
+    if isinstance(source, str | os.PathLike):
+        source = Path(source)
+        suffix = source.suffix.lower()
+    if suffix in (".mlir", ".mlirbc") or _is_instance(source, "jax.export", "Exported"):
+        _require("StableHLO", "stablehlo", "jax", "jaxlib")
+        return StablehloSource(source)
+    if suffix == ".pt2" or is_module or _is_instance(source, "torch.export", "ExportedProgram"):
+        _require("PyTorch", "torch", "torch", "onnxscript")
+        from tilewright.frontend.torch import to_onnx
+
+        return OnnxSource(to_onnx(source, example_inputs))
+    if isinstance(source, Path):
+        return OnnxSource(read_model(source), source)
+    if isinstance(source, onnx.ModelProto):
+        return OnnxSource(source)
+    raise Error(
+        f"cannot compile a {type(source).__name__}: give a path (.onnx, .mlir, .mlirbc, .pt2), an "
+        "onnx.ModelProto, a jax.export.Exported, a torch.export.ExportedProgram or a torch.nn.Module"
+    )
+
+
+def _is_instance(source: object, module: str, name: str) -> bool:
+    """No object can be of a class that nobody has imported."""
+    return isinstance(source, getattr(sys.modules.get(module), name, ()))
+
+
+def _require(format: str, extra: str, *packages: str) -> None:
+    if missing := [name for name in packages if find_spec(name) is None]:
+        raise Error(f"{format} models need {' and '.join(missing)}: pip install 'tilewright[{extra}]'")

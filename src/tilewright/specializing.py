@@ -1,0 +1,107 @@
+"""A model whose structure depends on its inputs, and which is therefore compiled when it is called."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tilewright.base.errors import Error
+from tilewright.base.settings import Settings
+from tilewright.base.symbolic import variables
+from tilewright.compiler import compile_module
+from tilewright.frontend.sources import OnnxSource
+from tilewright.frontend.specialization import NeedsValuesError
+from tilewright.ir.tensor import GraphBuilder
+from tilewright.runtime.arguments import TensorInfo, bind_symbols, convert_input, order_inputs
+from tilewright.runtime.drivers import open_device
+from tilewright.runtime.hal import AnyArray, Device
+from tilewright.runtime.model import Model, Outputs
+from tilewright.runtime.random_keys import RandomKeys
+
+CACHED_VARIANTS = 16
+"""Each holds its own packed weights."""
+
+_Value: TypeAlias = tuple[str, np.dtype[Any], tuple[int, ...], bytes]
+
+
+class SpecializingModel(Model):
+    """Its own program computes nothing: it stands for the target and the types of the inputs.
+
+    It takes no lock, which `fork` could strand: first calls that race each compile, and one result is kept.
+    """
+
+    def __init__(
+        self,
+        source: OnnxSource,
+        reason: NeedsValuesError,
+        settings: Settings,
+        threads: int | None,
+    ) -> None:
+        signature = source.signature(settings.shapes)
+        settings = replace(settings, shapes=dict(settings.shapes))
+        empty = compile_module(GraphBuilder().finish([], []), settings)
+        super().__init__(replace(empty, inputs=signature.inputs), settings.device, threads)
+        self.outputs = tuple(TensorInfo(*output) for output in signature.outputs)
+        self._output_names = tuple(info.name for info in self.outputs)
+        self._reason = str(reason)
+        self._symbols = {each.name for type in signature.inputs.values() for each in variables(*type.shape)}
+        self._fixed = self._with_needs((frozenset(), frozenset()), reason)
+        self._variant = lru_cache(CACHED_VARIANTS)(partial(_compile, source, settings, threads, self._keys))
+
+    def __call__(self, /, *positional: Any, **named: Any) -> Outputs:
+        return self._specialized(positional, named)(*positional, **named)
+
+    def run(self, inputs: Mapping[str, Any], out: Mapping[str, Any] | Sequence[Any] | None = None) -> Outputs:
+        return self._specialized((), self._check_mapping(inputs)).run(inputs, out)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        raise Error(f"cannot save a model that is compiled when it is called: {self._reason}")
+
+    def _specialized(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Model:
+        names, device = self.program.inputs, open_device(self._device, self._threads)
+        given = zip(names, order_inputs(names, positional, named), self._input_types, strict=True)
+        arrays = {name: convert_input(device, name, value, dtype) for name, value, dtype in given}
+        sizes = bind_symbols(self.program, [array.shape for array in arrays.values()]).symbols
+        while True:
+            inputs, symbols = fixed = self._fixed
+            values = tuple(_frozen(device, name, arrays[name]) for name in sorted(inputs))
+            try:
+                return self._variant(tuple((name, sizes[name]) for name in sorted(symbols)), values)
+            except NeedsValuesError as reason:
+                self._fixed = self._with_needs(fixed, reason)
+
+    def _with_needs(
+        self, fixed: tuple[frozenset[str], frozenset[str]], reason: NeedsValuesError
+    ) -> tuple[frozenset[str], frozenset[str]]:
+        """The inputs and symbols to fix. A front end names them one op at a time."""
+        inputs = fixed[0].union(reason.inputs)
+        theirs = variables(*(size for name in inputs for size in self.program.inputs[name].shape))
+        symbols = fixed[1].union(self._symbols.intersection(reason.symbols), (each.name for each in theirs))
+        if (inputs, symbols) == fixed:
+            raise Error(str(reason)) from None
+        return inputs, symbols
+
+
+def _frozen(device: Device, name: str, array: AnyArray) -> _Value:
+    if not isinstance(array, np.ndarray):
+        buffer, array = device.upload(array), np.empty(array.shape, array.dtype)
+        buffer.download(array)
+    return name, array.dtype, array.shape, array.tobytes()
+
+
+def _compile(
+    source: OnnxSource,
+    settings: Settings,
+    threads: int | None,
+    keys: RandomKeys,
+    sizes: tuple[tuple[str, int], ...],
+    values: tuple[_Value, ...],
+) -> Model:
+    arrays = {name: np.frombuffer(data, dtype).reshape(shape) for name, dtype, shape, data in values}
+    module = source.graph({**settings.shapes, **dict(sizes)}, arrays)
+    model = Model(compile_module(module, settings), settings.device, threads)
+    model._keys = keys
+    return model
