@@ -105,7 +105,7 @@ class _Scope:
         self.values[name] = value
 
     def value(self, name: str) -> Value | None:
-        """An initializer gets an op at each use, since the first may be in a region that others cannot see."""
+        """An initializer gets an op at each use, since the first may be in a region that others miss."""
         if name in self.values:
             return self.values[name]
         if name in self.stored:

@@ -8,7 +8,7 @@ from tilewright.base.dtypes import DType
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir.composites import clamp, where, widened
-from tilewright.ir.primitives import check
+from tilewright.ir.primitives import Bitcast, check
 from tilewright.ir.tensor import Tensor, elementwise
 
 MAX_MULTIPLIED_POWER = 8
@@ -119,3 +119,11 @@ def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Te
 @onnx_op("CastLike", since=15)
 def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
     return x.cast(like.dtype)
+
+
+@onnx_op("BitCast", since=26)
+def bit_cast(x: Tensor, *, to: int) -> Tensor:
+    """A boolean is a byte, and any byte but 0 is true."""
+    dtype = dtype_of(to)
+    source = x.cast(DType.u8) if x.dtype is DType.bool else x
+    return source.apply(Bitcast(DType.u8 if dtype is DType.bool else dtype)).cast(dtype)

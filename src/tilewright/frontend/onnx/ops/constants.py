@@ -7,11 +7,13 @@ from onnx import TensorProto
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Expr, ceil_div, maximum, variables
+from tilewright.frontend.onnx.axes import checked_axis
 from tilewright.frontend.onnx.registry import Dims, Ints, Node, Scalar, onnx_op
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.frontend.specialization import NeedsValuesError
+from tilewright.ir.composites import positions_along, where
 from tilewright.ir.primitives import check
-from tilewright.ir.tensor import Tensor
+from tilewright.ir.tensor import Tensor, elementwise
 
 
 @onnx_op("Constant", since=1)
@@ -69,3 +71,31 @@ def range_of(
     steps = node.builder.iota(maximum(count, 0)).cast(wide)
     scaled = steps if delta == 1 else steps * delta
     return (scaled if start == 0 else scaled + start).cast(dtype)
+
+
+@onnx_op("EyeLike", since=9)
+def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
+    check(x.rank == 2, f"expected a matrix, not the shape {x.shape}")
+    on_diagonal = elementwise("equal", positions_along(x, 1) - positions_along(x, 0), k)
+    return on_diagonal.cast(x.dtype if dtype is None else dtype_of(dtype))
+
+
+@onnx_op("OneHot", since=9)
+def one_hot_from_zero(indices: Tensor, depth: Scalar, values: Tensor, *, axis: int = -1) -> Tensor:
+    """A negative index selects nothing."""
+    axis, count = checked_axis(axis, indices.rank + 1), _classes(depth)
+    check(values.shape == (2,), f"values must hold two numbers, not have the shape {values.shape}")
+    indices.builder.require_sizes([count])
+    classes = indices.builder.iota(count).reshape((count, *[1] * (indices.rank - axis)))
+    spread = indices.cast(DType.i64).reshape((*indices.shape[:axis], 1, *indices.shape[axis:]))
+    return where(elementwise("equal", spread, classes), values.slice(0, 1, 1), values.slice(0, 0, 1))
+
+
+@onnx_op("OneHot", since=11)
+def one_hot(indices: Tensor, depth: Scalar, values: Tensor, *, axis: int = -1) -> Tensor:
+    whole = indices.cast(DType.i64)
+    return one_hot_from_zero(where(whole < 0, whole + _classes(depth), whole), depth, values, axis=axis)
+
+
+def _classes(depth: Scalar) -> Dim:
+    return depth if isinstance(depth, Expr) else int(depth)

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from onnx import TensorProto
 
 from tilewright.base.dtypes import DType
-from tilewright.frontend.onnx.axes import checked_axis
-from tilewright.frontend.onnx.registry import onnx_op
+from tilewright.frontend.onnx.axes import checked_axes, checked_axis
+from tilewright.frontend.onnx.ops.reduction import l1_norm, l2_norm
+from tilewright.frontend.onnx.registry import Ints, onnx_op
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir import composites
 from tilewright.ir.composites import mean, where, widened
 from tilewright.ir.mathematics import log_one_plus
-from tilewright.ir.primitives import check
+from tilewright.ir.primitives import Window, check
 from tilewright.ir.tensor import Tensor, elementwise
 
 
@@ -74,6 +75,13 @@ def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: f
     return _affine(normal, _per_channel(scale, x), _per_channel(bias, x)).cast(x.dtype)
 
 
+@onnx_op("GroupNormalization", since=18)
+def group_normalization_scaled_by_group(
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5
+) -> Tensor:
+    return instance_normalization(_grouped(x, num_groups), scale, bias, epsilon=epsilon).reshape(x.shape)
+
+
 @onnx_op("GroupNormalization", since=21)
 def group_normalization(
     x: Tensor,
@@ -85,9 +93,7 @@ def group_normalization(
     stash_type: int = TensorProto.FLOAT,
 ) -> Tensor:
     scale, bias = _per_channel(scale, x), _per_channel(bias, x)
-    check(num_groups > 0, f"there cannot be {num_groups} groups")
-    batch, channels, *spatial = x.shape
-    groups = _stashed(x, stash_type).reshape((batch, num_groups, channels // num_groups, *spatial))
+    groups = _grouped(_stashed(x, stash_type), num_groups)
     normal, _, _ = _standardize(groups, range(2, groups.rank), epsilon)
     return _affine(normal.reshape(x.shape), scale, bias).cast(x.dtype)
 
@@ -121,6 +127,38 @@ def batch_normalization(
         for old, new in ((centre, batch_centre), (spread, mean(deviation * deviation, axes)))
     ]
     return [_affine(normal, gain, offset).reshape(x.shape).cast(x.dtype), *running]
+
+
+@onnx_op("MeanVarianceNormalization", since=9)
+def mean_variance_normalization(x: Tensor, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
+    chosen = checked_axes(axes or range(x.rank), x.rank)
+    centred = widened(x) - mean(widened(x), chosen)
+    return (centred / (elementwise("sqrt", mean(centred * centred, chosen)) + epsilon)).cast(x.dtype)
+
+
+@onnx_op("LpNormalization", since=1)
+def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    check(p in (1, 2), f"p must be 1 or 2, not {p}")
+    wide = widened(x)
+    norm = (l1_norm if p == 1 else l2_norm)(wide, [checked_axis(axis, x.rank)])
+    return where(elementwise("equal", norm, 0), 0, wide / norm).cast(x.dtype)
+
+
+@onnx_op("LRN", since=1)
+def local_response_normalization(
+    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    check(x.rank >= 2 and size > 0, f"a window of {size} channels does not suit the shape {x.shape}")
+    wide, others = widened(x), [0] * (x.rank - 2)
+    padded = (wide * wide).pad((0, (size - 1) // 2, *others), (0, size // 2, *others))
+    sums = padded.apply(Window(1, (size,), (1,), (1,))).reduce("add", [2]).reshape(x.shape)
+    return (wide / elementwise("pow", bias + alpha / size * sums, beta)).cast(x.dtype)
+
+
+def _grouped(x: Tensor, groups: int) -> Tensor:
+    check(x.rank >= 2 and groups > 0, f"the shape {x.shape} cannot have {groups} groups of channels")
+    batch, channels, *spatial = x.shape
+    return x.reshape((batch, groups, channels // groups, *spatial))
 
 
 def _axes_from(axis: int, x: Tensor) -> range:

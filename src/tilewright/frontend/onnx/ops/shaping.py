@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Expr, at_most, product, variables
 from tilewright.frontend.onnx.axes import checked_axes
-from tilewright.frontend.onnx.registry import Dims, Ints, Node, Scalar, onnx_op
+from tilewright.frontend.onnx.containers import Value
+from tilewright.frontend.onnx.registry import Dims, Ints, Node, onnx_op
 from tilewright.frontend.specialization import NeedsValuesError
+from tilewright.ir.composites import where, widened
 from tilewright.ir.primitives import check
+from tilewright.ir.random import uniform
 from tilewright.ir.tensor import Tensor, broadcast_shapes
 
 
 @onnx_op("Identity", since=1)
-def identity(x: Tensor) -> Tensor:
+def identity(x: Value) -> Value:
     return x
 
 
@@ -23,12 +26,20 @@ def dropout_with_numeric_mask(x: Tensor, *, node: Node, ratio: float = 0.5) -> S
 
 @onnx_op("Dropout", since=10)
 def dropout(
-    x: Tensor, ratio: Tensor | float = 0.5, training_mode: Scalar = False, *, node: Node, seed: int = 0
+    x: Tensor,
+    ratio: Tensor | float = 0.5,
+    training_mode: Tensor | None = None,
+    *,
+    node: Node,
+    seed: int | None = None,
 ) -> Sequence[Tensor]:
-    if training_mode:
-        known = ratio.known if isinstance(ratio, Tensor) else None
-        check(known is not None and not known.any(), "dropout in training mode is not supported")
-    return _nothing_dropped(x, DType.bool, node)
+    if training_mode is None or (training_mode.known is not None and not training_mode.known.any()):
+        return _nothing_dropped(x, DType.bool, node)
+    wide = widened(x)
+    rate = ratio.reshape(()) if isinstance(ratio, Tensor) else x.builder.scalar(ratio, wide.dtype)
+    rate = where(training_mode.reshape(()), rate.cast(wide.dtype), 0)
+    kept = uniform(x.builder, x.shape, wide.dtype, seed) >= rate
+    return (wide * kept.cast(wide.dtype) / (1 - rate)).cast(x.dtype), kept
 
 
 def _nothing_dropped(x: Tensor, mask_type: DType, node: Node) -> Sequence[Tensor]:
@@ -94,3 +105,29 @@ def tile(x: Tensor, repeats: Dims) -> Tensor:
     pairs = list(zip(repeats, x.shape, strict=True))
     spaced = x.reshape([n for size in x.shape for n in (1, size)])
     return spaced.broadcast_to([n for pair in pairs for n in pair]).reshape([product(pair) for pair in pairs])
+
+
+@onnx_op("DepthToSpace", since=1)
+def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    batch, channels, height, width = _image_sizes(x, blocksize, mode)
+    depth, block = channels // blocksize**2, (blocksize, blocksize)
+    if mode == "DCR":
+        blocks = x.reshape((batch, *block, depth, height, width)).move_axis(3, 1)
+    else:
+        blocks = x.reshape((batch, depth, *block, height, width))
+    return blocks.transpose((0, 1, 4, 2, 5, 3)).reshape((batch, depth, height * blocksize, width * blocksize))
+
+
+@onnx_op("SpaceToDepth", since=1)
+def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    batch, channels, height, width = _image_sizes(x, blocksize, mode)
+    rows, columns = height // blocksize, width // blocksize
+    blocks = x.reshape((batch, channels, rows, blocksize, columns, blocksize))
+    moved = blocks.transpose((0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
+    return moved.reshape((batch, channels * blocksize**2, rows, columns))
+
+
+def _image_sizes(x: Tensor, blocksize: int, mode: str) -> Dims:
+    check(mode in ("DCR", "CRD"), f"unknown mode '{mode}'")
+    check(x.rank == 4 and blocksize > 0, f"blocks of {blocksize} do not suit the shape {x.shape}")
+    return x.shape

@@ -1,0 +1,67 @@
+"""Ops that go along an axis in order, or pick by rank."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from tilewright.base.symbolic import maximum, minimum, product
+from tilewright.frontend.onnx.axes import checked_axis
+from tilewright.frontend.onnx.ops.reduction import position_of_extreme
+from tilewright.frontend.onnx.registry import Dims, Ints, onnx_op
+from tilewright.ir import primitives as p
+from tilewright.ir.composites import argsort, positions_along, sort_key, take_along, where
+from tilewright.ir.tensor import Tensor, elementwise
+
+
+def running(kind: str, x: Tensor, axis: Ints, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    p.check(len(axis) == 1, f"expected one axis, not {list(axis)}")
+    along = checked_axis(axis[0], x.rank)
+    size = x.shape[along]
+
+    def ordered(values: Tensor) -> Tensor:
+        return values.slice(along, maximum(size - 1, 0), size, -1) if reverse else values
+
+    terms = ordered(x)
+    if exclusive:
+        before = [minimum(size, 1) if other == along else 0 for other in range(x.rank)]
+        shifted = terms.pad(before, [0] * x.rank, p.Reduce(kind, ()).identity(x.dtype))
+        terms = shifted.slice(along, 0, size)
+    return ordered(terms.apply(p.Scan(kind, along)))
+
+
+onnx_op("CumSum", since=11)(partial(running, "add"))
+onnx_op("CumProd", since=26)(partial(running, "mul"))
+
+
+@onnx_op("TopK", since=1)
+def top_k_by_attribute(x: Tensor, *, k: int, axis: int = -1) -> Sequence[Tensor]:
+    return top_k(x, (k,), axis=axis)
+
+
+@onnx_op("TopK", since=10)
+def top_k(x: Tensor, k: Dims, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Sequence[Tensor]:
+    """Sorted whatever `sorted` says. NaN is the largest value, and equal ones keep their order."""
+    axis = checked_axis(axis, x.rank)
+    p.check(len(k) == 1, f"k must be one number, not {list(k)}")
+    x.builder.require_sizes(k)
+    x.builder.require_at_most(k[0], x.shape[axis], "k must not pass the size of the axis")
+    keys = sort_key(x)
+    if x.dtype.is_float:
+        keys = where(elementwise("equal", x, 0), 0, keys)
+        keys = where(elementwise("equal", x, x), keys, keys.dtype.highest)
+    positions = argsort(~keys if largest else keys, axis, k[0])
+    return take_along(x, positions, axis), positions
+
+
+@onnx_op("Hardmax", since=1)
+def hardmax_of_trailing_axes(x: Tensor, *, axis: int = 1) -> Tensor:
+    axis = checked_axis(axis, x.rank)
+    return hardmax(x.reshape((*x.shape[:axis], product(x.shape[axis:])))).reshape(x.shape)
+
+
+@onnx_op("Hardmax", since=13)
+def hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
+    axis = checked_axis(axis, x.rank)
+    if x.shape[axis] == 0:
+        return x
+    first = position_of_extreme("max", x, axis=axis)
+    return elementwise("equal", positions_along(x, axis), first).cast(x.dtype)
