@@ -1,13 +1,25 @@
+import math
+from functools import partial
+
 import numpy as np
 import pytest
+from support import accuracy
 from support.graphs import build, compiled
 
 from tilewright.base.dtypes import DType
 from tilewright.graph.interpreter import interpret
+from tilewright.ir import mathematics
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import elementwise
 
-TRANSCENDENTAL = {"exp", "log", "tanh", "erf", "pow"}
+TRANSCENDENTAL = {"exp", "log", "tanh", "erf", "pow", "sin", "cos", "atan2"}
+
+ULPS = {"exp": 1.1, "log": 1, "pow": 1, "cbrt": 1, "sin": 1.6, "cos": 1.6, "expm1": 2, "log1p": 2, "tan": 4}
+"""Other functions are within 3, but for these in f32, which are the fast activations."""
+ACTIVATION_ULPS = {"tanh": 6, "erf": 7}
+
+FLOATS = [np.float32, np.float64]
+needs_long_double = pytest.mark.skipif(not accuracy.HAS_LONG_DOUBLE, reason="no float is wider than f64 here")
 
 
 def edge_values(dtype):
@@ -56,17 +68,83 @@ def test_a_fused_cast_rounds(target):
     assert result.tolist() == [1, np.inf]
 
 
-@pytest.mark.parametrize(("kind", "ulps"), [("exp", 2), ("log", 2), ("tanh", 6), ("erf", 7)])
-def test_f32_functions_over_their_whole_range(target, kind, ulps):
-    x = np.arange(0, 2**32, 20011, dtype=np.uint64).astype(np.uint32).view(np.float32)
-    (actual,) = compiled(lambda x: elementwise(kind, x), x, target=target)(x)
+@needs_long_double
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("name", accuracy.FUNCTIONS)
+def test_functions_over_their_whole_range(target, name, dtype):
+    limits = ULPS | ACTIVATION_ULPS if dtype is np.float32 else ULPS
+    count = 40_000 if target.startswith("cpu") else 4000
+    error, arguments = accuracy.largest_error(accuracy.FUNCTIONS[name], dtype, count, target)
+    assert error <= limits.get(name, 3), arguments
+
+
+@pytest.mark.parametrize("dtype", [DType.f16, DType.bf16])
+def test_narrow_floats_are_rounded_once(dtype):
+    x = np.arange(0, 2**16, 5, np.uint16).view(dtype.numpy)
+    functions = [
+        accuracy.FUNCTIONS[name] for name in ("sin", "tan", "acos", "cosh", "asinh", "cbrt", "log1p")
+    ]
     with np.errstate(all="ignore"):
-        wide = [x.astype(np.float64)]
-        (exact,) = interpret(build(lambda x: elementwise(kind, x), wide), wide)
-        nearest = exact.astype(np.float32)
-    finite = np.isfinite(nearest)
-    np.testing.assert_array_equal(actual[~finite], nearest[~finite])
-    assert (np.abs(actual[finite] - exact[finite]) / np.spacing(np.abs(nearest[finite]))).max() <= ulps
+        results = compiled(lambda x: [function.formula(x) for function in functions], x)(x)
+        for function, actual in zip(functions, results, strict=True):
+            exact = function.exact(x.astype(np.float64))
+            low, high = ((exact * factor).astype(dtype.numpy) for factor in (1 - 1e-6, 1 + 1e-6))
+            assert ((actual == low) | (actual == high) | (np.isnan(actual) & np.isnan(exact))).all()
+
+
+@needs_long_double
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_constant_exponents_keep_the_results_of_pow(target, dtype):
+    exponents = [1, 2, 3, 4, 0.5, -0.5, -1, -2, 0, 1.5]
+    with np.errstate(all="ignore"):
+        x = accuracy.numbers(dtype, 1000, 0)
+        results = compiled(lambda x: [elementwise("pow", x, y) for y in exponents], x, target=target)(x)
+        for y, actual in zip(exponents, results, strict=True):
+            exact = np.power(x.astype(np.longdouble), np.full(x.shape, y, np.longdouble))
+            assert accuracy.errors(actual, exact).max() <= 2, y
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_float_remainders_are_exact(target, dtype):
+    with np.errstate(all="ignore"):
+        a, b = accuracy.FUNCTIONS["atan2"].arguments(dtype, 400)
+        (actual,) = compiled(partial(elementwise, "rem"), a, b, target=target)(a, b)
+        assert accuracy.errors(actual, np.fmod(a, b)).max() == 0
+
+
+@pytest.mark.parametrize("dtype", [dtype for dtype in DType if dtype.is_integer])
+def test_functions_of_bits(target, dtype):
+    def functions(x):
+        shifted = mathematics.shift_right_logical(x, x.builder.scalar(3, dtype))
+        return [elementwise("popcount", x), elementwise("leading_zeros", x), shifted]
+
+    words = [(0x9E3779B97F4A7C15 * n % 2**dtype.bits) >> (n % dtype.bits) for n in range(300)]
+    x = np.array(words, np.uint64).astype(dtype.numpy)
+    expected = [
+        [w.bit_count() for w in words],
+        [dtype.bits - w.bit_length() for w in words],
+        [w >> 3 for w in words],
+    ]
+    for results in (compiled(functions, x, target=target)(x), interpret(build(functions, [x]), [x])):
+        assert [result.tolist() for result in results] == expected
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_rounding_away_sign_and_finiteness(target, dtype):
+    info = np.finfo(dtype)
+    odd = 2**info.nmant + 1
+    x = np.array([0.5, -2.5, 0.5 - info.epsneg / 2, -0.3, -0.0, odd, -math.inf, math.nan], dtype)
+    functions = (mathematics.round_away, mathematics.sign, mathematics.is_finite)
+    rounded, sign, finite = compiled(lambda x: [f(x) for f in functions], x, target=target)(x)
+    assert accuracy.errors(rounded, np.array([1, -3, 0, -0.0, -0.0, odd, -math.inf, math.nan])).max() == 0
+    assert accuracy.errors(sign, np.array([1, -1, 1, -1, -0.0, 1, -1, math.nan])).max() == 0
+    assert finite.tolist() == [True] * 6 + [False] * 2
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_cube_roots_of_cubes_are_exact(target, dtype):
+    roots = np.arange(-250, 250, dtype=dtype)
+    np.testing.assert_array_equal(compiled(mathematics.cbrt, roots, target=target)(roots**3)[0], roots)
 
 
 @pytest.mark.parametrize("kind", ["tanh", "erf"])

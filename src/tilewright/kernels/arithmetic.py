@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tilewright.base.dtypes import DType
-from tilewright.kernels import functions, trigonometry
+from tilewright.kernels import functions, powers, trigonometry
 from tilewright.kernels.functions import maximum, minimum
 from tilewright.kernels.values import Value
 
@@ -70,16 +70,6 @@ def _shift(a: Value, count: Value, kind: str) -> Value:
     return a.apply(kind, count >> 1).apply(kind, count - (count >> 1))
 
 
-def _power(base: Value, exponent: Value) -> Value:
-    if base.dtype.is_float:
-        return functions.power(base, exponent)
-    result, square = base.builder.constant(1, base.dtype), base
-    for bit in range(base.dtype.bits - base.dtype.is_signed):
-        result = ((exponent >> bit) & 1).equals(1).select(result * square, result)
-        square *= square
-    return ((exponent < 0) & ~abs(base).equals(1)).select(0, result) if base.dtype.is_signed else result
-
-
 def _popcount(a: Value) -> Value:
     """Counts in each pair of bits, each four and each byte. A product then adds up the bytes."""
     bits = a.bitcast(DType[f"u{a.dtype.bits}"])
@@ -104,7 +94,7 @@ _COMPOSED: dict[str, Callable[..., Value]] = {
     "rem": lambda a, b: _divide(a, b, "rem"),
     "shift_left": lambda a, b: _shift(a, b, "shift_left"),
     "shift_right": lambda a, b: _shift(a, b, "shift_right"),
-    "pow": _power,
+    "pow": powers.power,
     "max": maximum,
     "min": minimum,
     "exp": functions.exp,

@@ -25,11 +25,35 @@ FORMATS = {
     DType.f64: FloatFormat(DType.i64, 52, 1023, (2977044471 / 2**32, 1.9082149292705877e-10)),
 }
 
+LOG_SERIES = tuple(2 / (2 * n + 3) for n in range(16))
+"""log m = 2 q + q^3 P(q^2), for the ratio q = (m - 1) / (m + 1)."""
+LARGEST_RATIO = 3 - math.sqrt(8)
+
 # x * P(x^2) / Q(x^2), fitted for least relative error (2e-8) up to where the f32 result becomes 1.
 _ERF_NUMERATOR = (1.1283791, 0.19040696, 0.052748792, 0.0037656392, 0.00028488343, 2.0500863e-06)
 _ERF_DENOMINATOR = (1.0, 0.5020765, 0.11410932, 0.014969261, 0.0011625413, 3.809174e-05)
 _TANH_NUMERATOR = (1.0, 0.13380374, 0.0034948133, 2.0596308e-05, 1.3336891e-08)
 _TANH_DENOMINATOR = (1.0, 0.4671369, 0.025874035, 0.00032843667, 7.769301e-07)
+
+_ERF_SLOPE_EXCESS = 0.12837916709551257
+"""2 / sqrt(pi) - 1."""
+_SCALED_ERFC = (
+    0.427583576155807,
+    -1.0928480591355658,
+    1.377096922810835,
+    -1.2234841072469858,
+    0.7239166742469982,
+    -0.22394670845633025,
+    -0.02237290275224217,
+    0.04265122735971614,
+    -0.0022280068756826577,
+    -0.008222378128251575,
+    -0.00015388388842641715,
+    0.002801080531211057,
+    -0.0006305090206467861,
+    -0.00017024823876278622,
+)
+"""erfc(x) exp(x^2) for 1 <= x <= 6, in t = (x - 1) / (x + 3): interpolated at Chebyshev nodes of [0, 0.45]."""
 
 
 def maximum(a: Value, b: Operand) -> Value:
@@ -67,8 +91,10 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 @cache
 def economised(taylor: tuple[float, ...], low: float, high: float, terms: int) -> tuple[float, ...]:
     """Fewer coefficients that do nearly as well between `low` and `high`."""
-    chebyshev = np.polynomial.Polynomial(taylor).convert([low, high], np.polynomial.Chebyshev)
-    return tuple(chebyshev.cutdeg(terms - 1).convert(kind=np.polynomial.Polynomial).coef.tolist())
+    series = np.polynomial.Polynomial(taylor)
+    excess = series.convert([low, high], np.polynomial.Chebyshev)
+    excess.coef[:terms] = 0  # Converting only these small terms back keeps the others' last digits.
+    return tuple((series - excess.convert(kind=np.polynomial.Polynomial)).coef[:terms].tolist())
 
 
 def with_sign_flipped(x: Value, source: Value) -> Value:
@@ -77,13 +103,13 @@ def with_sign_flipped(x: Value, source: Value) -> Value:
     return (x.bitcast(integer) ^ (source.bitcast(integer) & integer.lowest)).bitcast(x.dtype)
 
 
-def _exp_series(dtype: DType) -> tuple[float, ...]:
+def exp_series(dtype: DType) -> tuple[float, ...]:
     """(e^r - 1) / r for |r| <= ln(2) / 2."""
-    taylor = tuple(1 / math.factorial(n + 2) for n in range(12))
-    return (1.0, *(economised(taylor, -0.35, 0.35, 5) if dtype is DType.f32 else taylor))
+    taylor = tuple(1 / math.factorial(n + 2) for n in range(16))
+    return (1.0, *economised(taylor, -0.35, 0.35, 5 if dtype is DType.f32 else 11))
 
 
-def _reduce_by_ln2(x: Value) -> tuple[Value, Value]:
+def reduce_by_ln2(x: Value) -> tuple[Value, Value]:
     """An integer n and a small r with x = n ln(2) + r. Adding a large number rounds n into the low bits."""
     format = FORMATS[x.dtype]
     shifter = x.builder.constant(1.5 * 2**format.mantissa_bits, x.dtype)
@@ -93,23 +119,26 @@ def _reduce_by_ln2(x: Value) -> tuple[Value, Value]:
     return exponent, whole.fma(-low, whole.fma(-high, x))
 
 
-def _two_to(exponent: Value, dtype: DType) -> Value:
+def two_to(exponent: Value, dtype: DType) -> Value:
     format = FORMATS[dtype]
     return ((exponent + format.bias) << format.mantissa_bits).bitcast(dtype)
 
 
-def exp(x: Value) -> Value:
-    """The power of two is applied in halves, so that results overflow and go subnormal as they should.
+def times_two_to(x: Value, exponent: Value) -> Value:
+    """In halves, so that results overflow and go subnormal as they should."""
+    half = exponent >> 1
+    return x * two_to(half, x.dtype) * two_to(exponent - half, x.dtype)
 
-    Masked softmax feeds this many huge negative numbers. Those are kept out of the arithmetic, where
-    each underflow would cost some processors a hundred cycles.
+
+def exp(x: Value) -> Value:
+    """Masked softmax feeds this many huge negative numbers.
+
+    Those are kept out of the arithmetic, where each underflow would cost some processors a hundred cycles.
     """
     format = FORMATS[x.dtype]
     vanishes = x < -(format.bias + format.mantissa_bits) * math.log(2)
-    exponent, r = _reduce_by_ln2(vanishes.select(0, minimum(x, (format.bias + 2) * math.log(2))))
-    half = exponent >> 1
-    near_one = polynomial(r, (1.0, *_exp_series(x.dtype)))
-    return vanishes.select(0, near_one * _two_to(half, x.dtype) * _two_to(exponent - half, x.dtype))
+    exponent, r = reduce_by_ln2(vanishes.select(0, minimum(x, (format.bias + 2) * math.log(2))))
+    return vanishes.select(0, times_two_to(polynomial(r, (1.0, *exp_series(x.dtype))), exponent))
 
 
 def exp_below_zero(x: Value) -> Value:
@@ -117,11 +146,11 @@ def exp_below_zero(x: Value) -> Value:
     x, format = maximum(x, -88), FORMATS[x.dtype]
     shifter = 1.5 * 2**format.mantissa_bits + format.bias
     shifted = x.fma(1 / math.log(2), shifter)
-    near_one = polynomial((shifted - shifter).fma(-math.log(2), x), (1.0, *_exp_series(x.dtype)))
+    near_one = polynomial((shifted - shifter).fma(-math.log(2), x), (1.0, *exp_series(x.dtype)))
     return near_one * (shifted.bitcast(format.integer) << format.mantissa_bits).bitcast(x.dtype)
 
 
-def _split_exponent(x: Value) -> tuple[Value, Value]:
+def split_exponent(x: Value) -> tuple[Value, Value]:
     """e and m - 1, where x = m 2^e and m is near 1."""
     format = FORMATS[x.dtype]
     subnormal = x < 2.0 ** (1 - format.bias)
@@ -133,18 +162,18 @@ def _split_exponent(x: Value) -> tuple[Value, Value]:
     return whole.convert(DType.i32).convert(x.dtype), excess
 
 
-def _log_tail(ratio: Value) -> Value:
-    """log m = ratio * (2 + tail), where ratio = (m - 1) / (m + 1)."""
-    square, count = ratio * ratio, 4 if ratio.dtype is DType.f32 else 11
-    return square * polynomial(square, [2 / (2 * n + 3) for n in range(count)])
+def or_special_log(x: Value, logarithm: Value) -> Value:
+    """`logarithm` where x is positive and finite, and elsewhere what C's `log` gives."""
+    special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
+    return ((x > 0) & (x < math.inf)).select(logarithm, special)
 
 
 def log(x: Value) -> Value:
-    whole, excess = _split_exponent(x)
+    whole, excess = split_exponent(x)
     ratio, (high, low) = excess / (excess + 2), FORMATS[x.dtype].ln2_parts
-    result = whole.fma(high, ratio.fma(_log_tail(ratio) - excess, whole * low) + excess)
-    special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
-    return ((x > 0) & (x < math.inf)).select(result, special)
+    series = economised(LOG_SERIES, 0, LARGEST_RATIO**2, 3 if x.dtype is DType.f32 else 7)
+    tail = (ratio * ratio).fma(polynomial(ratio * ratio, series), -excess)
+    return or_special_log(x, whole.fma(high, ratio.fma(tail, whole * low) + excess))
 
 
 def _saturating(x: Value, limit: float, numerator: Sequence[float], denominator: Sequence[float]) -> Value:
@@ -157,56 +186,19 @@ def _saturating(x: Value, limit: float, numerator: Sequence[float], denominator:
 def tanh(x: Value) -> Value:
     if x.dtype is DType.f32:
         return _saturating(x, 9.5, _TANH_NUMERATOR, _TANH_DENOMINATOR)
-    exponent, r = _reduce_by_ln2(clamp(x, -20, 20) * 2)
-    scale = _two_to(exponent, x.dtype)
-    exp_minus_one = (r * polynomial(r, _exp_series(x.dtype))).fma(scale, scale - 1)
-    return exp_minus_one / (exp_minus_one + 2)
+    exponent, r = reduce_by_ln2(minimum(abs(x), 20) * 2)
+    scale = two_to(exponent, x.dtype)
+    exp_minus_one = (r * polynomial(r, exp_series(x.dtype))).fma(scale, scale - 1)
+    return with_sign_flipped(exp_minus_one / (exp_minus_one + 2), x)
 
 
 def erf(x: Value) -> Value:
     if x.dtype is DType.f32:
         return _saturating(x, 4.2, _ERF_NUMERATOR, _ERF_DENOMINATOR)
-    # The series 2/sqrt(pi) exp(-x^2) sum (2x^2)^n x / (2n+1)!! has no cancellation.
-    x = clamp(x, -6, 6)
-    square = x * x
-    coefficients = [2**n / math.prod(range(1, 2 * n + 2, 2)) for n in range(100)]
-    series = x * polynomial(square, coefficients) * exp(-square) * (2 / math.sqrt(math.pi))
-    return abs(x).equals(6).select(x / 6, series)
-
-
-def _sum_and_error(large: Value, small: Value) -> tuple[Value, Value]:
-    total = large + small
-    return total, large - total + small
-
-
-def _exact_power(x: Value, y: Value) -> Value:
-    """For a positive f64 and a normal result. Each step carries its rounding error, so 2^3 is 8."""
-    whole, excess = _split_exponent(x)
-    ratio, (high, low) = excess / (excess + 2), FORMATS[x.dtype].ln2_parts
-    ratio_error = (-ratio).fma(excess, excess - 2 * ratio) / (excess + 2)
-    logarithm, error = _sum_and_error(whole * high, 2 * ratio)
-    rest = ratio.fma(_log_tail(ratio), ratio_error * 2 / (1 - ratio * ratio)) + whole.fma(low, error)
-    logarithm, error = _sum_and_error(logarithm, rest)
-    product = y * logarithm
-    exponent, _ = _reduce_by_ln2(product)
-    whole = exponent.convert(DType.i32).convert(x.dtype)
-    small = whole.fma(-low, y.fma(error, y.fma(logarithm, -product)))
-    r, r_error = _sum_and_error(whole.fma(-high, product), small)
-    near_one, error = _sum_and_error(x.builder.constant(1, x.dtype), r)
-    rest = (r * r).fma(polynomial(r, _exp_series(x.dtype)[1:]), r_error.fma(near_one, error))
-    return (near_one + rest) * _two_to(exponent, x.dtype)
-
-
-def power(base: Value, exponent: Value) -> Value:
-    """C's `pow`. The logarithm is taken with twice the digits, since the exponent magnifies its error."""
-    x, y = base.convert(DType.f64), exponent.convert(DType.f64)
-    logarithm = y * log(abs(x))
-    magnitude = exp(logarithm)
-    if base.dtype is DType.f64:
-        magnitude = (abs(logarithm) < 708).select(_exact_power(abs(x), y), magnitude)
-    magnitude = abs(x).equals(1).select(1, magnitude)
-    whole = y.apply("floor").equals(y)
-    odd = whole & ~(y * 0.5).apply("floor").equals(y * 0.5)
-    result = (odd & (x.bitcast(DType.i64) < 0)).select(-magnitude, magnitude)
-    result = ((x < 0) & (x > -math.inf) & ~whole).select(math.nan, result)
-    return y.equals(0).select(1, result).convert(base.dtype)
+    a = minimum(abs(x), 6)
+    taylor = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(1, 24)]
+    near_zero = a.fma(polynomial(a * a, (_ERF_SLOPE_EXCESS, *economised(tuple(taylor), 0, 1, 12))), a)
+    exponent, r = reduce_by_ln2(-(a * a))
+    gaussian = polynomial(r, (1.0, *exp_series(x.dtype))) * two_to(exponent, x.dtype)
+    near_one = (-gaussian).fma(polynomial((a - 1) / (a + 3), _SCALED_ERFC), 1)
+    return with_sign_flipped((a < 1).select(near_zero, near_one), x)

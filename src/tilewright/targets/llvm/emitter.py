@@ -1,7 +1,7 @@
 """Kernel IR to the text of LLVM IR. A target's subclass adds its calling convention and special ops."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 
@@ -28,7 +28,7 @@ _INSTRUCTIONS = {
     "sub": ("fsub", "sub", "sub"),
     "mul": ("fmul", "mul", "mul"),
     "div": ("fdiv", "sdiv", "udiv"),
-    "rem": ("frem", "srem", "urem"),
+    "rem": ("", "srem", "urem"),
     "and": ("", "and", "and"),
     "or": ("", "or", "or"),
     "xor": ("", "xor", "xor"),
@@ -39,6 +39,36 @@ _INSTRUCTIONS = {
     "less": ("fcmp olt", "icmp slt", "icmp ult"),
     "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
 }
+
+_REMAINDER = """define internal {t} @remainder.{t}({t} %a, {t} %b) {{
+entry:
+%x = call {t} @llvm.fabs.{s}({t} %a)
+%y = call {t} @llvm.fabs.{s}({t} %b)
+%finite = fcmp olt {t} %x, 0x7FF0000000000000
+%divisor = fcmp ogt {t} %y, 0.0
+%defined = and i1 %finite, %divisor
+br i1 %defined, label %grow, label %undefined
+grow:
+%largest = phi {t} [%y, %entry], [%twice, %grow]
+%twice = fadd {t} %largest, %largest
+%fits = fcmp ole {t} %twice, %x
+br i1 %fits, label %grow, label %shrink
+shrink:
+%rest = phi {t} [%x, %grow], [%next, %shrink]
+%step = phi {t} [%largest, %grow], [%half, %shrink]
+%less = fsub {t} %rest, %step
+%takes = fcmp ole {t} %step, %rest
+%next = select i1 %takes, {t} %less, {t} %rest
+%half = fmul {t} %step, 0.5
+%again = fcmp ogt {t} %step, %y
+br i1 %again, label %shrink, label %done
+done:
+%result = call {t} @llvm.copysign.{s}({t} %next, {t} %a)
+ret {t} %result
+undefined:
+ret {t} 0x7FF8000000000000
+}}"""
+"""Long division, in which every subtraction is exact. `frem` rounds on GPUs and calls libm on CPUs."""
 
 
 def type_name(dtype: DType, lanes: int = 1) -> str:
@@ -206,6 +236,8 @@ class Emitter:
         if kind == "lane_numbers":
             return "<" + ", ".join(f"{type_name(dtype)} {lane}" for lane in range(lanes)) + ">"
         a = operands[0]
+        if kind == "rem" and dtype.is_float:
+            return self.each_lane(self.remainder, *operands).name
         if kind in _INSTRUCTIONS:
             instruction = _INSTRUCTIONS[kind][0 if a.dtype.is_float else 1 if a.dtype.is_signed else 2]
             return self.assign(f"{instruction} {a}, {operands[1].name}")
@@ -230,6 +262,14 @@ class Emitter:
             case "abs" if dtype.is_integer:
                 return self.intrinsic(f"llvm.abs.{suffix}", result, a, typed("false", DType.bool))
         return self.intrinsic(f"llvm.{_FLOAT_INTRINSICS[kind]}.{suffix}", result, *operands)
+
+    def remainder(self, a: Operand, b: Operand) -> Operand:
+        self.declarations[f"remainder.{a.type}"] = _REMAINDER.format(t=a.type, s=a.dtype.name)
+        return typed(self.assign(f"call {a.type} @remainder.{a.type}({a}, {b})"), a.dtype)
+
+    def each_lane(self, function: Callable[..., Operand], *operands: Operand) -> Operand:
+        lanes = range(operands[0].lanes)
+        return self.vector([function(*(self.element(o, lane) for o in operands)) for lane in lanes])
 
     def splat(self, scalar: Operand, lanes: int) -> Operand:
         if scalar.lanes == lanes:

@@ -1,44 +1,14 @@
-"""What emission for GPUs shares: address spaces, guarded accesses, and arithmetic without a library."""
+"""What emission for GPUs shares: address spaces, guarded accesses and exchanges between threads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from xdsl.ir import Operation
 
 from tilewright.base.dtypes import DType
 from tilewright.ir import tile
-from tilewright.targets.llvm.emitter import Emitter, Operand, type_name, typed
+from tilewright.targets.llvm.emitter import Emitter, Operand, typed
 
 SHARED = "ptr addrspace(3)"
-
-_REMAINDER = """define internal {t} @remainder.{t}({t} %a, {t} %b) {{
-entry:
-%x = call {t} @llvm.fabs.{s}({t} %a)
-%y = call {t} @llvm.fabs.{s}({t} %b)
-%finite = fcmp olt {t} %x, 0x7FF0000000000000
-%divisor = fcmp ogt {t} %y, 0.0
-%defined = and i1 %finite, %divisor
-br i1 %defined, label %grow, label %undefined
-grow:
-%largest = phi {t} [%y, %entry], [%twice, %grow]
-%twice = fadd {t} %largest, %largest
-%fits = fcmp ole {t} %twice, %x
-br i1 %fits, label %grow, label %shrink
-shrink:
-%rest = phi {t} [%x, %grow], [%next, %shrink]
-%step = phi {t} [%largest, %grow], [%half, %shrink]
-%less = fsub {t} %rest, %step
-%takes = fcmp ole {t} %step, %rest
-%next = select i1 %takes, {t} %less, {t} %rest
-%half = fmul {t} %step, 0.5
-%again = fcmp ogt {t} %step, %y
-br i1 %again, label %shrink, label %done
-done:
-%result = call {t} @llvm.copysign.{s}({t} %next, {t} %a)
-ret {t} %result
-undefined:
-ret {t} 0x7FF8000000000000
-}}"""
-"""Long division, in which every subtraction is exact. The GPU back ends' own `frem` rounds."""
 
 
 class GpuEmitter(Emitter):
@@ -82,10 +52,6 @@ class GpuEmitter(Emitter):
                 return self.multiply(op.record.name, *operands)
         return super().operation(op, operands)
 
-    def each_lane(self, function: Callable[..., Operand], *operands: Operand) -> Operand:
-        lanes = range(operands[0].lanes)
-        return self.vector([function(*(self.element(o, lane) for o in operands)) for lane in lanes])
-
     def recast(self, value: Operand, dtype: DType, kind: str = "bitcast") -> Operand:
         lanes = value.lanes * value.dtype.size // dtype.size if kind == "bitcast" else value.lanes
         return typed(self.compute(kind, [value], dtype, lanes), dtype, lanes)
@@ -110,15 +76,6 @@ class GpuEmitter(Emitter):
             else:
                 c = typed(self.assign(f"add {c}, {self.assign(f'mul {left}, {right.name}')}"), c.dtype, 16)
         return c
-
-    def compute(self, kind: str, operands: list[Operand], dtype: DType, lanes: int) -> str:
-        if kind != "rem" or not dtype.is_float:
-            return super().compute(kind, operands, dtype, lanes)
-        type = type_name(dtype)
-        self.declarations[f"remainder.{type}"] = _REMAINDER.format(t=type, s=dtype.name)
-        return self.each_lane(
-            lambda a, b: typed(self.assign(f"call {type} @remainder.{type}({a}, {b})"), dtype), *operands
-        ).name
 
     def _lanes(
         self, address: Operand, mask: Operand | None, lanes: int
