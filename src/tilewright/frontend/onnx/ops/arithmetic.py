@@ -5,10 +5,12 @@ from functools import partial, reduce
 import numpy as np
 
 from tilewright.base.dtypes import DType
+from tilewright.frontend.onnx.ops.normalization import log_sum_of_shifted
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir.composites import clamp, where, widened
-from tilewright.ir.primitives import Bitcast, check
+from tilewright.ir.mathematics import exp_minus_one, log_one_plus
+from tilewright.ir.primitives import Bitcast, Elementwise, Reduce, check
 from tilewright.ir.tensor import Tensor, elementwise
 
 MAX_MULTIPLIED_POWER = 8
@@ -16,10 +18,26 @@ FLOAT_MAX = float(np.finfo(np.float32).max)
 
 for _name, _since in {
     **dict.fromkeys(["Add", "Sub", "Mul", "Div"], 7),
-    **dict.fromkeys(["Neg", "Abs", "Sqrt", "Exp", "Log", "Tanh", "Floor", "Ceil"], 6),
+    **dict.fromkeys(["Neg", "Abs", "Sqrt", "Exp", "Tanh", "Floor", "Ceil"], 6),
     "Round": 11,
 }.items():
     onnx_op(_name, since=_since)(partial(elementwise, _name.lower()))
+
+onnx_op("Expm1", since=29)(exp_minus_one)
+onnx_op("Log1p", since=29)(log_one_plus)
+
+
+@onnx_op("Log", since=6)
+def log(x: Tensor) -> Tensor:
+    """A log-softmax that is spelled out, `log(sum(exp(s - max(s))))`, is as precise as the op."""
+    if isinstance(total := x.primitive, Reduce) and total.kind == "add":
+        (powers,) = x.operands
+        if powers.primitive == Elementwise("exp") and powers.operands[0].primitive == Elementwise("sub"):
+            (shifted,) = powers.operands
+            scores, shift = shifted.operands
+            if shift.primitive == Reduce("max", total.axes) and shift.operands == [scores]:
+                return log_sum_of_shifted(widened(shifted), total.axes).cast(x.dtype)
+    return elementwise("log", x)
 
 
 @onnx_op("Erf", since=9)

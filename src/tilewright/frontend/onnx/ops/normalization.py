@@ -37,13 +37,17 @@ def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
 
 
 def _log_softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
-    """The largest term of the sum is 1. It is kept apart, so a probability near 1 keeps its digits."""
     wide = widened(x)
     shifted = wide - wide.reduce("max", axes)
+    return (shifted - log_sum_of_shifted(shifted, axes)).cast(x.dtype)
+
+
+def log_sum_of_shifted(shifted: Tensor, axes: Sequence[int]) -> Tensor:
+    """`log(sum(exp(shifted)))`. Its largest term, 1, is kept apart, so a sum near 1 keeps its digits."""
     largest = elementwise("equal", shifted, 0)
     others = where(largest, 0, elementwise("exp", shifted)).reduce("add", axes)
-    ties = largest.cast(wide.dtype).reduce("add", axes) - 1
-    return (shifted - log_one_plus(others + ties)).cast(x.dtype)
+    ties = largest.cast(shifted.dtype).reduce("add", axes) - 1
+    return log_one_plus(others + ties)
 
 
 @onnx_op("LayerNormalization", since=17)
