@@ -55,6 +55,13 @@ def _pairs(dtype, count):
     return [np.concatenate([np.repeat(special, 28), a]), np.concatenate([np.tile(special, 28), b])]
 
 
+def _legs(dtype, count):
+    """In half of the pairs, the two are of similar size."""
+    y, x = _pairs(dtype, count // 2)
+    similar = (y * np.random.default_rng(3).uniform(-4, 4, y.size)).astype(dtype)
+    return [np.tile(y, 2), np.concatenate([x, similar])]
+
+
 def _powers(dtype, count):
     """Half of the exponents are chosen so that the results cover the range of the type."""
     base, exponent = _pairs(dtype, count // 2)
@@ -89,7 +96,7 @@ FUNCTIONS = {
     "erf": _kind("erf", _erf),
     "sin": _kind("sin", np.sin),
     "cos": _kind("cos", np.cos),
-    "atan2": _kind("atan2", np.arctan2, _pairs),
+    "atan2": _kind("atan2", np.arctan2, _legs),
     "tan": Function(mathematics.tan, np.tan),
     "asin": Function(mathematics.asin, np.arcsin),
     "acos": Function(mathematics.acos, np.arccos),

@@ -53,7 +53,7 @@ _SCALED_ERFC = (
     -0.0006305090206467861,
     -0.00017024823876278622,
 )
-"""erfc(x) exp(x^2) for 1 <= x <= 6, in t = (x - 1) / (x + 3): interpolated at Chebyshev nodes of [0, 0.45]."""
+"""erfc(x) exp(x^2) for 1 <= x <= 6, in t = (x - 1) / (x + 3), through the Chebyshev nodes of [0, 0.45]."""
 
 
 def maximum(a: Value, b: Operand) -> Value:

@@ -46,7 +46,7 @@ def _bits_of_two_over_pi(start: Value, largest: int, lead: int) -> list[Value]:
 def _high_product(a: Value, b: Value) -> Value:
     """The upper word of the product of two unsigned words."""
     half = a.dtype.bits // 2
-    mask = 2**half - 1
+    mask = (1 << half) - 1
     middle = (a >> half) * (b & mask) + (((a & mask) * (b & mask)) >> half)
     other = (a & mask) * (b >> half) + (middle & mask)
     return (a >> half) * (b >> half) + (middle >> half) + (other >> half)
