@@ -122,18 +122,19 @@ def convolve(
     dilations: Sequence[int],
     padding: Sequence[tuple[Dim, Dim]],
     groups: int = 1,
+    dtype: DType | None = None,
 ) -> Tensor:
     """`[batch, spatial.., channels]` with `[taps.., channels / groups, filters]`; channels stay last."""
     *sizes, group_channels, filters = p.static(weights.shape)
     p.check(groups > 0 and filters % groups == 0, f"{filters} filters do not make {groups} groups")
-    channels = groups * group_channels
+    channels, dtype = groups * group_channels, dtype or x.dtype
     x.builder.unify(x.shape[-1], channels, "the input and the filters must have the same channels")
     x = x.with_sizes((*x.shape[:-1], channels))
     if groups == channels == filters > 1:
-        taps = windows(widened(x), sizes, strides, dilations, padding)
-        return reduce_taps(taps * widened(weights).reshape((*sizes, filters)), "add").cast(x.dtype)
+        taps = windows(x.cast(dtype.computed_as), sizes, strides, dilations, padding)
+        return reduce_taps(taps * weights.cast(taps.dtype).reshape((*sizes, filters)), "add").cast(dtype)
     taps = windows(x, sizes, strides, dilations, padding)
-    contract = p.Contract(len(sizes) + 1, x.dtype)
+    contract = p.Contract(len(sizes) + 1, dtype)
     depth = product(sizes) * group_channels
     if groups == 1:
         return taps.apply(contract, weights.reshape((depth, filters)))

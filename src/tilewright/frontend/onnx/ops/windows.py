@@ -1,6 +1,6 @@
 """Convolution and pooling. They are computed with the channels last, between two transposes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tilewright.base.dtypes import DType
@@ -25,10 +25,10 @@ class Sweep:
     positions: Dim
 
 
-def sweeps_over(
-    x: Tensor, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str, ceil_mode: int = 0
-) -> list[Sweep]:
-    """`x` has its channels first. An empty attribute has its default."""
+def checked_steps(
+    x: Tensor, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
+) -> tuple[Ints, Ints, Ints]:
+    """Strides, dilations and pads, of which an empty one has its default. `x` has its channels first."""
     rank = len(kernel)
     check(0 < rank == x.rank - 2, f"the window {kernel} does not suit the shape {x.shape}")
     strides, dilations, pads = strides or (1,) * rank, dilations or (1,) * rank, pads or (0,) * 2 * rank
@@ -36,8 +36,15 @@ def sweeps_over(
     check(min(kernel + strides + dilations) > 0, "the kernel, strides and dilations must be positive")
     check(len(pads) == 2 * rank and min(pads) >= 0, f"pads needs {2 * rank} values, none negative")
     check(auto_pad in ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"), f"unknown auto_pad '{auto_pad}'")
-    explicit = auto_pad in ("NOTSET", "")
-    check(explicit or not any(pads), "pads and auto_pad cannot both be given")
+    check(auto_pad in ("NOTSET", "") or not any(pads), "pads and auto_pad cannot both be given")
+    return strides, dilations, pads
+
+
+def sweeps_over(
+    x: Tensor, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str, ceil_mode: int = 0
+) -> list[Sweep]:
+    strides, dilations, pads = checked_steps(x, kernel, strides, dilations, pads, auto_pad)
+    rank, explicit = len(kernel), auto_pad in ("NOTSET", "")
 
     def sweep(size: Dim, taps: int, stride: int, dilation: int, before: Dim, after: Dim) -> Sweep:
         span = (taps - 1) * dilation + 1
@@ -68,17 +75,25 @@ def conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
+    sweeps = sweeps_over(x, kernel_of(weights, kernel_shape), strides, dilations, pads, auto_pad)
+    filters = weights.transpose((*range(2, x.rank), 1, 0))
+    result = convolve(x.move_axis(1, -1), filters, *geometry(sweeps), group)
+    return biased(result.with_sizes(with_positions(result, sweeps)), bias).move_axis(-1, 1)
+
+
+def kernel_of(weights: Tensor, kernel_shape: Ints) -> Ints:
     kernel = static(weights.shape)[2:]
     check(kernel_shape in ((), kernel), f"kernel_shape is {kernel_shape}, but the weights have {kernel}")
-    sweeps = sweeps_over(x, kernel, strides, dilations, pads, auto_pad)
-    filters = weights.transpose((*range(2, x.rank), 1, 0))
-    result = convolve(x.move_axis(1, -1), filters, *_geometry(sweeps), group)
-    result = result.with_sizes(_with_positions(result, sweeps))
-    if bias is not None:
-        check(bias.rank == 1, f"the bias must be a vector, not of shape {bias.shape}")
-        x.builder.unify(bias.shape[0], weights.shape[0], "there must be as many biases as filters")
-        result += bias
-    return result.move_axis(-1, 1)
+    return kernel
+
+
+def biased(x: Tensor, bias: Tensor | None) -> Tensor:
+    """`x` has its channels last."""
+    if bias is None:
+        return x
+    check(bias.rank == 1, f"the bias must be a vector, not of shape {bias.shape}")
+    x.builder.unify(bias.shape[0], x.shape[-1], "there must be as many biases as filters")
+    return x + bias
 
 
 @onnx_op("MaxPool", since=1)
@@ -146,6 +161,35 @@ def _taps_below(limit: Dim, starts: Tensor, sweep: Sweep) -> Tensor:
     return elementwise("min", (reach + (sweep.dilation - 1)) / sweep.dilation, sweep.taps)
 
 
+@onnx_op("LpPool", since=2)
+def lp_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    p: int = 2,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    sweeps = sweeps_over(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    return _norm(x, p, lambda powers: _pooled(_taps(powers, sweeps, 0), "add"))
+
+
+@onnx_op("GlobalLpPool", since=2)
+def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
+    return _norm(x, p, lambda powers: powers.reduce("add", range(2, x.rank)))
+
+
+def _norm(x: Tensor, p: int, total: Callable[[Tensor], Tensor]) -> Tensor:
+    check(p > 0, f"p must be positive, not {p}")
+    size = elementwise("abs", widened(x))
+    if p == 2:
+        return elementwise("sqrt", total(size * size)).cast(x.dtype)
+    return elementwise("pow", total(elementwise("pow", size, p)), 1 / p).cast(x.dtype)
+
+
 @onnx_op("GlobalAveragePool", since=1)
 def global_average_pool(x: Tensor) -> Tensor:
     return mean(x, range(2, x.rank))
@@ -156,19 +200,19 @@ def global_max_pool(x: Tensor) -> Tensor:
     return x.reduce("max", range(2, x.rank))
 
 
-def _geometry(sweeps: Sequence[Sweep]) -> tuple[list[int], list[int], list[tuple[Dim, Dim]]]:
+def geometry(sweeps: Sequence[Sweep]) -> tuple[list[int], list[int], list[tuple[Dim, Dim]]]:
     padding = [(sweep.before, sweep.after + sweep.overhang) for sweep in sweeps]
     return [sweep.stride for sweep in sweeps], [sweep.dilation for sweep in sweeps], padding
 
 
-def _with_positions(x: Tensor, sweeps: Sequence[Sweep]) -> Shape:
+def with_positions(x: Tensor, sweeps: Sequence[Sweep]) -> Shape:
     return (x.shape[0], *(sweep.positions for sweep in sweeps), *x.shape[1 + len(sweeps) :])
 
 
 def _taps(x: Tensor, sweeps: Sequence[Sweep], fill: Operand) -> Tensor:
     """From channels first to `[batch, positions.., taps.., channels]`."""
-    taps = windows(x.move_axis(1, -1), [sweep.taps for sweep in sweeps], *_geometry(sweeps), fill)
-    return taps.with_sizes(_with_positions(taps, sweeps))
+    taps = windows(x.move_axis(1, -1), [sweep.taps for sweep in sweeps], *geometry(sweeps), fill)
+    return taps.with_sizes(with_positions(taps, sweeps))
 
 
 def _pooled(taps: Tensor, kind: str) -> Tensor:

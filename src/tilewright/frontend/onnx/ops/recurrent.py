@@ -1,0 +1,265 @@
+"""RNN, GRU and LSTM: one product for the inputs of all steps, then a loop over time for each direction."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+from tilewright.base.dtypes import DType
+from tilewright.base.symbolic import Dim, Shape
+from tilewright.frontend.onnx.registry import DEFINITIONS, onnx_op
+from tilewright.ir.composites import clamp, concat, matmul, take, where, widened
+from tilewright.ir.control import while_loop
+from tilewright.ir.primitives import CheckIndex, Scatter, check, static
+from tilewright.ir.tensor import Tensor, elementwise
+
+Activation: TypeAlias = Callable[[Tensor], Tensor]
+Cell: TypeAlias = Callable[..., Sequence[Tensor]]
+"""From one step's projected input and the states to the next states, of which the first is the output."""
+
+DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+"""Whether each pass runs backward."""
+ACTIVATION_OPS = {
+    name.lower(): name
+    for name in (
+        "Relu",
+        "Tanh",
+        "Sigmoid",
+        "LeakyRelu",
+        "ThresholdedRelu",
+        "HardSigmoid",
+        "Elu",
+        "Softsign",
+        "Softplus",
+    )
+}
+
+
+def _activation(name: str, values: dict[str, list[float]]) -> Activation:
+    """Takes from `values` the next alpha and beta, if it has such parameters."""
+    function: Callable[..., Any]
+    if name.lower() in ACTIVATION_OPS:
+        definition = max(DEFINITIONS[ACTIVATION_OPS[name.lower()]], key=lambda each: each.since)
+        function, wanted = definition.function, values.keys() & definition.parameters
+    else:
+        check(name.lower() in ("affine", "scaledtanh"), f"unknown activation '{name}'")
+        function, wanted = _affine if name.lower() == "affine" else _scaled_tanh, set(values)
+    return partial(function, **{key: values[key].pop(0) for key in wanted if values[key]})
+
+
+def _affine(x: Tensor, alpha: float = 1, beta: float = 0) -> Tensor:
+    return alpha * x + beta
+
+
+def _scaled_tanh(x: Tensor, alpha: float = 1, beta: float = 1) -> Tensor:
+    return alpha * elementwise("tanh", beta * x)
+
+
+def _shaped(x: Tensor, shape: Shape, name: str) -> Tensor:
+    check(x.rank == len(shape), f"{name} must have the shape {shape}, not {x.shape}")
+    for found, wanted in zip(x.shape, shape, strict=True):
+        x.builder.unify(found, wanted, f"{name} must have the shape {shape}, so two sizes must be equal")
+    return x.with_sizes(shape)
+
+
+@dataclass(frozen=True)
+class Direction:
+    """What a cell needs. The gates lie side by side on the last axis."""
+
+    index: int
+    size: int
+    recurrence: Tensor
+    input_bias: Tensor
+    recurrent_bias: Tensor
+    activations: Sequence[Activation]
+    clip: float | None
+
+    def gates(self, x: Tensor, first: int, count: int = 1) -> Tensor:
+        return x.slice(x.rank - 1, first * self.size, count * self.size)
+
+    def activate(self, which: int, x: Tensor) -> Tensor:
+        return self.activations[which](x if self.clip is None else clamp(x, -self.clip, self.clip))
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The inputs and attributes that the three ops share."""
+
+    x: Tensor
+    weights: Tensor
+    recurrence: Tensor
+    bias: Tensor | None
+    lengths: Tensor | None
+    initial: Sequence[Tensor | None]
+    activations: Sequence[str]
+    alphas: Sequence[float]
+    betas: Sequence[float]
+    clip: float | None
+    direction: str
+    hidden_size: int | None
+    layout: int
+
+    def run(
+        self, gates: int, defaults: Sequence[str], make: Callable[[Direction], tuple[Tensor, Cell]]
+    ) -> list[Tensor]:
+        """`make` gives a direction's cell, and the bias that goes with the projected input."""
+        check(self.direction in DIRECTIONS, f"unknown direction '{self.direction}'")
+        check(self.x.rank == self.recurrence.rank == 3, "X and R must have three axes")
+        x, passes = self._time_first(widened(self.x)), DIRECTIONS[self.direction]
+        count, size = len(passes), self.hidden_size or static(self.recurrence.shape)[2]
+        names, zero = self.activations or [*defaults] * count, x.builder.scalar(0, x.dtype)
+        check(len(names) >= len(defaults) * count, f"there must be {len(defaults) * count} activations")
+        values = {"alpha": list(self.alphas), "beta": list(self.betas)}
+        functions = [_activation(name, values) for name in names]
+
+        def each(tensor: Tensor | None, shape: Sequence[Dim], name: str) -> list[Tensor]:
+            if tensor is None:
+                return [zero.broadcast_to(shape)] * count
+            whole = widened(_shaped(tensor, (count, *shape), name))
+            return [whole.slice(0, index, 1).reshape(shape) for index in range(count)]
+
+        weights = each(self.weights, (gates * size, x.shape[2]), "W")
+        recurrences = each(self.recurrence, (gates * size, size), "R")
+        biases = each(self.bias, (2 * gates * size,), "B")
+        states = [
+            each(s and self._time_first(s), (x.shape[1], size), "an initial state") for s in self.initial
+        ]
+        results = []
+        for index, backward in enumerate(passes):
+            halves = [biases[index].slice(0, start, gates * size) for start in (0, gates * size)]
+            recurrence, mine = recurrences[index].transpose((1, 0)), functions[index * len(defaults) :]
+            bias, cell = make(Direction(index, size, recurrence, halves[0], halves[1], mine, self.clip))
+            projected = matmul(x, weights[index].transpose((1, 0))) + bias
+            results.append(self._scan(cell, projected, [state[index] for state in states], backward))
+        outputs, *finals = zip(*results, strict=True)
+        y = concat([output.reshape((x.shape[0], 1, x.shape[1], size)) for output in outputs], 1)
+        lasts = [self._time_first(concat([state.with_rank(3) for state in final], 0)) for final in finals]
+        return [result.cast(self.x.dtype) for result in (y.move_axis(2, 0) if self.layout else y, *lasts)]
+
+    def _time_first(self, x: Tensor) -> Tensor:
+        return x.transpose((1, 0, 2)) if self.layout else x
+
+    def _scan(self, cell: Cell, projected: Tensor, initial: Sequence[Tensor], backward: bool) -> list[Tensor]:
+        """Every step's output, and the last states. Past its length a sequence rests, and gives zeros."""
+        steps, batch, _ = projected.shape
+        lengths = self.lengths and _shaped(self.lengths, (batch,), "sequence_lens").reshape((batch, 1))
+        lengths = lengths and lengths.apply(CheckIndex(steps + 1))
+
+        def advance(time: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+            new = cell(take(projected, time, 0), *states)
+            if lengths is None:
+                return [new[0].with_rank(3), *new]
+            kept = (where(time < lengths, after, before) for after, before in zip(new, states, strict=True))
+            return [where(time < lengths, new[0], 0).with_rank(3), *kept]
+
+        def step(done: Tensor, outputs: Tensor, *states: Tensor) -> list[Tensor]:
+            time = elementwise("sub", steps - 1, done) if backward else done
+            output, *new = advance(time, states)
+            return [done + 1, outputs.apply(Scatter("replace", (-1, 1, 2), unique=True), output, time), *new]
+
+        start = projected.builder.scalar(0, DType.i64)
+        if steps == 1:
+            return advance(start, initial)
+        outputs = projected.builder.scalar(0, projected.dtype).broadcast_to((steps, *initial[0].shape))
+        return while_loop(lambda done, *_: done < steps, step, [start, outputs, *initial])[1:]
+
+
+@onnx_op("RNN", since=7)
+def rnn(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None = None,
+    lengths: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    *,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    activations: Sequence[str] = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    layout: int = 0,
+) -> Sequence[Tensor]:
+    def make(d: Direction) -> tuple[Tensor, Cell]:
+        return d.input_bias + d.recurrent_bias, lambda now, h: [d.activate(0, now + matmul(h, d.recurrence))]
+
+    options = activations, activation_alpha, activation_beta, clip, direction, hidden_size, layout
+    return Layer(x, w, r, b, lengths, [initial_h], *options).run(1, ["Tanh"], make)
+
+
+@onnx_op("GRU", since=7)
+def gru(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None = None,
+    lengths: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    *,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    activations: Sequence[str] = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    layout: int = 0,
+    linear_before_reset: int = 0,
+) -> Sequence[Tensor]:
+    def make(d: Direction) -> tuple[Tensor, Cell]:
+        early = d.recurrence if linear_before_reset else d.gates(d.recurrence, 0, 2)
+        late = d.gates(d.recurrence, 2)
+
+        def cell(now: Tensor, h: Tensor) -> list[Tensor]:
+            past = matmul(h, early) + d.recurrent_bias if linear_before_reset else matmul(h, early)
+            update, reset = (d.activate(0, d.gates(now, gate) + d.gates(past, gate)) for gate in (0, 1))
+            recalled = reset * d.gates(past, 2) if linear_before_reset else matmul(reset * h, late)
+            return [(1 - update) * d.activate(1, d.gates(now, 2) + recalled) + update * h]
+
+        return d.input_bias if linear_before_reset else d.input_bias + d.recurrent_bias, cell
+
+    options = activations, activation_alpha, activation_beta, clip, direction, hidden_size, layout
+    return Layer(x, w, r, b, lengths, [initial_h], *options).run(3, ["Sigmoid", "Tanh"], make)
+
+
+@onnx_op("LSTM", since=7)
+def lstm(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None = None,
+    lengths: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    initial_c: Tensor | None = None,
+    peepholes: Tensor | None = None,
+    *,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    activations: Sequence[str] = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    input_forget: int = 0,
+    layout: int = 0,
+) -> Sequence[Tensor]:
+    def make(d: Direction) -> tuple[Tensor, Cell]:
+        shape = (len(DIRECTIONS[direction]), 3 * d.size)
+        peeks = peepholes and widened(_shaped(peepholes, shape, "P")).slice(0, d.index, 1)
+
+        def cell(now: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
+            total = now + matmul(h, d.recurrence)
+
+            def gate(index: int, memory: Tensor) -> Tensor:
+                opening = d.gates(total, index)
+                return d.activate(0, opening if peeks is None else opening + d.gates(peeks, index) * memory)
+
+            admit = gate(0, c)
+            c = (1 - admit if input_forget else gate(2, c)) * c + admit * d.activate(1, d.gates(total, 3))
+            return [gate(1, c) * d.activations[2](c), c]
+
+        return d.input_bias + d.recurrent_bias, cell
+
+    options = activations, activation_alpha, activation_beta, clip, direction, hidden_size, layout
+    return Layer(x, w, r, b, lengths, [initial_h, initial_c], *options).run(
+        4, ["Sigmoid", "Tanh", "Tanh"], make
+    )
