@@ -444,7 +444,14 @@ class Attend(Contract):
         return super().infer([TensorType(values.dtype, scores.shape), values])
 
 
+class SymbolicSizeError(Error):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(f"the sizes {shape} must be known when compiling")
+        self.shape = shape
+
+
 def static(shape: Sequence[Dim]) -> tuple[int, ...]:
     sizes = tuple(size for size in shape if isinstance(size, int))
-    check(len(sizes) == len(shape), f"the sizes {tuple(shape)} must be known when compiling")
+    if len(sizes) < len(shape):
+        raise SymbolicSizeError(tuple(shape))
     return sizes

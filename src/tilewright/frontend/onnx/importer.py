@@ -21,6 +21,7 @@ from xdsl.dialects.builtin import ModuleOp
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.base.signature import TensorType
+from tilewright.base.symbolic import variables
 from tilewright.frontend.onnx import ops  # noqa: F401 (declares the ops)
 from tilewright.frontend.onnx.containers import Value
 from tilewright.frontend.onnx.functions import (
@@ -218,6 +219,9 @@ def _blaming(where: str) -> Iterator[None]:
     except NeedsValuesError as error:
         error.subject = f"{where}: {error.subject}"
         raise
+    except p.SymbolicSizeError as error:
+        symbols = sorted(each.name for each in variables(*error.shape))
+        raise NeedsValuesError(f"{where}: the sizes {error.shape}", symbols=symbols) from None
     except Error as error:
         raise Error(f"{where}: {error}") from None
     except (ValueError, IndexError, ArithmeticError, MemoryError) as error:

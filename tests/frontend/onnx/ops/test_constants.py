@@ -64,3 +64,9 @@ def test_shape_arithmetic_on_symbolic_sizes(shape):
     inputs, constants = {"x": random(*shape)}, {"one": 1, "three": 3, "minus_two": -2, "minus_one": [-1]}
     outputs = ["down", "up", "zeros", "expanded"]
     check_model(make_model(nodes, inputs, constants, outputs=outputs, shapes={"x": ["b", "s"]}), inputs)
+
+
+@pytest.mark.parametrize(("opset", "last"), [(9, [5, 5, 5]), (11, [5, 5, 7])])
+def test_one_hot_counts_from_the_end_since_opset_11(opset, last):
+    expected = i64([[5, 7, 5], [5, 5, 5], last]).T
+    check_op("OneHot", i64([1, 3, -1]), 3, i64([5, 7]), axis=0, opset=opset, expect=expected)

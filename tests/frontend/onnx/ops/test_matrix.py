@@ -37,3 +37,14 @@ def test_gemm_of_other_ranks():
     a, b = random(2, 5, 3), random(5, 7)
     check_op("Gemm", a, b, transA=1, opset=29, expect=f32(np.einsum("bkm,kn->bmn", a, b, dtype="f8")))
     check_op("Gemm", b[:, 0], b, transA=1, opset=29, expect=f32(b[:, 0].astype("f8") @ b))
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 3, 7, 7), (0, 0)])
+def test_determinants(shape):
+    x = random(*shape)
+    check_op("Det", x, expect=np.asarray(np.linalg.det(x.astype(np.float64)), np.float32), atol=1e-3)
+
+
+def test_a_singular_matrix_and_one_that_needs_a_swap():
+    x = np.array([[[0, 1], [0, 2]], [[0, 3], [2, 1]]], np.float32)
+    check_op("Det", x, expect=np.array([0, -6], np.float32))

@@ -61,3 +61,19 @@ def test_batch_normalization_in_training():
     check_op("BatchNormalization", random(2, 3, 5), *statistics(3), training_mode=1, momentum=0.7, outputs=3)
     with pytest.raises(Error, match="only 1 of its outputs"):
         run_op("BatchNormalization", random(2, 3, 5), *statistics(3), opset=9, outputs=5)
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes"),
+    [
+        ("LRN", {"size": 3, "alpha": 0.5}),
+        ("LpNormalization", {"p": 1, "axis": 1}),
+        ("MeanVarianceNormalization", {"axes": [1, 3]}),
+    ],
+)
+def test_the_older_normalizations(op, attributes):
+    check_op(op, random(2, 5, 3, 7), **attributes)
+
+
+def test_opset_18_scales_by_group():
+    check_op("GroupNormalization", random(2, 6, 5), random(3), random(3, seed=1), num_groups=3, opset=18)

@@ -28,9 +28,7 @@ def test_squeeze():
     x = random(1, 3, 1, 5)
     check_op("Squeeze", x, [-2])
     check_op("Squeeze", x, axes=[0, 2], opset=11)
-    check_op("Squeeze", x, forms=["static", "constant"])
-    with pytest.raises(Error, match="depends on the size 'n3'"):
-        run_op("Squeeze", x, form="dynamic")
+    check_op("Squeeze", x)
 
 
 def test_unsqueeze():
@@ -58,5 +56,16 @@ def test_identity_and_dropout():
     check_op("Identity", x)
     check_op("Dropout", x, ratio=0.3, opset=7, expect=x)
     check_op("Dropout", x, f32(0.3), Const(np.array(False)), outputs=2)
-    with pytest.raises(Error, match="training mode"):
-        run_op("Dropout", x, Const(f32(0.3)), Const(np.array(True)))
+
+
+@pytest.mark.parametrize("mode", ["DCR", "CRD"])
+def test_blocks_of_depth_and_space(mode):
+    check_op("DepthToSpace", random(2, 12, 3, 5), blocksize=2, mode=mode)
+    check_op("SpaceToDepth", random(2, 5, 6, 9), blocksize=3)
+
+
+def test_dropout_in_training_drops_its_share_and_scales_the_rest():
+    x = random(100, 100)
+    y, kept = run_op("Dropout", x, np.array(0.25, np.float32), np.array(True), outputs=2)
+    assert 0.73 < kept.mean() < 0.77
+    np.testing.assert_allclose(y, x * kept / 0.75, rtol=1e-6)

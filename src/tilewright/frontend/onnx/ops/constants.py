@@ -84,7 +84,7 @@ def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
 def one_hot_from_zero(indices: Tensor, depth: Scalar, values: Tensor, *, axis: int = -1) -> Tensor:
     """A negative index selects nothing."""
     axis, count = checked_axis(axis, indices.rank + 1), _classes(depth)
-    check(values.shape == (2,), f"values must hold two numbers, not have the shape {values.shape}")
+    values = values.reshape((2,))
     indices.builder.require_sizes([count])
     classes = indices.builder.iota(count).reshape((count, *[1] * (indices.rank - axis)))
     spread = indices.cast(DType.i64).reshape((*indices.shape[:axis], 1, *indices.shape[axis:]))

@@ -6,15 +6,14 @@ from itertools import accumulate
 from onnx import GraphProto, TensorProto, TypeProto
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Dim, Expr, ceil_div, minimum, variables
+from tilewright.base.symbolic import Dim, ceil_div, minimum
 from tilewright.frontend.onnx.axes import checked_axis
 from tilewright.frontend.onnx.containers import Nothing, TensorList, Value
 from tilewright.frontend.onnx.ops.shaping import unsqueeze
 from tilewright.frontend.onnx.ops.slicing import concat
 from tilewright.frontend.onnx.registry import Dims, Ints, Node, onnx_op
 from tilewright.frontend.onnx.tensors import dtype_of
-from tilewright.frontend.specialization import NeedsValuesError
-from tilewright.ir.primitives import check
+from tilewright.ir.primitives import check, static
 from tilewright.ir.tensor import Tensor
 
 MAX_PARTS = 1 << 16
@@ -112,8 +111,6 @@ def _index(position: Ints, sequence: TensorList) -> int:
 
 def _chunks(x: Tensor, size: Dim, chunk: Dim) -> Dims:
     x.builder.require_at_most(1, chunk, "the size of a part must reach one")
-    count = ceil_div(size, chunk)
-    if isinstance(count, Expr):
-        raise NeedsValuesError("the number of parts", symbols=sorted(each.name for each in variables(count)))
+    (count,) = static([ceil_div(size, chunk)])
     check(count <= MAX_PARTS, f"a split into {count:,} parts is over the limit of {MAX_PARTS:,}")
     return tuple(minimum(chunk, size - part * chunk) for part in range(count))
