@@ -1,11 +1,10 @@
 """Functions: a model's own, and the bodies by which the standard defines some of its ops."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, helper
-from onnx.defs import OpSchema
 
 from tilewright.frontend.onnx.containers import Value
 from tilewright.frontend.onnx.model_file import DEFAULT_DOMAINS
@@ -28,13 +27,14 @@ def _domain(name: str) -> str:
     return "" if name in DEFAULT_DOMAINS else name
 
 
-def has_body(schema: OpSchema) -> bool:
+def has_body(schema: Any) -> bool:
+    """An `OpSchema`, whose published stubs lack these members."""
     return bool(schema.function_opset_versions or schema.context_dependent_function_opset_versions)
 
 
 def standard_body(node: NodeProto, inputs: Sequence[Value | None], opset: int) -> FunctionProto:
     """With the schema's default attributes as its own."""
-    schema = onnx.defs.get_schema(node.op_type, opset)
+    schema: Any = onnx.defs.get_schema(node.op_type, opset)
     versions = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
     version = max((each for each in versions if each <= opset), default=min(versions))
     if version in schema.function_opset_versions:
