@@ -1,0 +1,7 @@
+"""A file for each family of ops. Importing the package declares them all."""
+
+import importlib
+import pkgutil
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")
