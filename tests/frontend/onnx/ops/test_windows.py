@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from support.onnx_models import Const, check_op, f32, random, run_op
 
+from tilewright import Error
+
 GEOMETRIES = [
     {},
     {"strides": [2, 3], "pads": [1, 0, 2, 1]},
@@ -11,7 +13,7 @@ GEOMETRIES = [
     {"strides": [3, 2], "auto_pad": "VALID"},
 ]
 CEILINGS = [
-    {"strides": [2, 2], "ceil_mode": 1},
+    {"strides": [2, 2], "pads": [0, 0, 0, 0], "ceil_mode": 1},
     {"strides": [3, 4], "pads": [1, 1, 2, 1], "ceil_mode": 1},
     {"strides": [2, 3], "dilations": [2, 2], "pads": [0, 1, 1, 0], "ceil_mode": 1},
 ]
@@ -67,3 +69,16 @@ def test_an_empty_batch():
 @pytest.mark.parametrize("op", ["GlobalAveragePool", "GlobalMaxPool"])
 def test_global_pools(op):
     check_op(op, random(2, 3, 5, 7))
+
+
+@pytest.mark.parametrize("p", [1, 2, 3])
+def test_lp_pool(p):
+    check_op("LpPool", random(2, 5, 8, 7), kernel_shape=[3, 2], p=p, forms=["dynamic"], **CEILINGS[0])
+    check_op("GlobalLpPool", random(2, 5, 8, 7), p=p, forms=["dynamic"])
+
+
+def test_an_average_on_which_runtimes_disagree_is_refused():
+    options = {"kernel_shape": [2], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
+    check_op("AveragePool", random(1, 2, 6), **options)
+    with pytest.raises(Error, match="give pads, even of 0"):
+        check_op("AveragePool", random(1, 2, 7), **options)
