@@ -30,11 +30,14 @@ LOG_SERIES = tuple(2 / (2 * n + 3) for n in range(16))
 LARGEST_RATIO = 3 - math.sqrt(8)
 
 # x * P(x^2) / Q(x^2), fitted for least relative error (2e-8) up to where the f32 result becomes 1.
-_ERF_NUMERATOR = (1.1283791, 0.19040696, 0.052748792, 0.0037656392, 0.00028488343, 2.0500863e-06)
-_ERF_DENOMINATOR = (1.0, 0.5020765, 0.11410932, 0.014969261, 0.0011625413, 3.809174e-05)
 _TANH_NUMERATOR = (1.0, 0.13380374, 0.0034948133, 2.0596308e-05, 1.3336891e-08)
 _TANH_DENOMINATOR = (1.0, 0.4671369, 0.025874035, 0.00032843667, 7.769301e-07)
 
+_ERF_ROOT = (
+    *(0.1410474, 0.08952441, 0.0245422, 0.0033740147, 0.0013281492),
+    *(0.0002628614, 3.1655494e-05, -3.2690184e-06, 4.6696427e-06),
+)
+"""1 / erfc(x) = (1 + x P(x))^8, fitted for least relative error in erf (2e-8) from 0 to 4."""
 _ERF_SLOPE_EXCESS = 0.12837916709551257
 """2 / sqrt(pi) - 1."""
 _SCALED_ERFC = (
@@ -176,16 +179,11 @@ def log(x: Value) -> Value:
     return or_special_log(x, whole.fma(high, ratio.fma(tail, whole * low) + excess))
 
 
-def _saturating(x: Value, limit: float, numerator: Sequence[float], denominator: Sequence[float]) -> Value:
-    """At `limit` the fraction is just over 1, so large arguments give exactly 1."""
-    x = clamp(x, -limit, limit)
-    square = x * x
-    return clamp(x * polynomial(square, numerator) / polynomial(square, denominator), -1, 1)
-
-
 def tanh(x: Value) -> Value:
     if x.dtype is DType.f32:
-        return _saturating(x, 9.5, _TANH_NUMERATOR, _TANH_DENOMINATOR)
+        x = clamp(x, -9.5, 9.5)  # There the fraction is just over 1, so large arguments give exactly 1.
+        square = x * x
+        return clamp(x * polynomial(square, _TANH_NUMERATOR) / polynomial(square, _TANH_DENOMINATOR), -1, 1)
     exponent, r = reduce_by_ln2(minimum(abs(x), 20) * 2)
     scale = two_to(exponent, x.dtype)
     exp_minus_one = (r * polynomial(r, exp_series(x.dtype))).fma(scale, scale - 1)
@@ -194,7 +192,12 @@ def tanh(x: Value) -> Value:
 
 def erf(x: Value) -> Value:
     if x.dtype is DType.f32:
-        return _saturating(x, 4.2, _ERF_NUMERATOR, _ERF_DENOMINATOR)
+        # As w / (w + 1), errors in w fade near 1, where GELU's `1 + erf` keeps only the last digits.
+        a = minimum(abs(x), 4.2)
+        w = a * polynomial(a, _ERF_ROOT)
+        for _ in range(3):
+            w = w.fma(w, w + w)
+        return with_sign_flipped(w / (w + 1), x)
     a = minimum(abs(x), 6)
     taylor = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(1, 24)]
     near_zero = a.fma(polynomial(a * a, (_ERF_SLOPE_EXCESS, *economised(tuple(taylor), 0, 1, 12))), a)

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from support.onnx_models import assert_close, check_op, f32, random, run_op
@@ -46,3 +48,9 @@ def test_digits_are_kept_at_the_extremes(op, oracle):
 def test_a_narrow_float_does_not_overflow_on_the_way():
     x = np.array([-12, -1, 12], np.float16)
     assert_close(run_op("Sigmoid", x), [(1 / (1 + np.exp(-x.astype(np.float64)))).astype(x.dtype)], 1e-3, 0)
+
+
+def test_gelu_keeps_its_small_negative_tail():
+    x = np.linspace(-5, -3.5, 301, dtype=np.float32)
+    exact = [0.5 * value * math.erfc(-value / math.sqrt(2)) for value in x.tolist()]
+    np.testing.assert_allclose(run_op("Gelu", x)[0], exact, rtol=0, atol=2e-7)
