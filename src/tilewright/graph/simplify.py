@@ -81,9 +81,33 @@ def _simpler(tensor: Tensor) -> Tensor | None:
             return operands[1].broadcast_to(tensor.shape).apply(p.Insert(before, (1,) * tensor.rank), source)
         case p.Elementwise("mul" | "div"), _ if same_type and scalar_value(operands[1]) == 1:
             return source
+        case p.Elementwise(("max" | "min") as kind), _ if other := _beside_identity(tensor, kind):
+            return other
+        case p.Reshape() | p.Transpose() | p.Slice(), p.Broadcast() if not source.operands[0].shape:
+            return source.operands[0].broadcast_to(tensor.shape)
         case p.Pointwise(), _:
-            return _on_smaller_operands(tensor, primitive)
+            return _on_smaller_operands(tensor, primitive) or _before_squeezing(tensor, primitive)
     return None
+
+
+def _beside_identity(tensor: Tensor, kind: str) -> Tensor | None:
+    """The other operand, where one is such as the -inf of a maximum."""
+    identity = p.Reduce(kind, ()).identity(tensor.dtype)
+    pairs = tensor.operands, tensor.operands[::-1]
+    return next((a for a, b in pairs if a.type == tensor.type and scalar_value(b) == identity), None)
+
+
+def _before_squeezing(tensor: Tensor, primitive: p.Primitive) -> Tensor | None:
+    """Drop axes of size 1 after computing, so that a reduction's result keeps the rank of its rows."""
+    ranked = [operand for operand in tensor.operands if operand.shape]
+    if not ranked or not all(isinstance(x.primitive, p.Reshape) and x.shape == tensor.shape for x in ranked):
+        return None
+    shape, *others = {x.operands[0].shape for x in ranked}
+    squeezes = [size for size in shape if size != 1] == [size for size in tensor.shape if size != 1]
+    if others or len(shape) <= tensor.rank or not squeezes:
+        return None
+    operands = [operand.operands[0] if operand.shape else operand for operand in tensor.operands]
+    return tensor.builder.apply(primitive, *operands).reshape(tensor.shape)
 
 
 def _is_mostly_filled_result(padded: Tensor, amounts: Shape) -> bool:

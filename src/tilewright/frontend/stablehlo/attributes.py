@@ -9,6 +9,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from tilewright.base.dtypes import Array, DType
+from tilewright.base.errors import Error
 from tilewright.base.signature import TensorType
 from tilewright.frontend.stablehlo.program import Declared, Type, Unsupported
 from tilewright.ir import folding
@@ -51,9 +52,11 @@ def read_attribute(attribute: Any, name: str, resource: Callable[[str], bytes]) 
         case ir.DictAttr():
             entries = (attribute[index] for index in range(len(attribute)))
             return {each.name: read_attribute(each.attr, name, resource) for each in entries}
-        case ir.DenseElementsAttr() | ir.DenseResourceElementsAttr():
+        case ir.DenseElementsAttr():
             return _constant(attribute, name, resource)
     text = str(attribute)
+    if text.startswith("dense_resource<"):
+        return _constant(attribute, name, resource)
     if (kind := re.match(r"#stablehlo\.(\w+)<", text)) and (record := RECORDS.get(kind[1])):
         values = {
             k: getattr(record(attribute), k) for k, v in vars(record).items() if isinstance(v, property)
@@ -64,13 +67,13 @@ def read_attribute(attribute: Any, name: str, resource: Callable[[str], bytes]) 
 
 
 def _constant(attribute: Any, name: str, resource: Callable[[str], bytes]) -> p.Primitive | None:
-    """One value repeated becomes a scalar. A complex tensor gets a last axis for its two parts."""
+    """One value repeated becomes a scalar."""
     type = read_type(attribute.type)
-    if not isinstance(type, Declared):
+    if not isinstance(type, Declared) or type.is_complex:
         return None
     dense = isinstance(attribute, ir.DenseElementsAttr)
     shape = () if dense and attribute.is_splat else tuple(attribute.type.shape)
-    stored = TensorType(type.dtype, (*shape, 2) if type.is_complex else shape)
+    stored = TensorType(type.dtype, shape)
     count = int(np.prod(p.static(stored.shape)))
 
     def read() -> Array:
@@ -81,7 +84,7 @@ def _constant(attribute: Any, name: str, resource: Callable[[str], bytes]) -> p.
             flat = np.frombuffer(data, type.dtype.numpy)
         elif not count:
             flat = np.zeros(0, type.dtype.numpy)
-        elif type.is_complex or type.dtype is DType.bf16:
+        elif type.dtype is DType.bf16:
             flat = _printed_elements(str(attribute), type.dtype)
         elif shape:
             flat = np.asarray(attribute).reshape(-1)
@@ -91,6 +94,15 @@ def _constant(attribute: Any, name: str, resource: Callable[[str], bytes]) -> p.
 
     small = count <= folding.LITERAL_LIMIT
     return folding.constant(read()) if small else p.Constant(stored, Weight(name, read))
+
+
+def complex_constant(op: Any, type: Declared) -> p.Primitive:
+    """With a last axis for the two parts. Asking the bindings for such an attribute aborts the process."""
+    found = re.search(r"dense<[^>]+> :", op.get_asm(use_local_scope=True))
+    if found is None:
+        raise Error("a complex constant must list its elements")
+    flat = _printed_elements(found[0], type.dtype)
+    return folding.constant(flat if flat.size == 2 else flat.reshape(*op.result.type.shape, 2))
 
 
 def _printed_elements(text: str, dtype: DType) -> Array:

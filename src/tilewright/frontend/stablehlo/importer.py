@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -42,11 +43,9 @@ def import_stablehlo(source: Path | Exported, shapes: Shapes | None = None) -> M
     if not isinstance(source, Path):
         kept = [source.in_avals[index].shape for index in source.module_kept_var_idx]
         check(len(kept) == len(types), "exported functions with effects are not supported")
+        # An array of random keys has more axes in the program than in JAX.
         sizes = [
-            [
-                None if size is None else size if isinstance(size, int) else str(size)
-                for size in (*shape, *type.shape[len(shape) :])
-            ]
+            [*(size if isinstance(size, int) else str(size) for size in shape), *type.shape[len(shape) :]]
             for shape, type in zip(kept, types, strict=True)
         ]
     resolved = resolve_shapes(builder, dict(zip(names, sizes, strict=True)), shapes)
@@ -68,10 +67,8 @@ def import_stablehlo(source: Path | Exported, shapes: Shapes | None = None) -> M
 
 
 def _read(source: Path | Exported) -> Program:
-    try:
-        from tilewright.frontend.stablehlo.reader import read_program
-    except ModuleNotFoundError as error:
-        raise Error(f"reading StableHLO needs {error.name}: pip install 'tilewright[stablehlo]'") from None
+    from tilewright.frontend.stablehlo.reader import read_program  # Needs the extra.
+
     if not isinstance(source, Path):
         return read_program(bytes(source.mlir_module_serialized), f"the exported '{source.fun_name}'")
     try:
@@ -87,7 +84,11 @@ def _distinct(names: list[str], prefix: str) -> list[str]:
 
 
 def _at_least(least: int, shape: Shape) -> Shape:
-    raised = {each.name: symbol(each.name, max(each.low, least), each.high) for each in variables(*shape)}
+    raised = {
+        each.name: symbol(each.name, least, None if each.high == math.inf else int(each.high))
+        for each in variables(*shape)
+        if each.low < least
+    }
     return tuple(substitute(size, raised) for size in shape)
 
 

@@ -12,8 +12,8 @@ from jaxlib.mlir.passmanager import PassManager
 
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
-from tilewright.frontend.stablehlo.attributes import read_attribute, read_type
-from tilewright.frontend.stablehlo.program import Block, Op, Program, Type, Value
+from tilewright.frontend.stablehlo.attributes import complex_constant, read_attribute, read_type
+from tilewright.frontend.stablehlo.program import Block, Declared, Op, Program, Type, Value
 from tilewright.frontend.stablehlo.registry import DEFINITIONS
 from tilewright.ir.primitives import check
 
@@ -163,7 +163,13 @@ class _Reader:
         label = (
             f"{name}:{location.start_line}" if in_text else f"{_name_of(location) or name}.{len(self.values)}"
         )
-        attributes, callees = self.plain(source, label), []
+        held = read_type(source.result.type) if name.endswith("constant") and len(source.results) == 1 else ()
+        attributes: dict[str, Any]
+        if isinstance(held, Declared) and held.is_complex:
+            attributes = {"value": complex_constant(source, held)}
+        else:
+            attributes = self.plain(source, label)
+        callees = []
         if name == "func.call":
             callees = [attributes.pop("callee")]
         elif (

@@ -135,13 +135,13 @@ def number(tensor: Tensor) -> Any:
     return None if elements is None else elements.item()
 
 
-def dims(tensor: Tensor) -> Shape:
+def dims(tensor: Tensor, signed: bool = False) -> Shape:
     """The elements of a small integer tensor, as sizes."""
     if (elements := tensor.known) is not None:
         return tuple(elements.reshape(-1).tolist())
     (count,) = p.static([tensor.type.count])
     scalars = [tensor.reshape((count,)).slice(0, index, 1).reshape(()) for index in range(count)]
-    return tuple(bind_size(scalar) for scalar in scalars)
+    return tuple(bind_size(scalar, low=-(2**31) if signed else 0) for scalar in scalars)
 
 
 def fitted(tensor: Tensor, shape: Sequence[Dim | None]) -> Tensor:

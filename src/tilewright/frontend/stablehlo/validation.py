@@ -31,7 +31,8 @@ def _faults(op: Op, program: Program) -> list[str]:
     name = f"custom_call {op.name}" if op.name.startswith("@") else op.name
     if (definition := definition_of(op)) is None:
         return [f"{name} of complex numbers" if op.name in DEFINITIONS else name]
-    faults = [f"{name} with '{key}'" for key in op.attributes if key not in definition.keywords - {"node"}]
+    understood = definition.keywords.union(DEFINITIONS.get(op.name, definition).keywords) - {"node"}
+    faults = [f"{name} with '{key}'" for key in op.attributes if key not in understood]
     return faults + [
         f"the bodiless function '{each}'" for each in op.callees if each not in program.functions
     ]

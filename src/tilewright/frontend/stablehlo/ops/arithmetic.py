@@ -73,8 +73,8 @@ def declare_function(name: str, function: Callable[..., Tensor]) -> None:
         return function(*operands)
 
 
-for _name, _function in (*UNARY.items(), *BINARY.items()):
-    declare_function(_name, _function)
+for _name in (*UNARY, *BINARY):
+    declare_function(_name, UNARY[_name] if _name in UNARY else BINARY[_name])
 
 
 @hlo_op("compare", elementwise=True)

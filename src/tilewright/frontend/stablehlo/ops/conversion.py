@@ -45,7 +45,7 @@ def bitcast_convert(x: Tensor, *, node: Node) -> Tensor:
 @hlo_op("reduce_precision", elementwise=True)
 def reduce_precision(x: Tensor, *, exponent_bits: int, mantissa_bits: int) -> Tensor:
     """Rounds to nearest even. What is too large becomes infinite, and what would be subnormal zero."""
-    own = ml_dtypes.finfo(x.dtype.numpy)
+    own = ml_dtypes.finfo(x.dtype.numpy)  # type: ignore[no-untyped-call]
     mantissa, exponent = int(own.nmant), int(own.nexp)
     bits = reinterpret(x, DType[f"i{x.dtype.bits}"])
     if (dropped := mantissa - mantissa_bits) > 0:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Dim, product
+from tilewright.base.symbolic import Dim, at_most, product
 from tilewright.frontend.stablehlo.bodies import extreme_kind, fold_axis, plain_kinds
 from tilewright.frontend.stablehlo.ops.indexing import scatter_with
 from tilewright.frontend.stablehlo.ops.shaping import dilate, reverse
@@ -75,7 +75,7 @@ def reduce(*operands: Tensor, node: Node, dimensions: Ints) -> list[Tensor]:
 def padding_pairs(padding: Tensor | p.Primitive | None, like: Tensor, rank: int) -> list[tuple[Dim, Dim]]:
     if padding is None or not rank:
         return [(0, 0)] * rank
-    amounts = dims(padding if isinstance(padding, Tensor) else like.builder.apply(padding))
+    amounts = dims(padding if isinstance(padding, Tensor) else like.builder.apply(padding), signed=True)
     amounts = amounts * 2 * rank if len(amounts) == 1 else amounts
     return list(zip(amounts[::2], amounts[1::2], strict=True))
 
@@ -111,10 +111,13 @@ class _Sweep:
         if len(self.moving) != 1:
             return None
         (axis,), (size,) = self.moving, [self.sizes[a] for a in self.moving]
-        if self.strides[axis] != 1 or self.dilations[axis] != 1 or size != x.shape[axis]:
+        if self.strides[axis] != 1 or self.dilations[axis] != 1 or at_most(size + 1, x.shape[axis]):
             return None
         if self.padding[axis] not in ((size - 1, 0), (0, size - 1)):
             return None
+        if isinstance(size, int) and not at_most(x.shape[axis], size):
+            return None
+        x.builder.require_at_most(x.shape[axis], size, "a window of dynamic size must cover its axis")
         backward = [axis] if self.padding[axis][0] == 0 else []
         return reverse(reverse(x, dimensions=backward).apply(p.Scan(kind, axis)), dimensions=backward)
 

@@ -146,4 +146,10 @@ def pad(
 @hlo_op("dynamic_pad")
 def dynamic_pad(x: Tensor, fill: Tensor, low: Tensor, high: Tensor, interior: Tensor) -> Tensor:
     gaps = p.static(dims(interior))
-    return pad(x, fill, edge_padding_low=dims(low), edge_padding_high=dims(high), interior_padding=gaps)
+    return pad(
+        x,
+        fill,
+        edge_padding_low=dims(low, signed=True),
+        edge_padding_high=dims(high, signed=True),
+        interior_padding=gaps,
+    )
