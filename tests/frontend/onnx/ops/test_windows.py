@@ -13,7 +13,7 @@ GEOMETRIES = [
     {"strides": [3, 2], "auto_pad": "VALID"},
 ]
 CEILINGS = [
-    {"strides": [2, 2], "pads": [0, 0, 0, 0], "ceil_mode": 1},
+    {"strides": [2, 2], "ceil_mode": 1},
     {"strides": [3, 4], "pads": [1, 1, 2, 1], "ceil_mode": 1},
     {"strides": [2, 3], "dilations": [2, 2], "pads": [0, 1, 1, 0], "ceil_mode": 1},
 ]
@@ -78,7 +78,7 @@ def test_lp_pool(p):
 
 
 def test_an_average_on_which_runtimes_disagree_is_refused():
-    options = {"kernel_shape": [2], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
+    options = {"kernel_shape": [2], "dilations": [3], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
     check_op("AveragePool", random(1, 2, 6), **options)
     with pytest.raises(Error, match="give pads, even of 0"):
         check_op("AveragePool", random(1, 2, 7), **options)

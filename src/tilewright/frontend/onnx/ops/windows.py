@@ -11,7 +11,7 @@ from tilewright.ir.primitives import check, static
 from tilewright.ir.tensor import Operand, Tensor, elementwise
 
 AMBIGUOUS_AVERAGE = (
-    "runtimes disagree on count_include_pad with ceil_mode and no pads: give pads, even of 0, "
+    "runtimes disagree on count_include_pad with ceil_mode, dilations and no pads: give pads, even of 0, "
     "or else the last window must end where the axis does"
 )
 
@@ -152,8 +152,9 @@ def average_pool(
     count = x.builder.scalar(1, sums.dtype)
     for axis, (sweep, size) in enumerate(zip(sweeps, x.shape[2:], strict=True), 1):
         padded = sweep.before + size + sweep.after
-        if count_include_pad and sweep.overhang and not pads:
-            # The standard's evaluator counts what lies past the edge here. With pads of 0 it does not.
+        if count_include_pad and sweep.overhang and not pads and sweep.dilation > 1:
+            # Runtimes, like PyTorch, count nothing past the edge. For a dilated window, which PyTorch does
+            # not have, the standard's own test does count it.
             reach = (sweep.positions - 1) * sweep.stride + (sweep.taps - 1) * sweep.dilation + 1
             x.builder.require_at_most(reach, size, AMBIGUOUS_AVERAGE)
         low, high = (0, padded) if count_include_pad else (sweep.before, sweep.before + size)
