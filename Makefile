@@ -7,16 +7,19 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 override MODEL := $(value MODEL)
 export MODEL
 
-.PHONY: demo test lint
+.PHONY: demo extras test lint
 .NOTPARALLEL:
 
 demo: .venv/has-package
 	@$(BIN)/python examples/demo.py $${MODEL:+-- "$$MODEL"}
 
+# PyTorch and JAX are large. Without them, the tests of their front ends are skipped.
+extras: .venv/has-extras
+
 test: .venv/has-test
 	$(BIN)/python -m pytest -n auto
 
-lint: .venv/has-lint
+lint: .venv/has-lint .venv/has-extras
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -33,6 +36,10 @@ $(BIN)/pip:
 # The tests build a wheel without the network, so they need the build back end.
 .venv/has-test: pyproject.toml | $(BIN)/pip
 	$(INSTALL) --editable '.[test]' 'setuptools>=77'
+	@touch $@ .venv/has-package
+
+.venv/has-extras: pyproject.toml | $(BIN)/pip
+	$(INSTALL) --editable '.[stablehlo,torch]' 'torch==2.13.0'
 	@touch $@ .venv/has-package
 
 .venv/has-lint: pyproject.toml | $(BIN)/pip

@@ -1,8 +1,10 @@
 """Time calls side by side, and measure whole processes."""
 
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 
@@ -43,9 +45,15 @@ def _repeat(call: Callable[[], object], seconds: float) -> list[float]:
 
 
 def run_tilewright(*arguments: object) -> tuple[float, float]:
-    """The wall time in seconds and the peak resident memory in MB of the command, in a fresh process."""
+    """The wall time in seconds and the peak resident memory in MB of the command, in a fresh process.
+
+    Its kernel cache starts empty.
+    """
     command = [sys.executable, "-m", "tilewright", *map(str, arguments)]
-    result = subprocess.run([sys.executable, "-c", _LAUNCHER, *command], stdout=subprocess.PIPE, text=True)
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"TILEWRIGHT_CACHE": cache}
+        launcher = [sys.executable, "-c", _LAUNCHER, *command]
+        result = subprocess.run(launcher, stdout=subprocess.PIPE, text=True, env=environment)
     if result.returncode:
         sys.exit(f"tilewright {' '.join(map(str, arguments))} failed")
     seconds, peak = map(float, result.stdout.split())

@@ -33,7 +33,7 @@ def test_the_wheel_runs_a_model_with_an_empty_path(tmp_path):
     pip("install", "--no-compile", "--target", site, wheel)
 
     def installed(*command):
-        environment = {"PATH": "", "PYTHONPATH": str(site)}
+        environment = {"PATH": "", "PYTHONPATH": str(site), "TILEWRIGHT_CACHE": str(tmp_path / "cache")}
         return subprocess.check_output([sys.executable, *command], cwd=tmp_path, env=environment, text=True)
 
     assert installed("-c", "import tilewright; print(tilewright.__file__)").startswith(str(site))

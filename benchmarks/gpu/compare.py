@@ -1,5 +1,6 @@
 """Check one case against PyTorch, and time the two side by side."""
 
+import os
 import time
 
 import ml_dtypes
@@ -29,6 +30,7 @@ def compare(case, target, device):
 
     _allow_tf32(False)
     expected = module(*_floats_as(torch.float32, inputs))
+    os.environ["TILEWRIGHT_CACHE"] = "off"  # The compile time is a cold one.
     start = time.perf_counter()
     model = tw.compile(problem.source, target, precision=case.precision, device=device)
     yield {"compile_seconds": time.perf_counter() - start}

@@ -4,8 +4,9 @@ import copy
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -26,16 +27,18 @@ class OnnxSource:
     model: onnx.ModelProto
     path: Path | None = None
     """External weights are found beside it."""
+    limits: Mapping[str, range] = field(default_factory=dict)
+    """The sizes of symbols for which the model is valid. ONNX cannot say."""
 
     def graph(self, shapes: Shapes, values: Mapping[str, Array]) -> ModuleOp:
-        return import_onnx(self.model, shapes, values, self.path)
+        return import_onnx(self.model, _within(shapes, self.limits), values, self.path)
 
     def signature(self, shapes: Shapes) -> Signature:
-        return declared_signature(self.model, shapes)
+        return declared_signature(self.model, _within(shapes, self.limits))
 
     def kept(self) -> "OnnxSource":
         """For later use: the caller may change its message, or the working directory."""
-        return OnnxSource(copy.deepcopy(self.model), self.path and self.path.absolute())
+        return replace(self, model=copy.deepcopy(self.model), path=self.path and self.path.absolute())
 
 
 @dataclass(frozen=True)
@@ -58,13 +61,14 @@ def open_source(source: Any, example_inputs: Any = None) -> OnnxSource | Stableh
         source = Path(source)
         suffix = source.suffix.lower()
     if suffix in (".mlir", ".mlirbc") or _is_instance(source, "jax.export", "Exported"):
-        _require("StableHLO", "stablehlo", "jax", "jaxlib")
+        require("StableHLO", "stablehlo", "jax", "jaxlib")
         return StablehloSource(source)
     if suffix == ".pt2" or is_module or _is_instance(source, "torch.export", "ExportedProgram"):
-        _require("PyTorch", "torch", "torch", "onnxscript")
+        require("PyTorch", "torch", "torch", "onnxscript")
         from tilewright.frontend.torch import to_onnx
 
-        return OnnxSource(to_onnx(source, example_inputs))
+        model, limits = to_onnx(source, example_inputs)
+        return OnnxSource(model, limits=limits)
     if isinstance(source, Path):
         return OnnxSource(read_model(source), source)
     if isinstance(source, onnx.ModelProto):
@@ -75,11 +79,22 @@ def open_source(source: Any, example_inputs: Any = None) -> OnnxSource | Stableh
     )
 
 
+def _within(shapes: Shapes, limits: Mapping[str, range]) -> Shapes:
+    if not isinstance(shapes, Mapping):
+        return shapes  # The importer says what is wrong with it.
+    for name, limit in limits.items():
+        wanted = shapes.get(name)
+        ends = [*wanted[:1], *wanted[-1:]] if isinstance(wanted, range) else [wanted]
+        if any(isinstance(end, Integral) and int(end) not in limit for end in ends):
+            raise Error(f"shapes sets {name} to {wanted}, but it was exported for {limit[0]}..{limit[-1]}")
+    return {**limits, **shapes}
+
+
 def _is_instance(source: object, module: str, name: str) -> bool:
     """No object can be of a class that nobody has imported."""
     return isinstance(source, getattr(sys.modules.get(module), name, ()))
 
 
-def _require(format: str, extra: str, *packages: str) -> None:
+def require(format: str, extra: str, *packages: str) -> None:
     if missing := [name for name in packages if find_spec(name) is None]:
         raise Error(f"{format} models need {' and '.join(missing)}: pip install 'tilewright[{extra}]'")

@@ -19,6 +19,7 @@ from tilewright.kernels.cpu.generate import generate
 from tilewright.kernels.cpu.machine import CpuMachine
 from tilewright.kernels.group import Group
 from tilewright.runtime.program import Binary
+from tilewright.targets.kernel_cache import cached
 from tilewright.targets.llvm.backend import optimised, target_machine
 from tilewright.targets.llvm.emitter import Emitter, Operand, typed
 
@@ -54,7 +55,10 @@ class CpuTarget:
                 module = optimised(self.emit([op]), machine, unroll)
                 (dump / f"{op.record.name}.ll").write_text(str(module))
                 (dump / f"{op.record.name}.s").write_text(machine.emit_assembly(module))
-        image = machine.emit_object(optimised(self.emit(code), machine, unroll))
+        # One run of LLVM, and so one cache entry: a run for each kernel took 18% longer on Zen 3.
+        text = self.emit(code)
+        description = self.triple, self.baseline, self.features, unroll, text
+        image = cached(description, lambda: machine.emit_object(optimised(text, machine, unroll)))
         return Binary("cpu", self.triple, self.features, (image,))
 
     def emit(self, code: Sequence[tile.KernelOp | tile.FunctionOp]) -> str:

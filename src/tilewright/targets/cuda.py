@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -16,6 +16,7 @@ from tilewright.kernels.gpu.machine import GpuMachine, MatrixInstruction
 from tilewright.runtime.drivers.cuda import driver_miscompiles_unrolled_loops
 from tilewright.runtime.program import Binary
 from tilewright.targets.gpu import GpuTarget
+from tilewright.targets.kernel_cache import cached
 from tilewright.targets.llvm.backend import optimised, target_machine
 from tilewright.targets.llvm.emitter import Operand, typed
 from tilewright.targets.llvm.gpu_emitter import GpuEmitter
@@ -83,17 +84,21 @@ class CudaTarget(GpuTarget):
         _use_short_shared_pointers()
         machine = target_machine("nvptx64-nvidia-cuda", self.architecture, f"+ptx{self.ptx_version}")
         unroll = unroll and not driver_miscompiles_unrolled_loops()
+
+        def assemble(text: str) -> bytes:
+            return str(machine.emit_assembly(optimised(text, machine, unroll))).encode()
+
         images = []
         for op in code:
             assert isinstance(op, tile.KernelOp)
             self.check_shared_memory(op.record)
             emitter = CudaEmitter()
             emitter.add(op)
-            module = optimised(emitter.text(), machine, unroll)
+            text = emitter.text()
+            description = self.architecture, self.ptx_version, unroll, text
+            images.append(cached(description, partial(assemble, text)))
             if dump:
-                (dump / f"{op.record.name}.ll").write_text(str(module))
-            images.append(machine.emit_assembly(module).encode())
-            if dump:
+                (dump / f"{op.record.name}.ll").write_text(str(optimised(text, machine, unroll)))
                 (dump / f"{op.record.name}.ptx").write_bytes(images[-1])
         return Binary("cuda", self.architecture, () if unroll else ("no-unroll",), tuple(images))
 

@@ -1,0 +1,97 @@
+"""Machine code kept on disk between compiles. Whatever goes wrong with it, the code is just made again.
+
+An entry is a checksum and then the code, under the hash of all that the code depends on. It appears by a
+rename, so processes need no lock. Each shard is bounded by itself, so that a write lists only a few files.
+"""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import llvmlite
+import llvmlite.binding as llvm
+
+SHARDS = 64
+SHARD_BYTES = 4 << 20
+BLOCK_BYTES = 4096
+"""The least that a file takes of a disk."""
+
+_PREFIX = "tw-"
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+def cached(description: Sequence[object], make: Callable[[], bytes]) -> bytes:
+    """`description` holds, as JSON can, everything beside the compiler itself that decides the code."""
+    folder = cache_folder()
+    if folder is None:
+        return make()
+    key = hashlib.sha256(json.dumps([compiler_version(), *description]).encode()).digest()
+    path = folder / "kernels" / f"{key[0] % SHARDS:02}" / f"{_PREFIX}{key.hex()}"
+    code = _read(path, key)
+    if code is None:
+        code = make()
+        with suppress(OSError):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            _write(path, _checksum(key, code) + code)
+    return code
+
+
+def cache_folder() -> Path | None:
+    if chosen := os.environ.get("TILEWRIGHT_CACHE"):
+        return None if chosen.strip().lower() == "off" else Path(os.path.expanduser(chosen))
+    bases = map(Path, (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")))
+    return next((base / "tilewright" for base in bases if base.is_absolute()), None)
+
+
+@cache
+def compiler_version() -> str:
+    """A digest of the sources, since a tree under development keeps its version number."""
+    digest = hashlib.sha256(f"{llvmlite.__version__} {llvm.llvm_version_info}".encode())
+    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
+        with suppress(OSError):  # An editor's lock file is a link to nowhere.
+            digest.update(source.read_bytes())
+    return digest.hexdigest()
+
+
+def _checksum(key: bytes, code: bytes) -> bytes:
+    return hashlib.sha256(key + code).digest()
+
+
+def _read(path: Path, key: bytes) -> bytes | None:
+    try:
+        entry = path.read_bytes()
+    except OSError:
+        return None
+    with suppress(OSError):
+        os.utime(path)
+    code = entry[_CHECKSUM_BYTES:]
+    return code if entry[:_CHECKSUM_BYTES] == _checksum(key, code) else None
+
+
+def _write(path: Path, entry: bytes) -> None:
+    """A draft that a failed writer leaves is counted and evicted like an entry."""
+    if len(entry) > SHARD_BYTES:
+        return
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    _evict(path.parent, SHARD_BYTES - max(len(entry), BLOCK_BYTES))
+    with tempfile.NamedTemporaryFile(prefix=_PREFIX, dir=path.parent, delete=False) as draft:
+        draft.write(entry)
+    os.replace(draft.name, path)
+
+
+def _evict(shard: Path, room: int) -> None:
+    """Keep the most recently used files that fit."""
+    files = []
+    for path in shard.glob(f"{_PREFIX}*"):
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            files.append((status.st_mtime_ns, max(status.st_size, BLOCK_BYTES), path))
+    for _, size, path in sorted(files, reverse=True):
+        room -= size
+        if room < 0:
+            path.unlink(missing_ok=True)

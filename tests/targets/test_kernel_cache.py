@@ -1,0 +1,103 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.graphs import GPU_TARGETS
+from support.onnx_models import f32, make_model, node, random
+
+import tilewright as tw
+from tilewright.targets import cpu, cuda
+from tilewright.targets import kernel_cache as cache
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE", str(tmp_path / "my cäche"))
+    return tmp_path / "my cäche"
+
+
+def entries(folder):
+    return [path for path in folder.rglob("*") if path.is_file()]
+
+
+@pytest.mark.parametrize(("target", "device"), [("cpu", None), *GPU_TARGETS.items()])
+def test_equal_kernels_skip_llvm_and_others_do_not(target, device, monkeypatch):
+    runs, optimised, x = [], cpu.optimised, random(37)
+    for module in (cpu, cuda):
+        monkeypatch.setattr(module, "optimised", lambda *a: runs.append(1) or optimised(*a))
+    for factor, total in [(2, 1), (2, 1), (3, 2), (2, 2)]:
+        source = make_model([node("Mul", "x c", "y")], {"x": x}, {"c": f32(factor)})
+        np.testing.assert_array_equal(tw.compile(source, target, device=device)(x)[0], factor * x)
+        assert len(runs) == total
+
+
+def test_the_target_is_part_of_the_key(folder):
+    source = make_model([node("Relu", "x", "y")], {"x": random(37)})
+    for target in ("cuda:sm_80", "cuda:sm_86"):
+        assert target[5:].encode() in tw.compile(source, target).program.binary.images[0]
+    assert len(entries(folder)) == 2
+
+
+def test_another_compiler_misses(monkeypatch):
+    cache.cached(["a"], lambda: b"old")
+    monkeypatch.setattr(cache, "compiler_version", lambda: "edited")
+    assert cache.cached(["a"], lambda: b"new") == b"new"
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda e: b"", lambda e: e[:32], lambda e: e[:-1], lambda e: e[:-1] + b"!"]
+)
+def test_a_damaged_entry_is_replaced(folder, damage):
+    cache.cached(["a"], lambda: b"code")
+    (entry,) = entries(folder)
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert cache.cached(["a"], lambda: b"again") == b"again"
+    assert cache.cached(["a"], lambda: b"never") == b"again"
+
+
+def test_the_least_recently_used_go_first_and_other_files_stay(folder, monkeypatch):
+    monkeypatch.setattr(cache, "SHARDS", 1)
+    monkeypatch.setattr(cache, "SHARD_BYTES", 3 * cache.BLOCK_BYTES)
+    for name in "abcad":
+        for path in entries(folder):
+            os.utime(path, (0, path.stat().st_mtime - 10))
+        cache.cached([name], name.encode)
+        (folder / "kernels" / "00" / "notes").touch()
+    cache.cached(["huge"], lambda: bytes(4 * cache.BLOCK_BYTES))
+    assert len(entries(folder)) == 4
+    assert [cache.cached([name], lambda: b"-") for name in "acdb"] == [b"a", b"c", b"d", b"-"]
+
+
+def test_a_folder_that_cannot_be_written_is_harmless(folder):
+    folder.write_text("a file is in the way, which stops root too")
+    assert [cache.cached(["a"], lambda n=n: n) for n in (b"1", b"2")] == [b"1", b"2"]
+
+
+@pytest.mark.parametrize(
+    ("ours", "xdg", "expected"),
+    [
+        (" OFF", "/x", None),
+        ("~/k", "/x", "/home/me/k"),
+        ("", "/x", "/x/tilewright"),
+        ("", "relative", "/home/me/.cache/tilewright"),
+    ],
+)
+def test_where_it_is(monkeypatch, ours, xdg, expected):
+    for name, value in {"TILEWRIGHT_CACHE": ours, "XDG_CACHE_HOME": xdg, "HOME": "/home/me"}.items():
+        monkeypatch.setenv(name, value)
+    assert cache.cache_folder() == (expected and Path(expected))
+
+
+def test_processes_write_read_and_evict_at_once():
+    script = """
+from tilewright.targets import kernel_cache as cache
+cache.SHARDS, cache.SHARD_BYTES = 1, 50_000
+for step in range(1000):
+    code = bytes([step * step % 13]) * 10_000
+    assert cache.cached([code[0]], lambda: code) == code
+"""
+    workers = [subprocess.Popen([sys.executable, "-c", script]) for _ in range(2)]
+    assert [worker.wait() for worker in workers] == [0, 0]
