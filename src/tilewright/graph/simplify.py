@@ -85,8 +85,14 @@ def _simpler(tensor: Tensor) -> Tensor | None:
             return other
         case p.Reshape() | p.Transpose() | p.Slice(), p.Broadcast() if not source.operands[0].shape:
             return source.operands[0].broadcast_to(tensor.shape)
+        case p.Reduce(), _:
+            return _in_rank_of_product(tensor, primitive)
         case p.Pointwise(), _:
-            return _on_smaller_operands(tensor, primitive) or _before_squeezing(tensor, primitive)
+            return (
+                _on_smaller_operands(tensor, primitive)
+                or _before_squeezing(tensor, primitive)
+                or _in_rank_of_product(tensor, primitive)
+            )
     return None
 
 
@@ -108,6 +114,37 @@ def _before_squeezing(tensor: Tensor, primitive: p.Primitive) -> Tensor | None:
         return None
     operands = [operand.operands[0] if operand.shape else operand for operand in tensor.operands]
     return tensor.builder.apply(primitive, *operands).reshape(tensor.shape)
+
+
+def _in_rank_of_product(tensor: Tensor, primitive: p.Primitive) -> Tensor | None:
+    """Add axes of size 1 after working on a batched product, so that attention under `vmap` is recognised."""
+    if not isinstance((widened := _main_operand(tensor)).primitive, p.Reshape):
+        return None
+    origin = source = widened.operands[0]
+    mine, theirs = long_axes(widened), long_axes(source)
+    if source.rank >= widened.rank or [widened.shape[a] for a in mine] != [source.shape[a] for a in theirs]:
+        return None
+    while isinstance(origin.primitive, p.Pointwise):
+        origin = _main_operand(origin)
+    if not isinstance(origin.primitive, p.Contract) or origin.operands[1].rank < 3:
+        return None
+    axes = dict(zip(theirs, mine, strict=True))
+    if isinstance(primitive, p.Reduce):
+        return source.reduce(primitive.kind, [a for a in axes if axes[a] in primitive.axes]).reshape(
+            tensor.shape
+        )
+    if widened.shape != tensor.shape:
+        return None
+
+    def narrowed(x: Tensor) -> Tensor:
+        return x.reshape([x.shape[axes[a]] if a in axes else 1 for a in range(source.rank)]) if x.shape else x
+
+    operands = [source if x == widened else narrowed(x) for x in tensor.operands]
+    return tensor.builder.apply(primitive, *operands).reshape(tensor.shape)
+
+
+def _main_operand(tensor: Tensor) -> Tensor:
+    return tensor.operands[1 if tensor.primitive == p.Elementwise("select") else 0]
 
 
 def _is_mostly_filled_result(padded: Tensor, amounts: Shape) -> bool:

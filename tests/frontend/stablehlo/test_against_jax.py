@@ -198,6 +198,7 @@ def layer_norm(x):
         (layer_norm, 1),
         (attention, 3),
         (jax.nn.dot_product_attention, 3),
+        (partial(jax.nn.dot_product_attention, is_causal=True), 3),
     ],
 )
 def test_what_fuses_from_onnx_fuses_from_jax(function, count):

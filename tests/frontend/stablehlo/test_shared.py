@@ -70,7 +70,7 @@ def with_random_weights(text, chance):
         if len(shape) > 1:
             values = chance.standard_normal(shape, "f4") / np.sqrt(np.prod(shape[:-1]))
         elif found[1].split()[0] in biases:
-            values = chance.normal(0, 0.001, shape)
+            values = chance.normal(0, 0.01, shape)
         else:
             values = chance.uniform(0.6, 1.0, shape)
         return f'{found[1]}dense<"0x{values.astype("f4").tobytes().hex()}"> : tensor<{found[2]}f32>'
@@ -91,7 +91,7 @@ def test_model_with_random_weights_matches_xla(name, tmp_path):
     expected = map(np.asarray, xla.execute([jax.device_put(x, backend.devices()[0]) for x in inputs]))
     for actual, wanted in zip(tw.compile(path)(*inputs), expected, strict=True):
         assert np.linalg.norm(actual - wanted) < 1e-4 * np.linalg.norm(wanted)
-        assert wanted.std() > 0.01 * abs(wanted.mean()), "the result must depend on the position"
+        assert np.std(actual - wanted) < 1e-3 * np.std(wanted), "a common offset must not hide errors"
     path.unlink()
 
 
