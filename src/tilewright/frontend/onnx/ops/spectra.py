@@ -40,13 +40,13 @@ def _complex(real: Tensor, imaginary: Tensor) -> Tensor:
 def _transform(x: Tensor, bins: Dim, sign: int) -> Tensor:
     """`[.., length, parts]` to the first bins, `[.., bins, 2]`."""
     *outer, length, parts = x.shape
-    check(parts in (1, 2), f"the last axis of a signal must have a fixed size of 1 or 2, not {parts}")
+    x.builder.unify(minimum(maximum(parts, 1), 2), parts, "the last axis of a signal must have 1 or 2 parts")
     if isinstance(length, int) and length > MAX_DIRECT_LENGTH:
         short = next(factor for factor in range(math.isqrt(length), 0, -1) if length % factor == 0)
         if short > 1:
             return _cooley_tukey(x, short, length // short, sign).slice(len(outer), 0, bins)
     cos, sin = _rotations(x, length, bins, length, sign)
-    matrix = _complex(cos, sin) if parts == 1 else concat([_complex(cos, sin), _complex(-sin, cos)], 1)
+    matrix = concat([_complex(cos, sin), _complex(-sin, cos)], 1).slice(1, 0, parts * bins)
     return x.apply(Contract(2, x.dtype), matrix.reshape((length * parts, 2 * bins))).reshape(
         (*outer, bins, 2)
     )
