@@ -73,7 +73,7 @@ def _quantized(steps: Tensor, zero_point: Tensor) -> Tensor:
 
 
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
-    """A scale or zero point for the tensor, for each index of an axis or for each block, lined up with `x`."""
+    """A scale or zero point for the tensor, each index of an axis or each block, lined up with `x`."""
     check(block_size >= 0, f"block_size cannot be {block_size}")
     if parameter.type.count == 1:
         return parameter.reshape(())

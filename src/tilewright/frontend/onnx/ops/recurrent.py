@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape
@@ -44,7 +44,8 @@ def _activation(name: str, values: dict[str, list[float]]) -> Activation:
     else:
         check(name.lower() in ("affine", "scaledtanh"), f"unknown activation '{name}'")
         function, wanted = _affine if name.lower() == "affine" else _scaled_tanh, set(values)
-    return partial(function, **{key: values[key].pop(0) for key in wanted if values[key]})
+    chosen: dict[str, Any] = {key: values[key].pop(0) for key in wanted if values[key]}
+    return cast(Activation, partial(function, **chosen))
 
 
 def _affine(x: Tensor, alpha: float = 1, beta: float = 0) -> Tensor:

@@ -167,7 +167,7 @@ def mel_weight_matrix(
     *,
     output_datatype: int = 1,
 ) -> Tensor:
-    """Triangles between edges that are evenly spaced in `log(1 + hertz / 700)`, and moved down to whole bins."""
+    """Triangles between edges evenly spaced in `log(1 + hertz / 700)`, and moved down to whole bins."""
     count, length, builder = (
         _only(num_mel_bins, "num_mel_bins"),
         _only(dft_length, "dft_length"),

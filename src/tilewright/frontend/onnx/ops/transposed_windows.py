@@ -94,7 +94,8 @@ def _interleaved(first: Sequence[int], second: Sequence[int]) -> list[int]:
 
 
 def _padded(x: Tensor, axis: int, before: Dim, after: Dim) -> Tensor:
-    return x.pad(*([amount if a == axis else 0 for a in range(x.rank)] for amount in (before, after)))
+    low, high = ([amount if a == axis else 0 for a in range(x.rank)] for amount in (before, after))
+    return x.pad(low, high)
 
 
 def _overlap_add(x: Tensor, strides: Ints, dilations: Ints) -> Tensor:
