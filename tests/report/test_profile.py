@@ -25,7 +25,7 @@ def profile():
     """Two typical runs, between one that is too fast and one that was disturbed."""
     durations = np.array([[90, 9000, 300, 50], [90, 400, 300, 200], [1, 1, 1, 1], [110, 600, 100, 200]])
     ends = durations.cumsum(axis=1)
-    return Profile(steps_of(PROGRAM), Sizes({"n": 350}), np.stack([ends - durations, ends], axis=-1))
+    return Profile(steps_of(PROGRAM.commands), Sizes({"n": 350}), np.stack([ends - durations, ends], axis=-1))
 
 
 def test_rows(profile):

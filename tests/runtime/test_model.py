@@ -228,5 +228,5 @@ def test_threads_share_a_model_at_more_sizes_than_it_caches(lookup):
 
 
 def test_commands_are_timed(lookup):
-    spans, sizes = time_commands(lookup, {"ids": A})
+    ((_, sizes, spans),) = time_commands(lookup, {"ids": A}).submissions
     assert len(spans) == len(lookup.program.commands) and sizes[8 * N] == 48

@@ -11,7 +11,7 @@ from tilewright.cli import options
 from tilewright.cli.loading import compile_source
 from tilewright.cli.printing import report, spell_type, tensor_record
 from tilewright.runtime.model import Model
-from tilewright.runtime.program import Dispatch
+from tilewright.runtime.program import Dispatch, walk
 
 
 def compile(
@@ -40,7 +40,7 @@ def compile(
     model.save(output)
     seconds, size = time.perf_counter() - start, output.stat().st_size
 
-    dispatched = [command.kernel for command in model.program.commands if isinstance(command, Dispatch)]
+    dispatched = [command.kernel for command in walk(model.program.commands) if isinstance(command, Dispatch)]
     document = {
         "output": str(output),
         "target": model.program.target,

@@ -1,17 +1,18 @@
 """Wrap each planned kernel's primitives in a `graph.fused` op."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from tilewright.graph.grouping import Plan, kernel_operands, plan_kernels
 from tilewright.graph.rewriting import graph_blocks, remove_unused, scalar_value
+from tilewright.graph.stretches import copy_in_free_operands, stretches
 from tilewright.ir import primitives as p
-from tilewright.ir.graph import FusedOp, PrimitiveOp, YieldOp, yielded
+from tilewright.ir.graph import FusedOp, PrimitiveOp, YieldOp
 from tilewright.ir.tensor import GraphBuilder, Tensor
 
 
@@ -21,14 +22,18 @@ class Fuse(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for block in graph_blocks(op):
-            _fuse(block)
+            copy_in_free_operands(block)
+        remove_unused(op)
+        for block in graph_blocks(op):
+            for run, end in stretches(block):
+                _fuse(block, run, end)
+        remove_unused(op)
 
 
-def _fuse(block: Block) -> None:
-    builder, end = GraphBuilder(block), block.last_op
-    assert end is not None
-    tensors = [Tensor(op.results[0], builder) for op in block.ops if isinstance(op, PrimitiveOp)]
-    outputs = {Tensor(value, builder) for value in yielded(block)}
+def _fuse(block: Block, run: Sequence[PrimitiveOp], end: Operation) -> None:
+    builder, own = GraphBuilder(block), set(run)
+    tensors = [Tensor(op.results[0], builder) for op in run]
+    outputs = {tensor for tensor in tensors if any(use.operation not in own for use in tensor.value.uses)}
     outputs |= {tensor.operands[0] for tensor in tensors if isinstance(tensor.primitive, p.Update)}
     fills = {tensor for tensor in outputs if scalar_value(tensor) is not None or 0 in tensor.shape}
     plans = plan_kernels(tensors, outputs - fills)
@@ -43,8 +48,8 @@ def _fuse(block: Block) -> None:
         fused = _outline(inside, written, results)
         block.insert_op_before(fused, end)
         results.update(zip(written, fused.results, strict=True))
-    end.operands = [results.get(value, value) for value in end.operands]
-    remove_unused(block)
+    for value, result in results.items():
+        value.replace_all_uses_with(result)
 
 
 def _with_producers(plan: Plan, in_kernels: Collection[Tensor]) -> set[Tensor]:

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
 from xdsl.passes import ModulePass
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import at_most
-from tilewright.graph.rewriting import rewrite, scalar_value
+from tilewright.graph.rewriting import in_one_stretch, rewrite, scalar_value
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
 
@@ -51,9 +52,9 @@ def score_chain(scores: Tensor) -> list[Tensor]:
 
 
 def _users(tensor: Tensor) -> list[Tensor]:
-    """A use without a result, such as the model's own, is given as one of the block's arguments."""
-    block = tensor.builder.block
-    return [Tensor((use.operation.results or block.args)[0], tensor.builder) for use in tensor.value.uses]
+    """A use without a result, such as the model's own, is given as a value that is not in the graph."""
+    nowhere = Block(arg_types=[tensor.value.type]).args
+    return [Tensor((use.operation.results or nowhere)[0], tensor.builder) for use in tensor.value.uses]
 
 
 def _is_batched_product(tensor: Tensor) -> bool:
@@ -91,7 +92,7 @@ def _attend(result: Tensor) -> Tensor | None:
             case _:
                 break
     scores = _softmax_argument(weights, inside)
-    if scores is None or not score_chain(scores):
+    if scores is None or not (chain := score_chain(scores)) or not in_one_stretch(chain[0], result):
         return None
     if not all(user in inside for tensor in (inside - {result}) | {scores} for user in _users(tensor)):
         return None

@@ -1,20 +1,25 @@
 """What graph passes share: one sweep over the ops, in order, and the removal of what is unused."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block
+from xdsl.ir import Block, Operation
 
+from tilewright.base.symbolic import Expr, Variable, variables
 from tilewright.ir import primitives as p
-from tilewright.ir.graph import ModelOp, PrimitiveOp, ops_of
+from tilewright.ir.graph import BindOp, ControlOp, ModelOp, PrimitiveOp, RecordOp, ops_of, tensor_type
 from tilewright.ir.tensor import GraphBuilder, Tensor
 
 Rule = Callable[[Tensor], Tensor | None]
 """Builds and returns what should stand for a tensor, or returns None."""
 
 
-def graph_blocks(module: ModuleOp) -> Iterator[Block]:
-    return (model.body for model in ops_of(module, ModelOp))
+def graph_blocks(module: ModuleOp) -> list[Block]:
+    """Those of models, branches and loops. An outer one comes before those inside it."""
+    blocks = [model.body for model in ops_of(module, ModelOp)]
+    for block in blocks:
+        blocks += [region.block for op in block.ops if isinstance(op, ControlOp) for region in op.regions]
+    return blocks
 
 
 def rewrite(module: ModuleOp, rule: Rule) -> None:
@@ -32,13 +37,36 @@ def rewrite(module: ModuleOp, rule: Rule) -> None:
                     block.erase_op(op)
                     following = previous.next_op if previous else block.first_op
             op = following
-        remove_unused(block)
+    remove_unused(module)
 
 
-def remove_unused(block: Block) -> None:
-    for op in reversed(block.ops):
-        if op.results and not any(result.uses for result in op.results):
-            block.erase_op(op)
+def remove_unused(module: ModuleOp) -> None:
+    """An op that binds a symbol stays for as long as a later one mentions that."""
+    for block in reversed(graph_blocks(module)):
+        binds = any(isinstance(op, ControlOp) and op.symbols for op in block.ops)
+        mentioned: set[Variable] = set()
+        for op in reversed(block.ops):
+            needed = isinstance(op, ControlOp) and mentioned & variables(*op.symbols)
+            if (op.results or isinstance(op, BindOp)) and not needed and not any(r.uses for r in op.results):
+                block.erase_op(op)
+            elif binds:
+                mentioned.update(*map(_symbols_in, op.walk()))
+
+
+def _symbols_in(op: Operation) -> frozenset[Variable]:
+    fields = vars(op.record).values() if isinstance(op, RecordOp) and op.record else ()
+    values = [value for field in fields for value in (field if isinstance(field, tuple) else [field])]
+    values += [size for result in op.results for size in tensor_type(result).shape]
+    direct = variables(*(value for value in values if isinstance(value, Expr)))
+    return direct | variables(*(ceiling for variable in direct for ceiling in variable.ceilings))
+
+
+def in_one_stretch(first: Tensor, last: Tensor) -> bool:
+    """Whether nothing but primitives lies between the two."""
+    op: Operation | None = first.op
+    while isinstance(op, PrimitiveOp) and op is not last.op:
+        op = op.next_op
+    return op is last.op
 
 
 def long_axes(tensor: Tensor) -> list[int]:

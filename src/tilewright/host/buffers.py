@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from xdsl.dialects import arith, memref
+from xdsl.dialects import arith, memref, scf
 from xdsl.dialects.builtin import DYNAMIC_INDEX, IndexType, IntegerAttr, MemRefType
 from xdsl.ir import Attribute, Block, BlockArgument, SSAValue
 from xdsl.traits import IsolatedFromAbove
@@ -49,6 +49,11 @@ def element_count(buffer: SSAValue) -> Dim:
 
 def byte_count(buffer: SSAValue) -> Dim:
     return element_count(buffer) * tile.elements_of(buffer.type)[0].size
+
+
+def is_passed_on(buffer: SSAValue) -> bool:
+    """Whether a branch or a loop takes the allocation over."""
+    return any(isinstance(use.operation, scf.YieldOp | scf.WhileOp | scf.ConditionOp) for use in buffer.uses)
 
 
 def may_alias_anything(buffer: SSAValue) -> bool:

@@ -1,14 +1,16 @@
 """Read a fully lowered module as the plain data that the runtime takes."""
 
 from collections.abc import Mapping, Sequence
+from itertools import count
 
 import numpy as np
+from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from tilewright.base.dtypes import Array
-from tilewright.base.symbolic import Dim, evaluate, round_up
-from tilewright.host.buffers import byte_count, element_count
+from tilewright.base.symbolic import evaluate, round_up
+from tilewright.host.buffers import byte_count, element_count, is_passed_on, size_of
 from tilewright.host.generate_kernels import launches
 from tilewright.ir import gpu, hal, tile
 from tilewright.ir.graph import ops_of
@@ -20,48 +22,101 @@ from tilewright.runtime.memory import allocate
 def read_program(module: ModuleOp, target: str, binary: rt.Binary) -> rt.Program:
     (program,) = ops_of(module, hal.ProgramOp)
     interface, types = program.record.interface, program.record.types
-    places: dict[SSAValue, rt.Reference] = {
-        argument: rt.Reference(rt.FIRST_ARGUMENT_SLOT + argument.index) for argument in program.body.args
-    }
-    weights: list[tuple[int, Constant]] = []
-    weight_bytes = 0
-    arena_bytes: Dim = 0
-    commands: list[Operation] = []
-    kernels = launches(module)
-    for op in program.body.ops:
-        match op:
-            case hal.WeightOp():
-                places[op.results[0]] = rt.Reference(rt.WEIGHTS_SLOT, weight_bytes)
-                weights.append((weight_bytes, op.record))
-                weight_bytes += evaluate(round_up(op.record.type.bytes, rt.ALIGNMENT), {})
-            case gpu.AllocOp():
-                arena_bytes = byte_count(op.results[0])
-            case hal.SlotOp():
-                places[op.results[0]] = rt.Reference(rt.ARENA_SLOT, op.record.offset)
-            case hal.CommandBufferOp():
-                commands += op.body.ops
+    reader = _Reader(program, launches(module))
+    instructions = reader.block(program.body)
     return rt.Program(
         target,
         dict(zip(interface.inputs, types, strict=False)),
         tuple(zip(interface.outputs, types[len(interface.inputs) :], strict=True)),
         interface.requirements,
-        tuple(_command(command, places, kernels) for command in commands),
-        arena_bytes,
+        instructions,
+        byte_count(reader.arena) if reader.arena else 0,
         binary,
-        _packed(weights, weight_bytes),
+        _packed(reader.weights, reader.weight_bytes),
         tuple(
             rt.Kernel(each.name, each.operations, each.layouts, each.schedule, each.pipelines)
-            for each in kernels.values()
+            for each in reader.kernels.values()
         ),
-        _temporaries(commands),
+        _temporaries(reader.commands, reader.arena),
     )
 
 
-def _temporaries(commands: Sequence[Operation]) -> tuple[rt.Temporary, ...]:
+class _Reader:
+    def __init__(self, program: hal.ProgramOp, kernels: Mapping[str, tile.Launch]) -> None:
+        self.kernels, self.inputs = kernels, len(program.record.interface.inputs)
+        self.slots = count(rt.FIRST_ARGUMENT_SLOT)
+        self.places: dict[SSAValue, rt.Reference] = {}
+        """Of each buffer, and of each number that is read from one."""
+        self.new_slots(program.body.args)
+        self.weights: dict[Constant, int] = {}
+        self.weight_bytes = 0
+        self.commands: list[Operation] = []
+        first = next((op for op in program.body.ops if not isinstance(op, hal.SizeOp)), None)
+        is_arena = isinstance(first, gpu.AllocOp) and not is_passed_on(first.results[0])
+        self.arena = first.results[0] if first and is_arena else None
+        """The allocation that lasts for the whole run."""
+
+    def new_slots(self, buffers: Sequence[SSAValue]) -> tuple[int, ...]:
+        self.places |= {buffer: rt.Reference(next(self.slots)) for buffer in buffers}
+        return tuple(self.places[buffer].slot for buffer in buffers)
+
+    def moves(self, buffers: Sequence[SSAValue], targets: tuple[int, ...]) -> list[rt.Instruction]:
+        return [rt.Move(tuple(self.places[buffer].slot for buffer in buffers), targets)] if targets else []
+
+    def block(self, block: Block, yields_to: tuple[int, ...] = ()) -> tuple[rt.Instruction, ...]:
+        return tuple(each for op in block.ops for each in self.instructions(op, yields_to))
+
+    def instructions(self, op: Operation, yields_to: tuple[int, ...]) -> Sequence[rt.Instruction]:
+        places = self.places
+        match op:
+            case hal.WeightOp():
+                if op.record not in self.weights:
+                    self.weights[op.record] = self.weight_bytes
+                    self.weight_bytes += evaluate(round_up(op.record.type.bytes, rt.ALIGNMENT), {})
+                places[op.results[0]] = rt.Reference(rt.WEIGHTS_SLOT, self.weights[op.record])
+            case gpu.AllocOp() if op.results[0] is self.arena:
+                places[op.results[0]] = rt.Reference(rt.ARENA_SLOT)
+            case gpu.AllocOp():
+                return [rt.Allocate(self.new_slots(op.results)[0], byte_count(op.results[0]))]
+            case gpu.DeallocOp() if op.operands[0] is not self.arena:
+                return [rt.Free(places[op.operands[0]].slot)]
+            case hal.SlotOp():
+                places[op.results[0]] = rt.Reference(places[op.operands[0]].slot, op.record.offset)
+            case hal.CommandBufferOp():
+                self.commands += op.body.ops
+                return [_command(command, places, self.kernels) for command in op.body.ops]
+            case hal.ReadOp():
+                places[op.results[0]] = places[op.operands[0]]
+            case hal.BindOp() if op.operands[0] in places:
+                return [rt.Measure(op.record.symbols[0], places[op.operands[0]], op.nodes)]
+            case hal.BindOp():
+                return [rt.Bind(op.record.symbols, tuple(map(size_of, op.operands)))]
+            case hal.RequireOp():
+                return [op.record]
+            case hal.ProvideOp():
+                return [rt.Provide(places[op.operands[0]].slot - rt.FIRST_ARGUMENT_SLOT - self.inputs)]
+            case scf.YieldOp():
+                return self.moves(op.operands, yields_to)
+            case scf.IfOp():
+                slots = self.new_slots(op.results)
+                return [rt.If(places[op.cond], *(self.block(region.block, slots) for region in op.regions))]
+            case scf.WhileOp():
+                before, after = (region.block for region in op.regions)
+                slots = self.new_slots(op.results)
+                for arguments in (before.args, after.args):
+                    places |= zip(arguments, map(rt.Reference, slots), strict=True)
+                test, end = self.block(before), before.last_op
+                assert isinstance(end, scf.ConditionOp) and tuple(end.args) == before.args
+                loop = rt.While(test, places[end.condition], self.block(after, slots))
+                return [*self.moves(op.operands, slots), loop]
+        return []
+
+
+def _temporaries(commands: Sequence[Operation], arena: SSAValue | None) -> tuple[rt.Temporary, ...]:
     uses: dict[hal.SlotOp, list[int]] = {}
     for step, op in enumerate(op for op in commands if not isinstance(op, hal.BarrierOp)):
         for operand in op.operands:
-            if isinstance(operand.owner, hal.SlotOp):
+            if isinstance(operand.owner, hal.SlotOp) and operand.owner.operands[0] is arena:
                 uses.setdefault(operand.owner, []).append(step)
     return tuple(
         rt.Temporary(slot.record.offset, byte_count(slot.results[0]), steps[0], steps[-1])
@@ -87,9 +142,9 @@ def _command(
     return rt.Barrier()
 
 
-def _packed(weights: Sequence[tuple[int, Constant]], size: int) -> Array:
+def _packed(weights: Mapping[Constant, int], size: int) -> Array:
     memory = allocate(size)
-    for offset, constant in weights:
+    for constant, offset in weights.items():
         type = constant.type
         np.ndarray(static(type.shape), type.dtype.numpy, memory, offset)[...] = constant.weight.read()
     return memory

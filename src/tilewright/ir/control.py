@@ -4,10 +4,12 @@ A callback may use any outer tensor, and is called while the builder points into
 builds may leave the region only as one of its results.
 """
 
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from xdsl.ir import Block, Region
+import numpy as np
+from xdsl.ir import Block, Region, SSAValue
 
 from tilewright.base.dtypes import DType
 from tilewright.base.signature import TensorType
@@ -62,6 +64,7 @@ def while_loop(
     p.check(initial, "a loop must carry a value")
     builder, types = initial[0].builder, [tensor.type for tensor in initial]
     symbols: list[Dim] = []
+    draws = builder.draws
     while True:
         test, body = (Block(arg_types=map(GraphTensor, types)) for _ in range(2))
         with builder.inside(test) as carried:
@@ -77,7 +80,26 @@ def while_loop(
         test.drop_all_references()
         body.drop_all_references()
     operands, regions = [tensor.value for tensor in initial], [Region(test), Region(body)]
-    return builder.add(WhileOp.of(Symbols(tuple(symbols)), operands, body.arg_types, builder.nodes, regions))
+    if builder.draws > draws:
+        operands.append(_carry_random_key(builder, test, body))
+    loop = WhileOp.of(Symbols(tuple(symbols)), operands, body.arg_types, builder.nodes, regions)
+    return builder.add(loop)[: len(initial)]
+
+
+def _carry_random_key(builder: GraphBuilder, test: Block, body: Block) -> SSAValue:
+    """Each iteration adds this loop's own large odd number to the call's, so that it draws anew."""
+    key, draw = builder.next_draw()
+    for block in (test, body):
+        own = block.insert_arg(key.value.type, len(block.args))
+        for op in block.walk():
+            op.operands = [own if operand is key.value else operand for operand in op.operands]
+    stride = np.array([0, random.Random(draw).getrandbits(64) | 1], np.uint64)
+    end = body.last_op
+    assert end is not None
+    with builder.inside(body) as carried:
+        builder.position = end
+        end.operands = [*end.operands, (carried[-1] + builder.constant(stride)).value]
+    return key.value
 
 
 def _carried_on(results: Sequence[Tensor], types: Sequence[TensorType], resizable: bool) -> list[Tensor]:

@@ -7,9 +7,10 @@ from xdsl.irdl import traits_def
 from xdsl.traits import IsolatedFromAbove, NoTerminator, Pure
 
 from tilewright.base.errors import Error
-from tilewright.base.signature import TensorType
+from tilewright.base.late_sizes import variable_of
+from tilewright.base.signature import Requirement, TensorType
 from tilewright.base.symbolic import Dim, Shape
-from tilewright.ir.graph import Interface, RecordOp
+from tilewright.ir.graph import Interface, RecordOp, Symbols
 from tilewright.ir.primitives import Constant
 
 
@@ -58,11 +59,39 @@ class Slot:
 
 
 class SlotOp(RecordOp):
-    """`count` elements at a byte offset of the arena. Slots at different offsets never overlap."""
+    """`count` elements at a byte offset of an allocation. Slots at different offsets never overlap."""
 
     name = "hal.slot"
     record_type = Slot
     traits = traits_def(Pure())
+
+
+class ReadOp(RecordOp):
+    """Brings the one element of a buffer to the host, as an `i1` or an `i64`."""
+
+    name = "hal.read"
+
+
+class BindOp(RecordOp):
+    """Gives symbols the operands' values, for each size that follows. One out of bounds fails the run."""
+
+    name = "hal.bind"
+    record_type = Symbols
+
+    def check(self) -> None:
+        if len(list(map(variable_of, self.record.symbols))) != len(self.operands):
+            raise Error("needs a value for each symbol")
+
+
+class RequireOp(RecordOp):
+    name = "hal.require"
+    record_type = Requirement
+
+
+class ProvideOp(RecordOp):
+    """Gives memory to an output whose size has just been bound. Until then its buffer is not touched."""
+
+    name = "hal.provide"
 
 
 class CommandBufferOp(RecordOp):
@@ -116,5 +145,8 @@ class BarrierOp(RecordOp):
 
 HAL = Dialect(
     "hal",
-    [ProgramOp, WeightOp, SizeOp, ScalarOp, SlotOp, CommandBufferOp, DispatchOp, FillOp, CopyOp, BarrierOp],
+    [
+        *(ProgramOp, WeightOp, SizeOp, ScalarOp, SlotOp, ReadOp, BindOp, RequireOp, ProvideOp),
+        *(CommandBufferOp, DispatchOp, FillOp, CopyOp, BarrierOp),
+    ],
 )

@@ -56,7 +56,7 @@ class GraphBuilder:
         """Those that are checked before the run."""
         self._required: set[frozenset[Dim]] = set()
         self._enclosing: list[tuple[Block, Operation | None]] = []
-        self._late_names: set[str] = set()
+        self.late_names: set[str] = set()
         self.entry, self.draws = self.block, 0
 
     @contextmanager
@@ -75,10 +75,10 @@ class GraphBuilder:
     def late_symbol(self, low: int = 0, high: Dim | None = None) -> Dim:
         """A new symbol, for a control op to bind."""
         taken = {v.name for value in self.entry.args for v in variables(*tensor_type(value).shape)}
-        name = f"found_{len(self._late_names)}"
+        name = f"found_{len(self.late_names)}"
         while name in taken:
             name += "_"
-        self._late_names.add(name)
+        self.late_names.add(name)
         return Variable(name, low, high).expr
 
     def add(self, op: Operation) -> list[Tensor]:
@@ -139,7 +139,7 @@ class GraphBuilder:
 
     def _require(self, requirement: Requirement) -> None:
         """A check during the run goes where the host stops anyway, so that it splits no fusion."""
-        is_late = any(v.name in self._late_names for v in variables(requirement.left, requirement.right))
+        is_late = any(v.name in self.late_names for v in variables(requirement.left, requirement.right))
         if not is_late and not self._enclosing:
             self.requirements.append(requirement)
         elif stop := next((op for op in reversed(self.block.ops) if isinstance(op, ControlOp)), None):

@@ -33,10 +33,10 @@ _COUNTS: dict[type[Operation], tuple[Container[int], Container[int], Container[i
     tile.StoreOp: ([3, 4], [0], [0]),
     **dict.fromkeys([tile.PrefetchOp, hal.CopyOp], ([2], [0], [0])),
     **dict.fromkeys([hal.WeightOp, hal.SizeOp, hal.ScalarOp], ([0], [1], [0])),
-    hal.SlotOp: ([1], [1], [0]),
-    hal.DispatchOp: (_ANY, [0], [0]),
-    hal.FillOp: ([1], [0], [0]),
-    hal.BarrierOp: ([0], [0], [0]),
+    **dict.fromkeys([hal.SlotOp, hal.ReadOp], ([1], [1], [0])),
+    **dict.fromkeys([hal.DispatchOp, hal.BindOp], (_ANY, [0], [0])),
+    **dict.fromkeys([hal.FillOp, hal.ProvideOp], ([1], [0], [0])),
+    **dict.fromkeys([hal.BarrierOp, hal.RequireOp], ([0], [0], [0])),
 }
 """How many operands, results and regions each kind of op may have."""
 

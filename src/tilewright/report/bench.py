@@ -12,8 +12,7 @@ import numpy as np
 
 from tilewright.base.dtypes import Array
 from tilewright.report.sampling import sample
-from tilewright.runtime.arguments import bind_symbols
-from tilewright.runtime.model import Model
+from tilewright.runtime.model import Model, time_commands
 from tilewright.runtime.program import Dispatch
 
 MOST_RUNS = 1_000_000
@@ -45,19 +44,24 @@ def benchmark(model: Model, inputs: Mapping[str, Array], seconds: float, repeats
         return time.perf_counter_ns() - start
 
     times = np.array(sample(call, seconds, MOST_RUNS)) / (1e6 * repeats)
-    sizes = bind_symbols(program, [array.shape for array in arrays])
+    trace = time_commands(model, inputs)
     return Benchmark(
         median_ms=float(np.median(times)),
         min_ms=float(times.min()),
         p90_ms=float(np.percentile(times, 90)),
         runs=len(times),
-        dispatches=sum(isinstance(command, Dispatch) for command in program.commands),
+        dispatches=sum(
+            isinstance(command, Dispatch) for each in trace.submissions for command in each.commands
+        ),
         repeat_dispatches=repeats,
         peak_memory_bytes=_peak_resident_bytes(),
         weight_bytes=program.weights.nbytes,
-        arena_bytes=sizes[program.arena_bytes],
-        input_bytes=sum(sizes[tensor.bytes] for tensor in program.inputs.values()),
-        output_bytes=sum(sizes[tensor.bytes] for _, tensor in program.outputs),
+        arena_bytes=sum(trace.working_bytes.values()),
+        input_bytes=sum(
+            array.size * tensor.dtype.size
+            for array, tensor in zip(arrays, program.inputs.values(), strict=True)
+        ),
+        output_bytes=sum(array.nbytes for array in model(*arrays)),
     )
 
 

@@ -9,11 +9,12 @@ from typing import Any
 from tilewright.base.pipelines import PipelinedLoop
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, Expr, Variable, substitute, variables
+from tilewright.report.control_text import control_lines
 from tilewright.report.pipeline_steps import pipeline_document
 from tilewright.report.pipeline_text import pipeline_lines
 from tilewright.report.steps import steps_of
 from tilewright.report.text import spell_bytes
-from tilewright.runtime.program import Barrier, Dispatch, Kernel, Program
+from tilewright.runtime.program import Barrier, Dispatch, Kernel, Program, walk
 
 
 def explanation(program: Program, pins: Mapping[str, int]) -> dict[str, Any]:
@@ -34,10 +35,12 @@ def explanation(program: Program, pins: Mapping[str, int]) -> dict[str, Any]:
             "flops": size(step.flops),
             "bytes_moved": size(step.bytes_moved),
         }
-        for step in steps_of(program)
+        for step in steps_of(program.commands)
     ]
     described = {each.name: each for each in program.kernels}
-    dispatches = {command.kernel: command for command in program.commands if isinstance(command, Dispatch)}
+    dispatches = {
+        command.kernel: command for command in walk(program.commands) if isinstance(command, Dispatch)
+    }
     kernels = [
         asdict(kernel := described.get(name, Kernel(name)))
         | {"pipelines": list(map(pipeline_document, kernel.pipelines))}
@@ -56,7 +59,8 @@ def explanation(program: Program, pins: Mapping[str, int]) -> dict[str, Any]:
         "symbols": [_symbol(each) for each in sorted(symbols, key=lambda s: s.name) if each.name not in pins],
         "kernels": kernels,
         "steps": steps,
-        "barriers": sum(isinstance(command, Barrier) for command in program.commands),
+        "barriers": sum(isinstance(command, Barrier) for command in walk(program.commands)),
+        "control": control_lines(program.commands),
         "memory": {
             "weight_bytes": program.weights.nbytes,
             "arena_bytes": size(program.arena_bytes),
@@ -120,6 +124,8 @@ def _steps(document: Mapping[str, Any]) -> Iterator[str]:
     width = max((len(step["name"]) for step in steps), default=0)
     for number, step in enumerate(steps):
         yield f"  {number:>4}  {step['name']:<{width}}  {', '.join(step['nodes'])}".rstrip()
+    if document["control"]:
+        yield from ("", "Control flow", *(f"  {line}" for line in document["control"]))
 
 
 def _memory(document: Mapping[str, Any]) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,6 @@ import numpy as np
 from tilewright.base.dtypes import Array
 from tilewright.report.sampling import sample
 from tilewright.report.steps import Step, steps_of
-from tilewright.runtime.arguments import bind_symbols
 from tilewright.runtime.hal import Sizes
 from tilewright.runtime.model import Model, time_commands
 
@@ -98,12 +97,22 @@ class Profile:
 
 
 def measure_profile(model: Model, inputs: Mapping[str, Array], seconds: float) -> Profile:
-    steps = steps_of(model.program)
+    """Command buffers follow one another with no gap. Runs that take another path than the first are left out."""
+    paths: list[list[Step]] = []
 
-    def run() -> Array:
-        spans, _ = time_commands(model, inputs)
-        return np.array([edge for step in steps for edge in spans[step.command]], np.int64).reshape(-1, 2)
+    def run() -> Array | None:
+        steps, spans, clock = [], [], 0
+        for commands, sizes, times in time_commands(model, inputs).submissions:
+            for step in steps_of(commands):
+                steps.append(replace(step, flops=sizes[step.flops], bytes_moved=sizes[step.bytes_moved]))
+                spans.append([clock + edge for edge in times[step.command]])
+            clock += max((span.end for span in times), default=0)
+        if paths and [step.name for step in steps] != [step.name for step in paths[0]]:
+            return None
+        paths[:] = paths or [steps]
+        return np.array(spans, np.int64).reshape(-1, 2)
 
-    spans = np.stack(sample(run, seconds, MOST_RUNS))
-    sizes = bind_symbols(model.program, [inputs[name].shape for name in model.program.inputs])
-    return Profile(steps, sizes, spans)
+    first = run()
+    assert first is not None
+    runs = [spans for spans in sample(run, seconds, MOST_RUNS) if spans is not None]
+    return Profile(paths[0], Sizes({}), np.stack(runs or [first]))

@@ -1,15 +1,16 @@
 """A program's dispatches, fills and copies in one form, for the reports that list them together."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.base.symbolic import Dim
-from tilewright.runtime.program import Copy, Dispatch, Fill, Program
+from tilewright.runtime.program import Copy, Dispatch, Fill, Instruction, walk
 
 
 @dataclass(frozen=True)
 class Step:
     command: int
-    """Its place among the program's commands, which include the barriers."""
+    """Its place among the instructions, which include the barriers."""
     kind: str
     name: str
     nodes: tuple[str, ...]
@@ -17,9 +18,9 @@ class Step:
     bytes_moved: Dim
 
 
-def steps_of(program: Program) -> list[Step]:
+def steps_of(instructions: Sequence[Instruction]) -> list[Step]:
     steps = []
-    for index, command in enumerate(program.commands):
+    for index, command in enumerate(walk(instructions)):
         match command:
             case Dispatch(kernel=kernel, nodes=nodes):
                 steps.append(Step(index, "dispatch", kernel, nodes, command.flops, command.bytes_moved))

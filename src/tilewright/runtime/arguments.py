@@ -1,6 +1,6 @@
 """Check what a caller passes against a program's signature, and bind its symbols."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,9 @@ from tilewright.base.symbolic import Dim, Expr, Variable, substitute, symbol, va
 from tilewright.runtime.dlpack import from_dlpack, is_on_host
 from tilewright.runtime.hal import AnyArray, Device, DeviceArray, Sizes
 from tilewright.runtime.program import Program
+
+LATE_SHAPE = (0,)
+"""Stands for the shape of an output until the run has bound it."""
 
 
 @dataclass(frozen=True)
@@ -133,13 +136,18 @@ def bind_symbols(program: Program, shapes: Sequence[tuple[int, ...]]) -> Sizes:
                 f"{_spell(left)} must equal {_spell(right)}, but {_values(sizes, left, right)}"
             )
     for name, tensor in program.outputs:
-        for dim in tensor.shape:
+        for dim in () if is_late(tensor, symbols) else tensor.shape:
             if sizes[dim] < 0:
                 raise Error(
                     f"the inputs are too small: output {name!r} would have a size of {sizes[dim]}, "
                     f"because {_values(sizes, dim)}"
                 )
     return sizes
+
+
+def is_late(tensor: TensorType, symbols: Container[str]) -> bool:
+    """Whether its shape needs more than the symbols that the inputs bind."""
+    return any(variable.name not in symbols for variable in variables(*tensor.shape))
 
 
 def _wrong_shape(name: str, shape: tuple[int, ...], reason: str) -> Error:
@@ -162,6 +170,10 @@ def overlap(first: AnyArray, second: AnyArray, exact: bool = True) -> bool:
     )
 
 
+def _input_symbols(program: Program) -> set[str]:
+    return {variable.name for tensor in program.inputs.values() for variable in variables(*tensor.shape)}
+
+
 def check_out(
     device: Device,
     program: Program,
@@ -181,6 +193,8 @@ def check_out(
         what = f"the array for output {name!r}"
         array = None if value is None else _view(device, value, what)
         if array is not None:
+            if shape == LATE_SHAPE and is_late(tensor, _input_symbols(program)):
+                raise Error(f"output {name!r} has a shape that depends on data, so out cannot hold it")
             if array.shape != shape or not np.can_cast(array.dtype, tensor.dtype.numpy, "equiv"):
                 wanted = f"{tensor.dtype.numpy.name} {shape}"
                 raise Error(f"{what} is {array.dtype.name} {array.shape}, but it must be {wanted}")

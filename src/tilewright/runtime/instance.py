@@ -1,14 +1,16 @@
 """A program that is loaded on a device."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from typing import Any
 
 from tilewright.runtime import hal, memory
-from tilewright.runtime.arguments import bind_symbols
+from tilewright.runtime.arguments import LATE_SHAPE, bind_symbols, is_late
 from tilewright.runtime.buffer_pool import BufferPool
-from tilewright.runtime.program import Dispatch, Program
+from tilewright.runtime.control import ControlFlow, Submitted, Trace
+from tilewright.runtime.program import FIRST_ARGUMENT_SLOT, Command, Dispatch, Program, walk
 
 CACHED_PLANS = 128
 
@@ -20,42 +22,55 @@ class Plan:
     sizes: hal.Sizes
     output_shapes: tuple[tuple[int, ...], ...]
     arena_bytes: int
-    commands: hal.CommandBuffer
+    commands: hal.CommandBuffer | None
+    """None if the program has control flow."""
 
 
 class Instance:
     """It is in no reference cycle, so code and memory are freed as soon as the model is dropped."""
 
     def __init__(self, program: Program, device: hal.Device) -> None:
-        kernels = {command.kernel for command in program.commands if isinstance(command, Dispatch)}
+        kernels = {command.kernel for command in walk(program.commands) if isinstance(command, Dispatch)}
         executable = device.load(program.binary, kernels)
         self.device = device
-        self.plan = lru_cache(CACHED_PLANS)(partial(_make_plan, program, device, executable))
+        self._commands = [command for command in program.commands if isinstance(command, Command)]
+        is_straight = len(self._commands) == len(program.commands)
+        self._flow = None if is_straight else ControlFlow(program, device, executable)
+        record = partial(device.record, executable, self._commands) if is_straight else None
+        self.plan = lru_cache(CACHED_PLANS)(partial(_make_plan, program, record))
         self._weights = device.upload(memory.aligned(program.weights))
         self._arenas = BufferPool(device.allocate)
 
     def run(
-        self, plan: Plan, inputs: Sequence[hal.AnyArray], outputs: Sequence[hal.AnyArray], timed: bool = False
-    ) -> Sequence[hal.Span]:
+        self, plan: Plan, inputs: Sequence[hal.AnyArray], outputs: list[Any], trace: Trace | None = None
+    ) -> None:
+        """An output whose shape depends on data is replaced in the list. With a `trace`, the run is timed."""
         device = self.device
         results = list(map(device.mirror, outputs))
         arena = self._arenas.take(plan.arena_bytes)
         table = [self._weights, arena, *map(device.upload, inputs), *results]
         # If the wait is interrupted the device may still use the arena, so only success gives it back.
-        spans = device.submit(plan.commands, table, (), timed).wait()
+        if plan.commands is not None:
+            spans = device.submit(plan.commands, table, (), trace is not None).wait()
+            if trace is not None:
+                trace.submissions.append(Submitted(self._commands, plan.sizes, spans))
+        elif self._flow:
+            self._flow.run(table, outputs, plan.sizes, trace)
+            results = table[FIRST_ARGUMENT_SLOT + len(inputs) :][: len(outputs)]
         self._arenas.give_back(arena)
         for index, result in enumerate(results):
             result.download(outputs[index])
-        return spans
 
 
 def _make_plan(
-    program: Program, device: hal.Device, executable: hal.Executable, *shapes: tuple[int, ...]
+    program: Program, record: Callable[[hal.Sizes], hal.CommandBuffer] | None, *shapes: tuple[int, ...]
 ) -> Plan:
     sizes = bind_symbols(program, shapes)
-    output_shapes = tuple(tuple(sizes[dim] for dim in tensor.shape) for _, tensor in program.outputs)
+    output_shapes = tuple(
+        LATE_SHAPE if is_late(tensor, sizes.symbols) else tuple(sizes[dim] for dim in tensor.shape)
+        for _, tensor in program.outputs
+    )
     for (_, tensor), shape in zip(program.outputs, output_shapes, strict=True):
         if (nbytes := math.prod(shape) * tensor.dtype.size) > memory.PHYSICAL_BYTES:
             raise memory.out_of_memory(nbytes)
-    commands = device.record(executable, program.commands, sizes)
-    return Plan(sizes, output_shapes, sizes[program.arena_bytes], commands)
+    return Plan(sizes, output_shapes, sizes[program.arena_bytes], record(sizes) if record else None)

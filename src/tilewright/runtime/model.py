@@ -13,10 +13,11 @@ from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.runtime import twm
 from tilewright.runtime.arguments import check_out, convert_input, describe, order_inputs, overlap
+from tilewright.runtime.control import Trace
 from tilewright.runtime.drivers import find_driver, open_device
-from tilewright.runtime.hal import AnyArray, Sizes, Span
+from tilewright.runtime.hal import AnyArray
 from tilewright.runtime.instance import Instance, Plan
-from tilewright.runtime.program import Program
+from tilewright.runtime.program import ARENA_SLOT, Program
 from tilewright.runtime.random_keys import RandomKeys, check_seed
 
 _shape_of = attrgetter("shape")
@@ -186,7 +187,9 @@ def specialized(model: Model, inputs: Mapping[str, Any]) -> Model:
     return model._specialized((), inputs)
 
 
-def time_commands(model: Model, inputs: Mapping[str, Any]) -> tuple[Sequence[Span], Sizes]:
-    """Run once. Give a span for each of the program's commands, and the sizes that they ran with."""
+def time_commands(model: Model, inputs: Mapping[str, Any]) -> Trace:
+    """Run once, and tell which commands were issued, at what sizes and when."""
     instance, plan, arrays = model._prepare((), inputs)
-    return instance.run(plan, arrays, model._new_outputs(plan), timed=True), plan.sizes
+    trace = Trace(working_bytes={ARENA_SLOT: plan.arena_bytes})
+    instance.run(plan, arrays, model._new_outputs(plan), trace)
+    return trace

@@ -1,5 +1,6 @@
 """A compiled model as plain data: what the compiler hands to the runtime, and a `.twm` stores."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -20,7 +21,10 @@ ALIGNMENT = 64
 WEIGHTS_SLOT = 0
 ARENA_SLOT = 1
 FIRST_ARGUMENT_SLOT = 2
-"""A run's binding table holds the weights, the arena, then each input and each output."""
+"""A run's binding table holds the weights, the arena, then each input and each output.
+
+Later slots are filled during the run, by `Allocate` and `Move`.
+"""
 
 STATUS_BAD_INDEX = 1
 
@@ -81,6 +85,85 @@ class Barrier:
 
 
 Command: TypeAlias = Dispatch | Fill | Copy | Barrier
+"""What a driver records. The other instructions are the host's, and start when all before them has ended."""
+
+
+@dataclass(frozen=True)
+class Allocate:
+    """Put a buffer of unspecified contents in a slot."""
+
+    slot: int
+    bytes: Dim
+
+
+@dataclass(frozen=True)
+class Free:
+    slot: int
+
+
+@dataclass(frozen=True)
+class Move:
+    """Allocated buffers change slots, all at once."""
+
+    sources: tuple[int, ...]
+    targets: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Provide:
+    """Make the output of this number, whose size has just been bound."""
+
+    output: int
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Give a symbol the value of an int64 on the device. One outside its bounds fails the run."""
+
+    symbol: Dim
+    source: Reference
+    nodes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Bind:
+    """Give symbols new values, all at once."""
+
+    symbols: tuple[Dim, ...]
+    values: tuple[Dim, ...]
+
+
+@dataclass(frozen=True)
+class If:
+    """A condition is one byte on the device."""
+
+    condition: Reference
+    then: "tuple[Instruction, ...]"
+    otherwise: "tuple[Instruction, ...]"
+
+
+@dataclass(frozen=True)
+class While:
+    """Run `test`, and for as long as it leaves the condition true, `body` and `test` again."""
+
+    test: "tuple[Instruction, ...]"
+    condition: Reference
+    body: "tuple[Instruction, ...]"
+
+
+Instruction: TypeAlias = (
+    Command | Allocate | Free | Move | Provide | Measure | Bind | Requirement | If | While
+)
+
+
+def walk(instructions: Sequence[Instruction]) -> Iterator[Instruction]:
+    """Each instruction once, in the order written, with those inside branches and loops."""
+    for each in instructions:
+        yield each
+        if isinstance(each, If):
+            yield from walk(each.then + each.otherwise)
+        elif isinstance(each, While):
+            yield from walk(each.test + each.body)
 
 
 @dataclass(frozen=True)
@@ -121,13 +204,13 @@ class Temporary:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Every symbol is a whole dimension of some input; its bounds are part of the symbol."""
+    """Every symbol is a whole dimension of some input, or is bound by a command. Its bounds are part of it."""
 
     target: str
     inputs: dict[str, TensorType]
     outputs: tuple[tuple[str, TensorType], ...]
     requirements: tuple[Requirement, ...]
-    commands: tuple[Command, ...]
+    commands: tuple[Instruction, ...]
     arena_bytes: Dim
     binary: Binary
     weights: Array

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tilewright.base.errors import Error
-from tilewright.runtime.program import Barrier, Command, Dispatch, Program
+from tilewright.runtime.program import Barrier, Dispatch, If, Instruction, Program, While
 
 MAX_COUNT = 1024
 """Every copy is a command in memory."""
@@ -34,8 +34,17 @@ def repeat_dispatches(program: Program, count: int) -> Program:
     """It leaves out the temporaries, whose step numbers would no longer hold."""
     check_count(count)
 
-    def repeated(command: Command) -> list[Command]:
-        return repetitions(lambda: command, Barrier, count) if isinstance(command, Dispatch) else [command]
+    def copies(each: Instruction) -> list[Instruction]:
+        match each:
+            case Dispatch():
+                return repetitions(lambda: each, Barrier, count)
+            case If(condition, then, otherwise):
+                return [If(condition, repeated(then), repeated(otherwise))]
+            case While(test, condition, body):
+                return [While(repeated(test), condition, repeated(body))]
+        return [each]
 
-    commands = tuple(copy for command in program.commands for copy in repeated(command))
-    return replace(program, commands=commands, temporaries=())
+    def repeated(instructions: tuple[Instruction, ...]) -> tuple[Instruction, ...]:
+        return tuple(copy for each in instructions for copy in copies(each))
+
+    return replace(program, commands=repeated(program.commands), temporaries=())

@@ -23,6 +23,7 @@ from tilewright.base.errors import Error
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import variables
 from tilewright.frontend.onnx import ops  # noqa: F401 (declares the ops)
+from tilewright.frontend.onnx.computed_sizes import with_bound_sizes
 from tilewright.frontend.onnx.containers import Value
 from tilewright.frontend.onnx.functions import (
     LocalFunctions,
@@ -161,6 +162,7 @@ class _Scope:
             if "node" in definition.parameters:
                 tensors = [value if isinstance(value, Tensor) else None for value in inputs]
                 keywords["node"] = Node(self.model.builder, tensors, list(node.output), self.subgraph)
+            inputs = with_bound_sizes(node, definition, inputs)
             built = definition.function(*self.arguments(definition, inputs), **keywords)
             return built if isinstance(built, Sequence) else [built]
         present = NodeProto.FromString(node.SerializeToString())
@@ -208,7 +210,7 @@ class _Scope:
             case bytes():
                 return value.decode(errors="replace")
             case list():
-                return tuple(value)
+                return tuple(v.decode(errors="replace") if isinstance(v, bytes) else v for v in value)
         return value
 
 

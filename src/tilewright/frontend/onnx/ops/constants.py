@@ -6,11 +6,11 @@ import numpy as np
 from onnx import TensorProto
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Dim, Expr, ceil_div, maximum, variables
+from tilewright.base.symbolic import Dim, Expr, ceil_div, maximum
 from tilewright.frontend.onnx.axes import checked_axis
+from tilewright.frontend.onnx.computed_sizes import computed_range
 from tilewright.frontend.onnx.registry import Dims, Ints, Node, Scalar, onnx_op
 from tilewright.frontend.onnx.tensors import dtype_of
-from tilewright.frontend.specialization import NeedsValuesError
 from tilewright.ir.composites import positions_along, where
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
@@ -54,13 +54,14 @@ def size_of(x: Tensor) -> Tensor:
 
 @onnx_op("Range", since=11)
 def range_of(
-    start: Scalar, limit: Scalar, delta: Scalar, *, node: Node, stash_type: int = TensorProto.FLOAT
+    first: Tensor, end: Tensor, step: Tensor, *, node: Node, stash_type: int = TensorProto.FLOAT
 ) -> Tensor:
-    assert node.inputs[0] is not None
-    dtype = node.inputs[0].dtype
+    dtype = first.dtype
     wide = dtype_of(stash_type) if dtype.computed_as is not dtype else dtype
-    if isinstance(delta, Expr):
-        raise NeedsValuesError("'delta'", symbols=sorted(variable.name for variable in variables(delta)))
+    known = [value.item() for x in (first, end, step) if (value := x.reshape(()).known) is not None]
+    if len(known) < 3 or isinstance(known[2], Expr):
+        return computed_range(first, end, step, wide)
+    start, limit, delta = known
     check(delta != 0, "delta cannot be 0")
     count: Dim
     if isinstance(start, float) or isinstance(limit, float) or isinstance(delta, float):
