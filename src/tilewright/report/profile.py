@@ -97,7 +97,7 @@ class Profile:
 
 
 def measure_profile(model: Model, inputs: Mapping[str, Array], seconds: float) -> Profile:
-    """Command buffers follow one another with no gap. Runs that take another path than the first are left out."""
+    """Command buffers follow one another with no gap. Only runs that take the first one's path count."""
     paths: list[list[Step]] = []
 
     def run() -> Array | None:

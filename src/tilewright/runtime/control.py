@@ -126,7 +126,7 @@ class ControlFlow:
         frees: list[_Action] = []  # They wait, so that a read can join the commands before it.
 
         def submit(source: rt.Reference | None = None, width: int = 1) -> None:
-            read = source and rt.Copy(source, rt.Reference(self._word_slot), width)
+            read = rt.Copy(source, rt.Reference(self._word_slot), width) if source else None
             if commands or read:
                 actions.append(_Segment(self._device, self._code, tuple(commands), read))
             actions.extend(frees)
