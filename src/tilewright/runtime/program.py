@@ -204,7 +204,7 @@ class Temporary:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Every symbol is a whole dimension of some input, or is bound by a command. Its bounds are part of it."""
+    """Every symbol is a whole dimension of some input, or is bound by a command. It holds its bounds."""
 
     target: str
     inputs: dict[str, TensorType]
