@@ -14,12 +14,15 @@ from tilewright.graph.fuse_attention import FuseAttention
 from tilewright.graph.lower_precision import LowerPrecision
 from tilewright.graph.simplify import Simplify
 from tilewright.graph.sink_transposes import SinkTransposes
+from tilewright.graph.split_reductions import SplitReductions
 from tilewright.host.chain_tokens import ChainTokens
+from tilewright.host.choose_winograd import ChooseWinograd
 from tilewright.host.generate_kernels import GenerateKernels, kernel_code
 from tilewright.host.gpu_to_hal import GpuToHal
 from tilewright.host.graph_to_gpu import GraphToGpu
 from tilewright.host.pack_weights import PackWeights
 from tilewright.host.plan_arena import PlanArena
+from tilewright.host.prepare_dots import PrepareDots
 from tilewright.host.program import read_program
 from tilewright.host.repeat_dispatches import RepeatDispatches
 from tilewright.host.split_contractions import SplitContractions
@@ -36,8 +39,13 @@ def pipeline(target: str, precision: str | None = None) -> Sequence[ModulePass]:
         SinkTransposes(),
         Simplify(),
         FuseAttention(),
+        SplitReductions(),
         *([] if precision is None else [LowerPrecision(str(precision).strip().lower())]),
-        *([SplitContractions(target)] if on_gpu else [PackWeights(target)]),
+        *(
+            [SplitContractions(target)]
+            if on_gpu
+            else [ChooseWinograd(target), PrepareDots(target), PackWeights(target)]
+        ),
         Fuse(),
         GenerateKernels(target),
         *([PipelineLoops(), PlanShared()] if on_gpu else []),

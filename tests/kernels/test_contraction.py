@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
+from support import graphs
 from support.graphs import assert_matches, compiled, random
 
 from tilewright.base.dtypes import DType
-from tilewright.ir.composites import clamp, convolve, matmul
+from tilewright.ir import primitives as p
+from tilewright.ir.composites import clamp, convolve, matmul, windows
+from tilewright.targets.cpu import CpuTarget
 
 SIZES = [(1, 1, 1), (1, 70, 33), (7, 1, 5), (13, 37, 1), (64, 64, 64), (203, 131, 97), (9, 2500, 70)]
 
@@ -89,3 +92,47 @@ def test_precision_narrows_only_the_operands(target, precision, rows, depth, col
     np.testing.assert_array_equal(
         compiled(product, *given, target=target, precision=precision)(*given)[0], a @ b
     )
+
+
+@pytest.mark.parametrize("size", [2, 4])
+@pytest.mark.parametrize(
+    ("shape", "filters", "padding", "dynamic"),
+    [
+        ((1, 16, 16, 32), 64, (1, 1), ()),
+        ((2, 9, 14, 19), 70, (0, 2), ()),
+        ((3, 11, 7, 16), 20, (1, 1), (3, 11, 7)),
+    ],
+)
+def test_winograd(monkeypatch, size, shape, filters, padding, dynamic):
+    monkeypatch.setattr(CpuTarget, "winograd_size", lambda *_: size)
+    w = random(3, 3, shape[-1], filters)
+
+    def layer(x):
+        return clamp(convolve(x, x.builder.constant(w), [1, 1], [1, 1], [padding] * 2) + 1, -9, 99)
+
+    model = graphs.check(layer, random(*shape), dynamic=dynamic, kernels=1)
+    assert model.program.kernels[0].name == "winograd_0"
+
+
+@pytest.mark.parametrize("left", [DType.i8, DType.u8])
+@pytest.mark.parametrize("right", [DType.i8, DType.u8])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(13, 64, 80), (1, 37, 5), (50, 9002, 33)])
+def test_eight_bit_products_are_exact_at_the_extremes(target, left, right, rows, depth, columns):
+    generator = np.random.default_rng(0)
+    a, b = (
+        generator.choice([dtype.lowest, dtype.highest, 1, 77], shape).astype(dtype.numpy)
+        for dtype, shape in [(left, (rows, depth)), (right, (depth, columns))]
+    )
+    model = compiled(lambda a: a.apply(p.Contract(1, DType.i32), a.builder.constant(b)), a, target=target)
+    np.testing.assert_array_equal(model(a)[0], a.astype(np.int32) @ b.astype(np.int32))
+
+
+def test_an_eight_bit_convolution(check):
+    w = random(3 * 3 * 3, 20, dtype=DType.u8)
+
+    def layer(x):
+        return windows(x, (3, 3), (1, 2), (1, 1), [(1, 1)] * 2, 5).apply(
+            p.Contract(3, DType.i32), x.builder.constant(w)
+        )
+
+    check(layer, random(2, 6, 9, 3, dtype=DType.i8))

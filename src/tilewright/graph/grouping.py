@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from tilewright.base.symbolic import at_most
+from tilewright.base.symbolic import at_most, estimate
 from tilewright.graph.fuse_attention import score_chain
 from tilewright.graph.rewriting import long_axes, moves_innermost_axis
 from tilewright.ir import primitives as p
@@ -20,6 +20,8 @@ MAX_MEMBERS = 64
 MAX_PRODUCER_DEPTH = 32
 MAX_READS = 4
 """A producer that one kernel would compute at more places than this is stored instead."""
+SPREAD = 16
+MAX_SPREADING_OPS = 12
 SHORT_AXIS = 8
 """Windows read an innermost axis shorter than this together with the next, which padding would prevent."""
 
@@ -61,6 +63,9 @@ def plan_kernels(tensors: Sequence[Tensor], outputs: Collection[Tensor]) -> list
             continue
         if last >= 0 and (path := _path_if_joins(tensor, dependents, plans[last])) is not None:
             plans[last].members[tensor] = path
+        elif sibling := _sibling(tensor, users, plans, latest):
+            latest[tensor] = latest[sibling]
+            plans[latest[tensor]].members[tensor] = ()
         elif isinstance(tensor.primitive, p.Contract | p.Reduce):
             latest[tensor] = len(plans)
             plans.append(Plan((len(plans), -1), {tensor: (), **dict.fromkeys(chains.get(tensor, ()))}))
@@ -69,6 +74,18 @@ def plan_kernels(tensors: Sequence[Tensor], outputs: Collection[Tensor]) -> list
     stored = _stored_producers(tensors, plans, outputs)
     plans += [Plan((latest[t], number), {t: ()}) for number, t in enumerate(tensors) if t in stored]
     return sorted(plans, key=lambda plan: plan.position)
+
+
+def _sibling(
+    tensor: Tensor, users: dict[Tensor, list[Tensor]], plans: Sequence[Plan], latest: dict[Tensor, int]
+) -> Tensor | None:
+    """An anchor that reduces the same axes of the same tensor, such as the minimum beside a maximum."""
+    if isinstance(tensor.primitive, p.Reduce):
+        for other in users[tensor.operands[0]][:-1]:
+            is_alike = isinstance(other.primitive, p.Reduce) and other.shape == tensor.shape
+            if is_alike and plans[latest[other]].anchor == other:
+                return other
+    return None
 
 
 def _path_if_joins(tensor: Tensor, dependents: Sequence[Tensor], plan: Plan) -> Path | None:
@@ -154,7 +171,33 @@ def _repeats(user: Tensor, operand: Tensor, number: int) -> bool:
         is_table = isinstance(user.primitive, p.Gather) and number == 0
         is_row_number = isinstance(user.primitive, p.Gather) and not is_table
         return not is_row_number and not at_most(user.type.count, operand.type.count)
-    return isinstance(user.primitive, p.Sort)
+    return isinstance(user.primitive, p.Sort | p.Winograd)
+
+
+def _spreads_small_inputs(tensor: Tensor) -> bool:
+    """Whether a few cheap ops make it of far fewer elements, as with a mask that grows as length squared."""
+    if not isinstance(tensor.primitive, p.Pointwise | p.Broadcast):
+        return False
+    pending, ops = [tensor], 0
+    while pending:
+        current = pending.pop()
+        if estimate(current.type.count) * SPREAD <= estimate(tensor.type.count):
+            continue
+        primitive, ops = current.primitive, ops + 1
+        is_dear = isinstance(primitive, p.Elementwise) and primitive.kind in {
+            *p.FLOAT_FUNCTIONS,
+            "div",
+            "rem",
+            "pow",
+        }
+        if (
+            is_dear
+            or ops > MAX_SPREADING_OPS
+            or not isinstance(primitive, p.Pointwise | p.Broadcast | p.Reshape | p.Slice)
+        ):
+            return False
+        pending += current.operands
+    return True
 
 
 def _worth_storing(tensor: Tensor, demand: _Demand) -> bool:
@@ -167,5 +210,7 @@ def _worth_storing(tensor: Tensor, demand: _Demand) -> bool:
         return False
     if isinstance(tensor.primitive, p.Pad):
         return demand.windowed and at_most(tensor.shape[axes[-1]], SHORT_AXIS - 1)
+    if _spreads_small_inputs(tensor):
+        return False
     costly = not isinstance(tensor.primitive, p.View) or moves_innermost_axis(tensor)
     return costly and (demand.repeated or len(kernels) > 1)

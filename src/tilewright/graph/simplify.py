@@ -87,6 +87,12 @@ def _simpler(tensor: Tensor) -> Tensor | None:
             return source.operands[0].broadcast_to(tensor.shape)
         case p.Reduce(), _:
             return _in_rank_of_product(tensor, primitive)
+        case p.Elementwise("add" | "sub"), _ if (
+            same_type and tensor.dtype.is_integer and scalar_value(operands[1]) == 0
+        ):
+            return source
+        case p.Elementwise("mul"), _ if tensor.dtype.is_integer and 0 in map(scalar_value, operands):
+            return _filled(tensor, 0)
         case p.Pointwise(), _:
             return (
                 _on_smaller_operands(tensor, primitive)

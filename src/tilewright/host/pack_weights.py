@@ -15,7 +15,6 @@ from tilewright.ir import primitives as p
 from tilewright.ir.folding import folded_weight
 from tilewright.ir.tensor import Tensor
 from tilewright.ir.weights import Weight
-from tilewright.kernels.contraction import Contraction
 from tilewright.targets import find_target
 
 
@@ -27,7 +26,7 @@ class PackWeights(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = find_target(self.target)
-        packed: dict[tuple[Tensor, int], Tensor] = {}
+        packed: dict[tuple[Tensor, tuple[int, int]], Tensor] = {}
 
         def rule(tensor: Tensor) -> Tensor | None:
             if not isinstance(tensor.primitive, p.Contract) or isinstance(tensor.primitive, p.Attend):
@@ -35,24 +34,28 @@ class PackWeights(ModulePass):
             left, right = tensor.operands
             if not isinstance(constant := right.primitive, p.Literal | p.Constant):
                 return None
-            if (width := target.panel_width(Contraction(tensor))) is None:
+            if (packing := target.packing(tensor)) is None:
                 return None
-            if (right, width) not in packed:
-                packed[right, width] = _pack(right, constant, width)
-            return left.apply(tensor.primitive, packed[right, width])
+            if (right, packing) not in packed:
+                packed[right, packing] = _pack(right, constant, *packing)
+            return left.apply(tensor.primitive, packed[right, packing])
 
         rewrite(op, rule)
 
 
-def _pack(right: Tensor, constant: p.Literal | p.Constant, width: int) -> Tensor:
+def _pack(right: Tensor, constant: p.Literal | p.Constant, width: int, interleave: int) -> Tensor:
     *batch, depth, columns = p.static(right.shape)
     source = folded_weight(p.Reshape(right.shape), [constant], right.type).weight
-    type = TensorType(right.dtype, (*batch, -(-columns // width), depth, width))
-    panels = right.builder.apply(p.Constant(type, Weight(source.name, partial(_panels, width), [source])))
-    return panels.apply(p.Unpack(columns))
+    type = TensorType(right.dtype, (*batch, -(-columns // width), depth // interleave, width * interleave))
+    weight = Weight(source.name, partial(_panels, width, interleave), [source])
+    return right.builder.apply(p.Constant(type, weight)).apply(p.Unpack(columns, interleave))
 
 
-def _panels(width: int, matrix: Array) -> Array:
-    if spare := -matrix.shape[-1] % width:
-        matrix = np.concatenate([matrix, np.zeros((*matrix.shape[:-1], spare), matrix.dtype)], axis=-1)
-    return matrix.reshape(*matrix.shape[:-1], -1, width).swapaxes(-3, -2)
+def _panels(width: int, interleave: int, matrix: Array) -> Array:
+    *batch, depth, columns = matrix.shape
+    if spare := -columns % width:
+        matrix = np.concatenate([matrix, np.zeros((*batch, depth, spare), matrix.dtype)], axis=-1)
+    panels = np.moveaxis(
+        matrix.reshape(*batch, depth // interleave, interleave, -1, width), (-2, -3), (-4, -1)
+    )
+    return panels.reshape(*panels.shape[:-2], width * interleave)

@@ -302,11 +302,13 @@ class Unpack(View):
     """Reads `[.., panels, depth, width]`, as weights are packed, as the matrix `[.., depth, columns]`."""
 
     columns: int
+    interleave: int = 1
+    """This many steps of the depth lie together, so that a row of a panel is that many times as long."""
 
     def infer(self, operands: Sequence[TensorType]) -> TensorType:
         (source,) = operands
         *batch, _, depth, _ = source.shape
-        return TensorType(source.dtype, (*batch, depth, self.columns))
+        return TensorType(source.dtype, (*batch, depth * self.interleave, self.columns))
 
 
 @dataclass(frozen=True)
@@ -425,7 +427,10 @@ class Contract(Primitive):
         left, right = operands
         batch_axes, split = len(right.shape) - 2, len(left.shape) - self.depth_axes
         valid = 0 <= batch_axes <= split < len(left.shape) and product(left.shape[split:]) == right.shape[-2]
-        valid &= left.dtype is right.dtype is not DType.bool
+        valid &= left.dtype is right.dtype is not DType.bool or {left.dtype, right.dtype} == {
+            DType.i8,
+            DType.u8,
+        }
         check(valid, f"cannot multiply {left} by {right}")
         batch = common_shape([left.shape[:batch_axes], right.shape[:batch_axes]])
         return TensorType(self.dtype, (*batch, *left.shape[batch_axes:split], right.shape[-1]))
@@ -448,6 +453,25 @@ class SymbolicSizeError(Error):
     def __init__(self, shape: Shape) -> None:
         super().__init__(f"the sizes {shape} must be known when compiling")
         self.shape = shape
+
+
+@dataclass(frozen=True)
+class Winograd(Contract):
+    """A 3x3 convolution of `[batch, y, x, channels]`, in tiles of `size` by `size` results.
+
+    The filters are transformed already (see `ir.winograd`). The input is padded to whole tiles, and the
+    results are cropped to `height` by `width`.
+    """
+
+    size: int = 2
+    height: Dim = 0
+    width: Dim = 0
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        x, filters = operands
+        batch, _, _, channels = x.shape
+        check(filters.shape[:-1] == ((self.size + 2) ** 2 * channels,), f"{filters} does not suit {x}")
+        return TensorType(self.dtype, (batch, self.height, self.width, filters.shape[-1]))
 
 
 def static(shape: Sequence[Dim]) -> tuple[int, ...]:

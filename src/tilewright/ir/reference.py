@@ -11,6 +11,7 @@ from tilewright.base.errors import Error
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, evaluate
 from tilewright.ir import primitives as p
+from tilewright.ir import winograd
 
 
 def compute(primitive: p.Primitive, operands: Sequence[Array], symbols: Mapping[str, int]) -> Array:
@@ -68,9 +69,11 @@ def _compute(
             return np.concatenate(operands, axis)
         case p.Window():
             return _window(x, primitive)
-        case p.Unpack(columns):
-            *batch, panels, depth, width = x.shape
-            return x.swapaxes(-3, -2).reshape(*batch, depth, panels * width)[..., :columns]
+        case p.Unpack(columns, interleave):
+            *batch, panels, steps, row = x.shape
+            x = x.reshape(*batch, panels, steps, row // interleave, interleave)
+            x = np.moveaxis(x, (-4, -2), (-2, -1))
+            return x.reshape(*batch, steps * interleave, panels * row // interleave)[..., :columns]
         case p.Gather(follows, shape):
             return _gather(x, follows, operands[1:], bound(shape))
         case p.Scatter():
@@ -85,6 +88,9 @@ def _compute(
             # NumPy sums pairwise only along contiguous axes, so floats are combined in f64.
             total = np.dtype(np.float64) if wide.dtype.kind == "f" else wide.dtype
             return np.asarray(combine.reduce(wide, axes, total, keepdims=True, initial=identity), x.dtype)
+        case p.Winograd():
+            height, width = bound([primitive.height, primitive.width])
+            return winograd.convolve(primitive.size, x, operands[1])[:, :height, :width]
         case p.Attend():
             powers = np.exp(_widened(x) - _widened(x).max(-1, keepdims=True, initial=-np.inf))
             weights = powers / powers.sum(-1, keepdims=True)

@@ -1,5 +1,6 @@
 """A contraction as a batch of matrix products, for the generators of every target."""
 
+from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape, product, unravel
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
@@ -20,6 +21,10 @@ class Contraction:
         self.depth, self.columns = self.right.shape[-2:]
         self.tf32 = result.primitive.tf32
         self.dtype = result.dtype.computed_as
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.dtype is DType.i32 and self.left.dtype.size == 1
 
     @property
     def packed(self) -> Tensor | None:

@@ -11,6 +11,8 @@ def flops(group: Group) -> Dim:
     total: Dim = 0
     for tensor in group.tensors:
         match tensor.primitive:
+            case p.Winograd():  # As many as direct convolution would take.
+                total += 18 * tensor.type.count * tensor.operands[0].shape[-1]
             case p.Contract():
                 total += 2 * tensor.type.count * tensor.operands[1].shape[-2]
             case p.Reduce():

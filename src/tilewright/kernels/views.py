@@ -45,9 +45,14 @@ def _sources(tensor: Tensor, index: Shape) -> list[tuple[Tensor, Shape, Guard]]:
             taps, end = axis + len(sizes), axis + 2 * len(sizes)
             spans = zip(index[axis:taps], strides, index[taps:end], dilations, strict=True)
             place = (*index[:axis], *(i * stride + tap * gap for i, stride, tap, gap in spans), *index[end:])
-        case p.Unpack():
-            width = source.shape[-1]
-            place = (*index[:-2], index[-1] // width, index[-2], index[-1] % width)
+        case p.Unpack(_, interleave):
+            (depth, column), width = index[-2:], source.shape[-1] // interleave
+            place = (
+                *index[:-2],
+                column // width,
+                depth // interleave,
+                column % width * interleave + depth % interleave,
+            )
         case p.Pad(before, after):
             place = tuple(i - amount for i, amount in zip(index, before, strict=True))
             axes = zip(place, source.shape, before, after, strict=True)

@@ -13,10 +13,13 @@ from xdsl.ir import Operation
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.ir import tile
+from tilewright.ir.primitives import Winograd
+from tilewright.ir.tensor import Tensor
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.cpu.contraction_schedule import choose_tile
 from tilewright.kernels.cpu.generate import generate
-from tilewright.kernels.cpu.machine import CpuMachine
+from tilewright.kernels.cpu.machine import CpuMachine, Dot
+from tilewright.kernels.cpu.winograd import schedule_winograd, winograd_size
 from tilewright.kernels.group import Group
 from tilewright.runtime.program import Binary
 from tilewright.targets.kernel_cache import cached
@@ -40,8 +43,21 @@ class CpuTarget:
     def depth_splits(self, contraction: Contraction) -> int:
         return 1
 
-    def panel_width(self, contraction: Contraction) -> int:
-        return choose_tile(contraction, self.machine).columns
+    @property
+    def dot(self) -> Dot | None:
+        return self.machine.dot
+
+    def packing(self, contraction: Tensor) -> tuple[int, int]:
+        if isinstance(contraction.primitive, Winograd):
+            return schedule_winograd(contraction, self.machine).tile.columns, 1
+        tile = choose_tile(Contraction(contraction), self.machine)
+        return tile.columns, tile.interleave
+
+    def winograd_size(self, convolution: Contraction) -> int | None:
+        return winograd_size(convolution, self.machine)
+
+    def with_dot(self, feature: str, dot: Dot) -> "CpuTarget":
+        return replace(self, features=(*self.features, feature), machine=replace(self.machine, dot=dot))
 
     def generate(self, group: Group) -> object:
         return generate(group, self.machine)
@@ -73,23 +89,30 @@ AVX2 = CpuTarget(
     _X86,
     "x86-64-v3",
     ("avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"),
-    CpuMachine(32, 16, 512 * KIB, 8),
+    CpuMachine(32, 16, 512 * KIB, 8, Dot("x86.avx2.pmadd.wd", DType.i16, DType.i16, accumulates=False)),
 )
 AVX512 = CpuTarget(
     _X86,
     "x86-64-v4",
     (*AVX2.features, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
-    CpuMachine(64, 32, 1024 * KIB, 8),
+    CpuMachine(
+        64, 32, 1024 * KIB, 8, Dot("x86.avx512.pmaddw.d.512", DType.i16, DType.i16, accumulates=False)
+    ),
 )
 NEON = CpuTarget(_ARM, "generic", ("neon",), CpuMachine(16, 32, 1024 * KIB, 8))
+AVX2_VNNI = AVX2.with_dot("avxvnni", Dot("x86.avx512.vpdpbusd.256", DType.u8, DType.i8))
+AVX512_VNNI = AVX512.with_dot("avx512vnni", Dot("x86.avx512.vpdpbusd.512", DType.u8, DType.i8))
+NEON_DOT = NEON.with_dot("dotprod", Dot("aarch64.neon.sdot.v4i32.v16i8", DType.i8, DType.i8))
 
 _PROCESSORS = {
     name: replace(family, tuning=name)
     for family, names in [
-        (AVX2, "x86-64-v3 haswell broadwell skylake alderlake raptorlake meteorlake znver1 znver2 znver3"),
-        (AVX512, "x86-64-v4 skylake-avx512 cascadelake icelake-server sapphirerapids emeraldrapids"),
-        (AVX512, "graniterapids znver4 znver5"),
-        (NEON, "cortex-a53 cortex-a72 cortex-a76 cortex-a78 neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2"),
+        (AVX2, "x86-64-v3 haswell broadwell skylake znver1 znver2 znver3"),
+        (AVX2_VNNI, "alderlake raptorlake meteorlake"),
+        (AVX512, "x86-64-v4 skylake-avx512"),
+        (AVX512_VNNI, "cascadelake icelake-server sapphirerapids emeraldrapids graniterapids znver4 znver5"),
+        (NEON, "cortex-a53 cortex-a72"),
+        (NEON_DOT, "cortex-a76 cortex-a78 neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2"),
     ]
     for name in names.split()
 }
@@ -106,7 +129,11 @@ def cpu_target(name: str) -> CpuTarget:
 
 def _host_target() -> CpuTarget:
     triple, present = llvm.get_process_triple(), llvm.get_host_cpu_features()
-    families = [NEON] if triple.startswith(("aarch64", "arm64")) else [AVX512, AVX2]
+    families = (
+        [NEON_DOT, NEON]
+        if triple.startswith(("aarch64", "arm64"))
+        else [AVX512_VNNI, AVX512, AVX2_VNNI, AVX2]
+    )
     family = next((f for f in families if f is NEON or all(map(present.get, f.features))), None)
     if family is None:
         raise Error(
@@ -158,9 +185,18 @@ class CpuEmitter(Emitter):
                 read, second_level, data = (typed(flag, DType.i32) for flag in "021")
                 self.intrinsic("llvm.prefetch.p0", "void", self.address(*operands), read, second_level, data)
                 return None
+            case tile.MultiplyOp():
+                return self.dot(*operands)
             case tile.CallOp() if (name := op.record.name) not in self.defined:
                 self.declarations[name] = f"declare void @{name}({', '.join(o.type for o in operands)})"
         return super().operation(op, operands)
+
+    def dot(self, a: Operand, b: Operand, total: Operand) -> str:
+        dot = self.target.dot
+        assert dot is not None
+        if dot.accumulates:
+            return self.intrinsic(f"llvm.{dot.name}", total.type, total, a, b)
+        return self.assign(f"add {total}, {self.intrinsic(f'llvm.{dot.name}', total.type, a, b)}")
 
     def masks_cheaply(self, value: Operand) -> bool:
         return "avx512bw" in self.target.features

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from tilewright.base.errors import Error
 from tilewright.ir import tile
+from tilewright.ir.tensor import Tensor
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.gpu.contraction_schedule import depth_splits
 from tilewright.kernels.gpu.generate import generate
@@ -17,9 +18,13 @@ class GpuTarget:
     architecture: str
     machine: GpuMachine
     narrows_indices: ClassVar[bool] = True
+    dot: ClassVar[None] = None
 
-    def panel_width(self, contraction: Contraction) -> None:
+    def packing(self, contraction: Tensor) -> None:
         """Tiles are staged anyway, so packing would gain nothing."""
+
+    def winograd_size(self, convolution: Contraction) -> None:
+        return None
 
     def depth_splits(self, contraction: Contraction) -> int:
         return depth_splits(contraction, self.machine)

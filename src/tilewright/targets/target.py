@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import ClassVar, Protocol
 
 from tilewright.ir import tile
+from tilewright.ir.tensor import Tensor
 from tilewright.kernels.contraction import Contraction
+from tilewright.kernels.cpu.machine import Dot
 from tilewright.kernels.group import Group
 from tilewright.runtime.program import Binary
 
@@ -14,8 +16,15 @@ class Target(Protocol):
     narrows_indices: ClassVar[bool]
     """Whether 32-bit index arithmetic is faster, so that it should be used where it is enough."""
 
-    def panel_width(self, contraction: Contraction) -> int | None:
-        """How many columns of a constant right operand to pack side by side, if any."""
+    @property
+    def dot(self) -> Dot | None:
+        """The instruction for 8-bit products."""
+
+    def packing(self, contraction: Tensor) -> tuple[int, int] | None:
+        """How many columns, and how many steps of depth, of a constant right operand to pack together."""
+
+    def winograd_size(self, convolution: Contraction) -> int | None:
+        """The size of tile for a 3x3 convolution, if Winograd's form would be faster."""
 
     def depth_splits(self, contraction: Contraction) -> int:
         """In how many equal parts to cut the depth."""

@@ -64,7 +64,7 @@ class _Workgroup:
     def write(self) -> None:
         kernel, schedule, scores, mix = self.kernel, self.schedule, self.attention.scores, self.attention.mix
         queries = left_rows(
-            self.group, scores, self.batch, self.first_row, self.rows, schedule.block_rows, self.lanes
+            self.group, scores, self.batch, self.first_row, self.rows, schedule.block_rows, schedule.scores
         )
         keys, values = self.right_operands()
         self.start()

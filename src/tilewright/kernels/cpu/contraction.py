@@ -3,7 +3,7 @@
 from tilewright.base.symbolic import Dim, Shape, ceil_div, maximum, minimum, ravel
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.cpu.contraction_schedule import ContractionSchedule
-from tilewright.kernels.cpu.loops import share
+from tilewright.kernels.cpu.loops import even_blocks, share
 from tilewright.kernels.cpu.microkernels import Matrix
 from tilewright.kernels.cpu.staging import left_rows, stage_panel
 from tilewright.kernels.group import Group
@@ -18,12 +18,12 @@ class _Workgroup:
     def __init__(self, group: Group, schedule: ContractionSchedule) -> None:
         self.group, self.kernel, self.schedule, self.tile = group, group.kernel, schedule, schedule.tile
         self.product = product = Contraction(group.anchors[0])
-        blocks = ceil_div(product.rows, schedule.block_rows)
+        blocks, each = even_blocks(product.rows, schedule.block_rows, self.tile.rows)
         self.batch, block, self.panel = self.kernel.grid(
             product.batches, blocks, ceil_div(product.columns, self.tile.columns)
         )
         self.block_number = self.batch * blocks + block
-        self.first_row, self.rows = share(product.rows, schedule.block_rows, block)
+        self.first_row, self.rows = share(product.rows, each, block)
         self.first_column, self.columns = share(product.columns, self.tile.columns, self.panel)
 
     def write(self) -> None:
@@ -35,7 +35,7 @@ class _Workgroup:
             self.first_row,
             self.rows,
             schedule.block_rows,
-            tile.lanes,
+            tile,
             self.block_number,
         )
         passes = maximum(ceil_div(product.depth, schedule.block_depth), 1)
@@ -46,14 +46,12 @@ class _Workgroup:
             start = number * schedule.block_depth
             depth = minimum(schedule.block_depth, product.depth - start)
             right = self.right_panel(start, depth)
-            # Packed weights are used in the order in which they lie, so the block's tiles share out the
-            # prefetching of what comes next.
-            pace = ceil_div(tile.columns * tile.rows, schedule.block_rows) if product.packed else 0
-            for step in kernel.loop(ceil_div(self.rows, tile.rows)):
+            steps = ceil_div(self.rows, tile.rows)
+            for step in kernel.loop(steps):
                 row = step * tile.rows
                 rows = tile.height(product.rows, self.rows, step)
                 c = Matrix(sums if passes == 1 else sums.view(row * tile.columns), tile.columns)
-                ahead = right.buffer.view(depth * (tile.columns + step * pace)), pace
+                ahead = tile.ahead(right.buffer, depth, step, steps) if product.packed else None
                 tile.multiply_rows(
                     rows, product.rows, left.below(row).right_of(start), right, c, depth, number, ahead
                 )
@@ -63,8 +61,13 @@ class _Workgroup:
     def right_panel(self, start: Dim, depth: Dim) -> Matrix:
         group, product, width = self.group, self.product, self.tile.columns
         if packed := product.packed:
-            index = (*product.right_index(self.batch, 0, 0)[:-2], self.panel, start, 0)
-            return Matrix(group.inputs[packed].view(ravel(index, packed.shape)), width)
+            index = (
+                *product.right_index(self.batch, 0, 0)[:-2],
+                self.panel,
+                start // self.tile.interleave,
+                0,
+            )
+            return Matrix(group.inputs[packed].view(ravel(index, packed.shape)), packed.shape[-1])
         panel = Matrix(self.kernel.scratch(product.dtype, self.schedule.block_depth * width), width)
 
         def index_of(row: Dim, column: Dim) -> Shape:

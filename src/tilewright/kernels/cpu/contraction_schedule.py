@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from tilewright.base.symbolic import Dim, estimate
+from tilewright.ir import primitives as p
 from tilewright.kernels.contraction import Contraction
-from tilewright.kernels.cpu.machine import CpuMachine
+from tilewright.kernels.cpu.machine import CpuMachine, Dot
 from tilewright.kernels.cpu.microkernels import RegisterTile
 
 MAX_TILE_ROWS = 8
@@ -23,9 +24,9 @@ class ContractionSchedule:
     """This much of a panel stays in cache while all the block's rows pass over it."""
 
 
-def accumulators_fit(rows: int, vectors: int, machine: CpuMachine) -> bool:
+def accumulators_fit(rows: int, vectors: int, registers: int) -> bool:
     """One register is kept for the broadcast of A and one for each vector of B."""
-    return rows * vectors + vectors + 1 <= machine.registers
+    return rows * vectors + vectors + 1 <= registers
 
 
 def cycles_per_step(rows: int, vectors: int) -> float:
@@ -34,27 +35,42 @@ def cycles_per_step(rows: int, vectors: int) -> float:
     return max(rows * vectors / 2, loads / 2, 4) + loads / 16
 
 
-def choose_tile(contraction: Contraction, machine: CpuMachine, rows: int | None = None) -> RegisterTile:
-    """With `rows`, only the width is chosen."""
-    lanes = machine.lanes(contraction.dtype)
-    all_rows, columns = max(estimate(contraction.rows), 1), max(estimate(contraction.columns), 1)
-    packed = contraction.packed
+def cycles_per_panel(rows: int, tile: RegisterTile) -> float:
+    """For one step of the depth."""
+    whole, rest = divmod(rows, tile.rows)
+    return whole * cycles_per_step(tile.rows, tile.vectors) + bool(rest) * cycles_per_step(rest, tile.vectors)
 
-    def cycles(tile: RegisterTile) -> float:
-        whole, rest = divmod(all_rows, tile.rows)
-        panel = whole * cycles_per_step(tile.rows, tile.vectors) + bool(rest) * cycles_per_step(
-            rest, tile.vectors
-        )
-        return -(-columns // tile.columns) * panel
 
+def best_tile(
+    rows: int,
+    columns: int,
+    lanes: int,
+    machine: CpuMachine,
+    height: int | None = None,
+    width: int | None = None,
+    dot: Dot | None = None,
+) -> RegisterTile:
     candidates = [
         # Narrow vectors do so little in a step that the loop's own instructions would crowd them out.
-        RegisterTile(height, vectors, lanes, unroll=1 if machine.vector_bytes >= 64 else 2)
-        for vectors in (range(1, 6) if packed is None else [estimate(packed.shape[-1]) // lanes])
-        for height in ([rows] if rows else range(1, min(all_rows, MAX_TILE_ROWS) + 1))
-        if accumulators_fit(height, vectors, machine)
+        RegisterTile(each, vectors, lanes, 1 if machine.vector_bytes >= 64 else 2, dot)
+        for vectors in ([width // lanes] if width else range(1, 6))
+        for each in ([height] if height else range(1, min(rows, MAX_TILE_ROWS) + 1))
+        if accumulators_fit(each, vectors, machine.registers - bool(dot and not dot.accumulates))
     ]
-    return min(candidates, key=cycles)
+    return min(candidates, key=lambda tile: -(-columns // tile.columns) * cycles_per_panel(rows, tile))
+
+
+def choose_tile(contraction: Contraction, machine: CpuMachine, rows: int | None = None) -> RegisterTile:
+    """With `rows`, only the width is chosen."""
+    left, right, dot = contraction.left, contraction.right, machine.dot
+    is_constant = isinstance(right.primitive, p.Constant | p.Literal | p.Unpack)
+    suits = dot and dot.takes(left.dtype, right.dtype) and contraction.depth_shape[-1] % dot.depth == 0
+    dot = dot if suits and is_constant and contraction.is_quantised else None
+    width = (
+        estimate(contraction.packed.shape[-1]) // (dot.depth if dot else 1) if contraction.packed else None
+    )
+    all_rows, columns = max(estimate(contraction.rows), 1), max(estimate(contraction.columns), 1)
+    return best_tile(all_rows, columns, machine.lanes(contraction.dtype), machine, rows, width, dot)
 
 
 def row_blocks(rows: Dim, tile_rows: int, most_rows: int, others: int, machine: CpuMachine) -> int:
@@ -68,7 +84,8 @@ def row_blocks(rows: Dim, tile_rows: int, most_rows: int, others: int, machine: 
 
 
 def schedule_contraction(contraction: Contraction, machine: CpuMachine) -> ContractionSchedule:
-    tile, size = choose_tile(contraction, machine), contraction.dtype.size
+    tile = choose_tile(contraction, machine)
+    size = 1 if tile.dot else contraction.dtype.size
     depth = max(estimate(contraction.depth), 1)
     panels = estimate(contraction.batches) * -(-estimate(contraction.columns) // tile.columns)
     weights_stay_cached = depth * estimate(contraction.columns) * size <= machine.l2_bytes // 4

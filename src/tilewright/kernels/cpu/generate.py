@@ -8,6 +8,7 @@ from tilewright.kernels.cpu.machine import CpuMachine
 from tilewright.kernels.cpu.pointwise import generate_pointwise, schedule_pointwise
 from tilewright.kernels.cpu.reduction import generate_reduction, schedule_reduction
 from tilewright.kernels.cpu.window import generate_window, is_window, schedule_window
+from tilewright.kernels.cpu.winograd import generate_winograd, schedule_winograd
 from tilewright.kernels.group import Group
 
 
@@ -19,6 +20,9 @@ def generate(group: Group, machine: CpuMachine) -> object:
     if group.kind == "attend":
         generate_attention(group, attention := schedule_attention(group, machine))
         return attention
+    if group.kind == "winograd":
+        generate_winograd(group, winograd := schedule_winograd(group.anchors[0], machine))
+        return winograd
     if group.kind == "contract":
         generate_contraction(group, tiling := schedule_contraction(Contraction(group.anchors[0]), machine))
         return tiling

@@ -2,7 +2,18 @@
 
 from collections.abc import Callable, Iterator
 
-from tilewright.base.symbolic import Atom, Dim, Shape, at_most, ceil_div, estimate, minimum, product, unravel
+from tilewright.base.symbolic import (
+    Atom,
+    Dim,
+    Shape,
+    at_most,
+    ceil_div,
+    estimate,
+    minimum,
+    product,
+    round_up,
+    unravel,
+)
 from tilewright.kernels.builder import KernelBuilder
 from tilewright.kernels.group import probe
 
@@ -31,10 +42,18 @@ def vector_axes(shape: Shape, lanes: int, scattered: Callable[[Shape, Atom], int
     return min(costs, key=costs.__getitem__, default=0)
 
 
-def share(count: Dim, each: int, number: Dim) -> tuple[Dim, Dim]:
+def share(count: Dim, each: Dim, number: Dim) -> tuple[Dim, Dim]:
     """The start and the length of one of the pieces that cut `count` into lengths of `each`."""
     return number * each, each if count % each == 0 else count if at_most(count, each) else minimum(
         each, count - number * each
+    )
+
+
+def even_blocks(count: Dim, most: int, multiple: int) -> tuple[Dim, Dim]:
+    """How many blocks of at most `most` it takes, and a length that shares the count evenly among them."""
+    blocks = ceil_div(count, most)
+    return blocks, most if isinstance(count, int) else minimum(
+        round_up(ceil_div(count, blocks), multiple), most
     )
 
 

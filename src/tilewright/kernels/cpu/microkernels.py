@@ -4,9 +4,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Dim, minimum
+from tilewright.base.symbolic import Dim, ceil_div, minimum
+from tilewright.ir import tile
 from tilewright.kernels.builder import Buffer, KernelBuilder, Register
+from tilewright.kernels.cpu.machine import Dot
 from tilewright.kernels.indexing import below
+from tilewright.kernels.values import Value
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,12 @@ class RegisterTile:
     vectors: int
     lanes: int
     unroll: int
+    dot: Dot | None = None
+    """With it, a step covers several elements of the depth, which lie together in B's rows too."""
+
+    @property
+    def interleave(self) -> int:
+        return self.dot.depth if self.dot else 1
 
     @property
     def columns(self) -> int:
@@ -39,6 +48,11 @@ class RegisterTile:
     def height(self, all_rows: Dim, block_rows: Dim, step: Dim) -> Dim:
         """How many rows one of a block's tiles has."""
         return self.rows if all_rows % self.rows == 0 else minimum(self.rows, block_rows - step * self.rows)
+
+    def ahead(self, panel: Buffer, depth: Dim, step: Dim, steps: Dim) -> tuple[Buffer, Dim]:
+        """Packed weights are used in the order in which they lie, so tiles share out the next panel."""
+        pace = ceil_div(self.columns * self.interleave, steps)
+        return panel.view(depth * self.columns + depth // self.interleave * step * pace), pace
 
     def multiply_rows(
         self,
@@ -59,7 +73,9 @@ class RegisterTile:
         types = a.buffer.dtype, b.buffer.dtype, c.buffer.dtype
         rest = all_rows % self.rows
         for height in sorted({self.rows, rest} - {0}) if isinstance(rest, int) else range(1, self.rows + 1):
-            name = f"multiply_{height}x{self.columns}_by{self.unroll}_" + "_".join(map(str, types))
+            name = f"multiply_{height}x{self.columns}_by{self.unroll * self.interleave}_" + "_".join(
+                map(str, types)
+            )
             arguments = (
                 a.buffer,
                 b.buffer,
@@ -68,7 +84,7 @@ class RegisterTile:
                 a.stride,
                 b.stride,
                 c.stride,
-                depth,
+                depth // self.interleave,
                 accumulate,
                 pace,
             )
@@ -88,11 +104,18 @@ class RegisterTile:
                 total.value = c.load(row * c_stride + column)
 
         def step(position: Dim) -> None:
-            right = {column: b.load(position * b_stride + column).convert(dtype) for column in columns}
+            if self.dot:
+                word, bytes_ = kernel.lane(self.interleave), kernel.lane(self.lanes * self.interleave)
+                starts = {c: n * self.lanes * self.interleave + bytes_ for n, c in enumerate(columns)}
+                right = {c: b.load(position * b_stride + starts[c]).convert(self.dot.right) for c in columns}
+            else:
+                right = {column: b.load(position * b_stride + column).convert(dtype) for column in columns}
             for row in range(self.rows):
-                left = a.load(row * a_stride + position).convert(dtype)
+                left = a.load(row * a_stride + (position * self.interleave + word if self.dot else position))
                 for column in columns:
-                    totals[row, column].value = left.fma(right[column], totals[row, column].value)
+                    totals[row, column].value = self._multiply_add(
+                        left, right[column], totals[row, column].value
+                    )
 
         for turn in kernel.loop(depth // self.unroll):
             ahead.prefetch(turn * self.unroll * ahead_step)
@@ -102,6 +125,14 @@ class RegisterTile:
             step(position)
         for (row, column), total in totals.items():
             c.store(row * c_stride + column, total.value)
+
+    def _multiply_add(self, left: Value, right: Value, total: Value) -> Value:
+        if self.dot is None:
+            return left.convert(total.dtype).fma(right, total)
+        words = left.bitcast(DType.i32).spread(self.lanes).bitcast(left.dtype)
+        return total.builder.pure(
+            tile.MultiplyOp, tile.Named("dot"), [words, right, total], total.dtype, self.lanes
+        )
 
 
 def transpose_square(source: Buffer, target: Matrix, lanes: int) -> None:

@@ -20,7 +20,7 @@ from tilewright.ir.tensor import Tensor
 from tilewright.kernels.builder import KernelBuilder
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.cpu.loops import vector_axes
-from tilewright.kernels.cpu.microkernels import Matrix, transpose_square
+from tilewright.kernels.cpu.microkernels import Matrix, RegisterTile, transpose_square
 from tilewright.kernels.group import Group, probe, stride
 from tilewright.kernels.indexing import below
 from tilewright.kernels.values import Value
@@ -58,15 +58,17 @@ def left_rows(
     first: Dim,
     rows: Dim,
     most_rows: int,
-    lanes: int,
+    tile: RegisterTile,
     block_number: Dim | None = None,
 ) -> Matrix:
     """A block of the left operand. With a number, it is staged once for all workgroups that name it."""
     kernel, index = group.kernel, partial(whole.left_index, batch)
-    if matrix := in_place(group, whole.left, index, whole.rows, whole.depth):
+    lanes, dtype = tile.lanes, tile.dot.left if tile.dot else whole.dtype
+    matrix = in_place(group, whole.left, index, whole.rows, whole.depth)
+    if matrix and (not tile.dot or whole.left.dtype is dtype):
         return matrix.below(first)
-    spacing = staged_stride(whole.depth, lanes, whole.dtype)
-    block = Matrix(kernel.scratch(whole.dtype, most_rows * spacing), spacing)
+    spacing = staged_stride(whole.depth, lanes, dtype)
+    block = Matrix(kernel.scratch(dtype, most_rows * spacing), spacing)
     with nullcontext() if block_number is None else once_for(kernel, block_number):
         stage_rows(
             group,
