@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
+from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Shape, at_most, estimate
 from tilewright.graph.rewriting import long_axes, rewrite, scalar_value
 from tilewright.ir import primitives as p
@@ -87,6 +88,10 @@ def _simpler(tensor: Tensor) -> Tensor | None:
             return source.operands[0].broadcast_to(tensor.shape)
         case p.Reduce(), _:
             return _in_rank_of_product(tensor, primitive)
+        case p.Elementwise("erf" | "exp" | "tanh"), _ if factor := _reciprocal_of_divisor(source):
+            return (source.operands[0] * factor).apply(primitive)
+        case p.Elementwise("div"), p.Contract() if factor := _reciprocal_of_divisor(tensor):
+            return source * factor
         case p.Elementwise("add" | "sub"), _ if (
             same_type and tensor.dtype.is_integer and scalar_value(operands[1]) == 0
         ):
@@ -151,6 +156,14 @@ def _in_rank_of_product(tensor: Tensor, primitive: p.Primitive) -> Tensor | None
 
 def _main_operand(tensor: Tensor) -> Tensor:
     return tensor.operands[1 if tensor.primitive == p.Elementwise("select") else 0]
+
+
+def _reciprocal_of_divisor(quotient: Tensor) -> float | None:
+    """A product is much faster, and rounds a little differently: use it only beside an inexact op."""
+    if quotient.primitive != p.Elementwise("div") or quotient.dtype is not DType.f32:
+        return None
+    divisor = None if quotient.operands[1].shape else scalar_value(quotient.operands[1])
+    return 1 / divisor if divisor and 1e-30 < abs(divisor) < 1e30 else None
 
 
 def _is_mostly_filled_result(padded: Tensor, amounts: Shape) -> bool:
