@@ -71,8 +71,17 @@ def _sink(tensor: Tensor) -> Tensor | None:
 
 
 def _past_reshape(transposed: Tensor, transpose: p.Transpose, shape: Shape) -> Tensor | None:
-    """Possible where the transpose moves only trailing axes, and the reshape only changes the others."""
+    """Possible if it changes only axes of size 1, or leading axes that the transpose leaves alone."""
     (source,), permutation = transposed.operands, transpose.permutation
+    places = [axis for axis, size in enumerate(shape) if size != 1]
+    origins = [permutation[axis] for axis in long_axes(transposed)]
+    if [shape[place] for place in places] == [source.shape[origin] for origin in origins]:
+        moves = {
+            place: places[sorted(origins).index(origin)]
+            for place, origin in zip(places, origins, strict=True)
+        }
+        moved = p.Transpose(tuple(moves.get(axis, axis) for axis in range(len(shape))))
+        return source.reshape([shape[axis] for axis in moved.inverse]).transpose(moved.permutation)
     first = next((axis for axis, origin in enumerate(permutation) if axis != origin), 0)
     leading = len(shape) - (source.rank - first)
     if not first or leading < 0 or shape[leading:] != transposed.shape[first:]:
