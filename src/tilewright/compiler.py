@@ -37,15 +37,12 @@ def pipeline(target: str, precision: str | None = None) -> Sequence[ModulePass]:
     return [
         Simplify(),
         SinkTransposes(),
+        *([] if on_gpu else [PrepareDots(target)]),
+        SplitReductions(),
         Simplify(),
         FuseAttention(),
-        SplitReductions(),
         *([] if precision is None else [LowerPrecision(str(precision).strip().lower())]),
-        *(
-            [SplitContractions(target)]
-            if on_gpu
-            else [ChooseWinograd(target), PrepareDots(target), PackWeights(target)]
-        ),
+        *([SplitContractions(target)] if on_gpu else [ChooseWinograd(target), PackWeights(target)]),
         Fuse(),
         GenerateKernels(target),
         *([PipelineLoops(), PlanShared()] if on_gpu else []),

@@ -13,7 +13,7 @@ from tilewright.frontend.onnx.ops.windows import biased, geometry, kernel_of, sw
 from tilewright.frontend.onnx.registry import Ints, onnx_op
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir.composites import convolve, matmul, reduce_taps, where, widened, windows
-from tilewright.ir.primitives import Bitcast, check
+from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 
 
@@ -93,13 +93,6 @@ def _is_zero(x: Tensor) -> bool:
     return x.known is not None and not x.known.any()
 
 
-def _retyped(x: Tensor, dtype: DType) -> Tensor:
-    """Between i8 and u8. Every value moves by 128, so differences are kept."""
-    if x.dtype is dtype:
-        return x
-    return elementwise("xor", x, x.dtype.lowest or 128).apply(Bitcast(dtype))
-
-
 def _or_zero(zero_point: Tensor | None, x: Tensor) -> Tensor:
     if zero_point is None:
         return x.builder.scalar(0, x.dtype)
@@ -121,8 +114,8 @@ def _by_row(parameter: Tensor) -> Tensor:
 def _matrix_product(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Tensor:
     """A vector counts as a matrix of one row or column, and the result keeps that axis."""
     check(a.rank and b.rank, "cannot multiply a scalar as a matrix")
-    zeros = _by_row(_retyped(_or_zero(a_zero, a), b.dtype)), _or_zero(b_zero, b)
-    a, b = _retyped(a.with_rank(2), b.dtype), _by_row(b)
+    zeros = _by_row(_or_zero(a_zero, a)), _or_zero(b_zero, b)
+    a, b = a.with_rank(2), _by_row(b)
     rows, columns = a.cast(DType.i32).reduce("add", [-1]), b.cast(DType.i32).reduce("add", [-2])
     return _corrected(matmul(a, b, DType.i32), b.shape[-2], zeros, rows, columns)
 
@@ -172,10 +165,10 @@ def conv_integer(
     kernel = kernel_of(weights, kernel_shape)
     sweeps = sweeps_over(x, kernel, strides, dilations, pads, auto_pad)
     steps, gaps, padding = geometry(sweeps)
-    zeros = _retyped(_or_zero(x_zero, x), weights.dtype), _or_zero(w_zero, weights)
+    zeros = _or_zero(x_zero, x), _or_zero(w_zero, weights)
     check(zeros[0].rank == 0, "the input must have a single zero point")
     before, after = zip((0, 0), *padding, (0, 0), strict=True)
-    padded = _retyped(x, weights.dtype).move_axis(1, -1).pad(before, after, zeros[0])
+    padded = x.move_axis(1, -1).pad(before, after, zeros[0])
     filters = weights.transpose((*range(2, x.rank), 1, 0))
     unpadded = [(0, 0)] * len(kernel)
     raw = convolve(padded, filters, steps, gaps, unpadded, group, DType.i32)
