@@ -72,3 +72,12 @@ def test_one_sort_serves_every_length(target):
     for length in (0, 1, 2, 33):
         x = random(2, length, dtype=DType.i32)
         np.testing.assert_array_equal(model(x)[0], np.argsort(-x, kind="stable"))
+
+
+@pytest.mark.parametrize("dynamic", [(), (37,)])
+@pytest.mark.parametrize("channels", [2, 3, 4])
+def test_a_few_planes_are_interleaved(check, channels, dynamic):
+    def channels_last(x):
+        return x.move_axis(0, -1).pad((1, 2, 0), (0, 1, 0))
+
+    check(channels_last, random(channels, 5, 37), dynamic=dynamic, kernels=1)

@@ -14,9 +14,7 @@ def declared_signature(model: onnx.ModelProto, shapes: Shapes) -> Signature:
     graph = model.graph
     stored = {header(tensor).name for tensor in (*graph.initializer, *graph.sparse_initializer)}
     values = [value for value in graph.input if value.name not in stored]
-    resolved = resolve_shapes(
-        GraphBuilder(), {value.name: declared_shape(value) for value in values}, shapes
-    )
+    resolved = resolve_shapes(GraphBuilder(), {value.name: declared_shape(value) for value in values}, shapes)
     inputs = {v.name: TensorType(dtype_of(v.type.tensor_type.elem_type), resolved[v.name]) for v in values}
     outputs = []
     for value in graph.output:

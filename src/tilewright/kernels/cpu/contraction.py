@@ -1,6 +1,6 @@
 """Matrix products and convolutions. A workgroup multiplies a block of rows by one panel of columns."""
 
-from tilewright.base.symbolic import Dim, Shape, ceil_div, maximum, minimum, ravel
+from tilewright.base.symbolic import Dim, Shape, ceil_div, estimate, maximum, minimum, ravel
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.cpu.contraction_schedule import ContractionSchedule
 from tilewright.kernels.cpu.loops import even_blocks, share
@@ -8,6 +8,9 @@ from tilewright.kernels.cpu.microkernels import Matrix
 from tilewright.kernels.cpu.staging import left_rows, stage_panel
 from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import below
+
+MAX_UNROLLED_EPILOGUE = 8
+"""Ops. Unrolled across a row, a short epilogue loads its biases once for all rows."""
 
 
 def generate_contraction(group: Group, schedule: ContractionSchedule) -> None:
@@ -80,7 +83,9 @@ class _Workgroup:
         kernel, product, lanes = self.kernel, self.product, self.tile.lanes
         for step in kernel.loop(rows):
             row = kernel.narrowed(self.first_row + first_row + step, product.rows)
-            for vector in kernel.loop(ceil_div(self.columns, lanes)):
+            vectors = ceil_div(self.columns, lanes)
+            unrolls = isinstance(vectors, int) and len(self.group.epilogue) <= MAX_UNROLLED_EPILOGUE
+            for vector in range(estimate(vectors)) if unrolls else kernel.loop(vectors):
                 position = vector * lanes + kernel.lane(lanes)
                 column = self.first_column + position
                 guard = below(column, product.columns) if product.columns % lanes != 0 else ()
