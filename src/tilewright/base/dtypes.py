@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from enum import Enum
+from functools import cache, cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -17,34 +17,37 @@ Array = NDArray[Any]
 class DType(Enum):
     """A type as it is stored. `computed_as` is the type that arithmetic on it uses."""
 
-    bool = np.bool_
-    i8 = np.int8
-    i16 = np.int16
-    i32 = np.int32
-    i64 = np.int64
-    u8 = np.uint8
-    u16 = np.uint16
-    u32 = np.uint32
-    u64 = np.uint64
-    f16 = np.float16
-    bf16 = ml_dtypes.bfloat16
-    f32 = np.float32
-    f64 = np.float64
+    bool = "bool", 1
+    i8 = "int8", 1
+    i16 = "int16", 2
+    i32 = "int32", 4
+    i64 = "int64", 8
+    u8 = "uint8", 1
+    u16 = "uint16", 2
+    u32 = "uint32", 4
+    u64 = "uint64", 8
+    f16 = "float16", 2
+    bf16 = "bfloat16", 2
+    f32 = "float32", 4
+    f64 = "float64", 8
 
-    def __init__(self, scalar: type) -> None:
-        self.numpy: np.dtype[Any] = np.dtype(scalar)
-        self.size = self.numpy.itemsize
-        self.bits = 8 * self.size
-        self.is_float = "f" in self.name
-        self.is_integer = self.numpy.kind in "iu"
-        self.is_signed = self.numpy.kind == "i"
+    def __init__(self, numpy_name: str, size: int) -> None:
+        self.numpy_name, self.size, self.bits = numpy_name, size, 8 * size
+        self.is_float = "float" in numpy_name
+        self.is_integer = "int" in numpy_name
+        self.is_signed = numpy_name.startswith("int")
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self is DType.bf16:
+            import ml_dtypes  # It takes 0.6 s to load, which most models need not wait for.
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(self.numpy_name)
 
     @staticmethod
     def of(dtype: DTypeLike) -> DType:
-        found = _BY_NUMPY.get(np.dtype(dtype))
-        if found is None:
-            raise Error(f"the element type {np.dtype(dtype)} is not supported")
-        return found
+        return _of_numpy(np.dtype(dtype))
 
     @property
     def computed_as(self) -> DType:
@@ -67,4 +70,11 @@ class DType(Enum):
     __hash__ = object.__hash__
 
 
-_BY_NUMPY = {dtype.numpy: dtype for dtype in DType}
+BY_NUMPY_NAME = {dtype.numpy_name: dtype for dtype in DType}
+
+
+@cache
+def _of_numpy(dtype: np.dtype[Any]) -> DType:
+    if dtype.name not in BY_NUMPY_NAME or not dtype.isnative:
+        raise Error(f"the element type {dtype} is not supported")
+    return BY_NUMPY_NAME[dtype.name]

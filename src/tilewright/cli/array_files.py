@@ -44,7 +44,7 @@ def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
             if "\0" in name:
                 raise Error(f"cannot write '{path}': a .npz file cannot hold the name {name!r}")
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array.view(_STORED_BF16) if array.dtype == DType.bf16.numpy else array)
+                np.save(member, array.view(_STORED_BF16) if array.dtype.name == "bfloat16" else array)
 
 
 def _read_array(file: IO[bytes]) -> Array:

@@ -53,6 +53,8 @@ class GraphBuilder:
         self.nodes: tuple[str, ...] = ()
         """The model nodes that new ops are credited to."""
         self.requirements: list[Requirement] = []
+        self.origins: dict[SSAValue, object] = {}
+        """What a front end wants to remember of a value, which folding would hide."""
         """Those that are checked before the run."""
         self._required: set[frozenset[Dim]] = set()
         self._enclosing: list[tuple[Block, Operation | None]] = []

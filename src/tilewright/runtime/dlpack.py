@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.base.dtypes import Array, DType
+from tilewright.base.dtypes import BY_NUMPY_NAME, Array, DType
 
 CUDA, EXTENSION, CUDA_MANAGED = 2, 12, 13
 _HOST_KINDS = (1, 3, 11)
 """dlpack.h's `DLDeviceType` for ordinary memory, and for memory that CUDA or ROCm has pinned."""
 _UNSIGNED, _BFLOAT = 1, 4
 _TYPE_NAMES = {0: "int{}", _UNSIGNED: "uint{}", 2: "float{}", _BFLOAT: "bfloat{}", 6: "bool"}
-_TYPES = {dtype.numpy.name: dtype.numpy for dtype in DType}
 _VERSIONED = b"dltensor_versioned"
 _FLAGS_OFFSET, _TENSOR_OFFSET = 24, 32
 """In `DLManagedTensorVersioned`. A `DLManagedTensor` starts with its tensor."""
@@ -124,7 +123,8 @@ def device_view(tensor: Any, stream: int) -> View:
     except TypeError:  # The protocol's way to reach a library from before version 1.0.
         capsule = tensor.__dlpack__(stream=stream)
     described, flags = _open(capsule)
-    dtype = _TYPES.get(_TYPE_NAMES.get(described.code, "").format(described.bits))
+    known = BY_NUMPY_NAME.get(_TYPE_NAMES.get(described.code, "").format(described.bits))
+    dtype = known and known.numpy
     if dtype is None or described.lanes != 1 or described.bits != 8 * dtype.itemsize:
         raise BufferError(f"its element type (code {described.code}, {described.bits} bits) is not supported")
     address, shape = described.data + described.byte_offset, tuple(described.shape[: described.rank])

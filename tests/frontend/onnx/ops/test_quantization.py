@@ -1,6 +1,16 @@
 import numpy as np
 import pytest
-from support.onnx_models import Const, check_op, f32, random, run_op
+from support.onnx_models import (
+    Const,
+    assert_close,
+    check_op,
+    f32,
+    make_model,
+    node,
+    random,
+    run_onnxruntime,
+    run_op,
+)
 
 import tilewright as tw
 
@@ -52,3 +62,37 @@ def test_quantised_convolution_pads_with_the_zero_point(group, filters):
 def test_scales_of_the_wrong_length_are_refused():
     with pytest.raises(tw.Error, match="must be equal"):
         run_op("QuantizeLinear", random(5, 7), random(4))
+
+
+@pytest.mark.parametrize(
+    ("op", "x_shape", "w_shape", "axis", "attributes", "is_integer"),
+    [
+        ("MatMul", (2, 5, 40), (40, 24), 1, {}, True),
+        ("MatMul", (5, 40), (40, 24), 0, {}, False),
+        ("Gemm", (5, 40), (24, 40), 0, {"transB": 1, "alpha": 2.0}, True),
+        ("Conv", (2, 6, 7, 9), (20, 6, 3, 3), 0, {"pads": [1, 1, 0, 2]}, True),
+    ],
+)
+def test_a_product_of_dequantised_tensors_is_taken_on_integers(
+    op, x_shape, w_shape, axis, attributes, is_integer
+):
+    nodes = [
+        node("DequantizeLinear", "x x_scale x_zero", "a"),
+        node("DequantizeLinear", "w w_scale w_zero", "b", axis=axis),
+        node(op, "a b", "y", **attributes),
+    ]
+    constants = {
+        "x_scale": f32(0.01),
+        "x_zero": np.uint8(77),
+        "w": octets(*w_shape, dtype=np.int8),
+        "w_scale": abs(random(w_shape[axis])) / 500,
+        "w_zero": random(w_shape[axis], dtype=np.int8),
+    }
+    inputs = {"x": octets(*x_shape)}
+    source = make_model(nodes, inputs, constants)
+    model = tw.compile(source)
+    assert_close(list(model.run(inputs)), run_onnxruntime(source, inputs))
+    products = [
+        op for kernel in model.program.kernels for op in kernel.operations if op.startswith("contract")
+    ]
+    assert [product.endswith("i32") for product in products] == [is_integer]

@@ -5,6 +5,7 @@ rows and columns.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, ceil_div, product
@@ -15,6 +16,16 @@ from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir.composites import convolve, matmul, reduce_taps, where, widened, windows
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """The 8-bit origin of an f32 tensor. Without an axis, it has one scale."""
+
+    steps: Tensor
+    scale: Tensor
+    zero_point: Tensor | None
+    axis: int | None
 
 
 @onnx_op("QuantizeLinear", since=10)
@@ -57,7 +68,14 @@ def dequantize_linear(
     if zero_point is not None and not _is_zero(zero_point):
         steps -= _spread(zero_point, x, axis, block_size).cast(DType.f32)
     result = steps * _spread(scale, x, axis, block_size).cast(DType.f32)
-    return result.cast(dtype_of(output_dtype) if output_dtype else scale.dtype)
+    result = result.cast(dtype_of(output_dtype) if output_dtype else scale.dtype)
+    if x.dtype in (DType.i8, DType.u8) and result.dtype is DType.f32 and not block_size:
+        per_axis = scale.type.count != 1
+        factors = scale.cast(DType.f32) if per_axis else scale.cast(DType.f32).reshape(())
+        x.builder.origins[result.value] = Quantized(
+            x, factors, zero_point, axis % x.rank if per_axis else None
+        )
+    return result
 
 
 @onnx_op("DynamicQuantizeLinear", since=11)
