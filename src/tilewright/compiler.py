@@ -1,6 +1,6 @@
 """The passes that take a graph to a program, in order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from xdsl.context import Context
@@ -15,6 +15,7 @@ from tilewright.graph.lower_precision import LowerPrecision
 from tilewright.graph.simplify import Simplify
 from tilewright.graph.sink_transposes import SinkTransposes
 from tilewright.graph.split_reductions import SplitReductions
+from tilewright.host.apply_tuning import ApplyTuning
 from tilewright.host.chain_tokens import ChainTokens
 from tilewright.host.choose_winograd import ChooseWinograd
 from tilewright.host.generate_kernels import GenerateKernels, kernel_code
@@ -32,19 +33,29 @@ from tilewright.runtime.program import Program
 from tilewright.targets import find_target, full_name
 
 
-def pipeline(target: str, precision: str | None = None) -> Sequence[ModulePass]:
-    on_gpu = not target.startswith("cpu")
+def graph_passes(target: str, precision: str | None) -> Sequence[ModulePass]:
+    """Those that no tuning changes."""
     return [
         Simplify(),
         SinkTransposes(),
-        *([] if on_gpu else [PrepareDots(target)]),
+        *([PrepareDots(target)] if target.startswith("cpu") else []),
         SplitReductions(),
         Simplify(),
         FuseAttention(),
         *([] if precision is None else [LowerPrecision(str(precision).strip().lower())]),
+    ]
+
+
+def pipeline(
+    target: str, precision: str | None = None, tuning: Mapping[str, Mapping[str, int]] | None = None
+) -> Sequence[ModulePass]:
+    on_gpu = not target.startswith("cpu")
+    return [
+        *graph_passes(target, precision),
+        *([ApplyTuning(target, tuning)] if tuning else []),
         *([SplitContractions(target)] if on_gpu else [ChooseWinograd(target), PackWeights(target)]),
         Fuse(),
-        GenerateKernels(target),
+        GenerateKernels(target, tuning or {}),
         *([PipelineLoops(), PlanShared()] if on_gpu else []),
         GraphToGpu(),
         PlanArena(),
@@ -58,7 +69,7 @@ def compile_module(module: ModuleOp, settings: Settings) -> Program:
     target, dump = full_name(settings.target, settings.device), settings.dump
     backend, context = find_target(target), Context()
     repeat = [] if settings.repeats is None else [RepeatDispatches(settings.repeats)]
-    stages = [*pipeline(target, settings.precision), *repeat]
+    stages = [*pipeline(target, settings.precision, settings.tuning), *repeat]
     if dump:
         dump.mkdir(parents=True, exist_ok=True)
         (dump / "00-import.mlir").write_text(f"{module!s}\n")

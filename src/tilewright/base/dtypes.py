@@ -42,7 +42,8 @@ class DType(Enum):
         if self is DType.bf16:
             import ml_dtypes  # It takes 0.6 s to load, which most models need not wait for.
 
-            return np.dtype(ml_dtypes.bfloat16)
+            bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return bfloat16
         return np.dtype(self.numpy_name)
 
     @staticmethod

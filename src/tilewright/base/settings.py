@@ -22,3 +22,5 @@ class Settings:
     """Issue each dispatch this many times. The program is then fit only for timing."""
     seed: int | None = None
     """For random ops. It is stored with the program."""
+    tuning: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    """The knobs for each tuned kernel, by its key."""

@@ -25,6 +25,10 @@ class Atom:
     floors: tuple[Dim, ...] = ()
     ceilings: tuple[Dim, ...] = ()
     variables: frozenset[Variable]
+    arguments: tuple[object, ...]
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return self.__class__, self.arguments
 
     def __hash__(self) -> int:
         return hash(self.text)
@@ -47,7 +51,7 @@ class Variable(Atom):
     """A named integer from `low` to `high` inclusive. A `high` of None is no bound."""
 
     def __init__(self, name: str, low: int = 0, high: Dim | None = None) -> None:
-        self.name = name
+        self.name, self.arguments = name, (name, low, high)
         self.label = name if name.isascii() and name.isidentifier() else json.dumps(name)
         self.text = self.label
         if (low, high) != (0, None):
@@ -62,7 +66,7 @@ class Compound(Atom):
     """`left // right`, `left % right`, `min(left, right)` or `max(left, right)`."""
 
     def __init__(self, operator: str, left: Dim, right: Dim) -> None:
-        self.operator, self.left, self.right = operator, left, right
+        self.operator, self.left, self.right = self.arguments = operator, left, right
         self.variables = variables(left) | variables(right)
         (left_low, left_high), (right_low, right_high) = bounds(left), bounds(right)
         if operator in ("min", "max"):
@@ -86,6 +90,10 @@ class Expr:
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """Without the cached hash, which differs in another process."""
+        return Expr, (self.terms,)
 
     @cached_property
     def _hash(self) -> int:

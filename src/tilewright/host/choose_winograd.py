@@ -29,24 +29,21 @@ class ChooseWinograd(ModulePass):
         target = find_target(self.target)
 
         def rule(tensor: Tensor) -> Tensor | None:
-            match tensor.primitive, [operand.primitive for operand in tensor.operands]:
-                case p.Contract(3, DType.f32), [
-                    p.Window(1, (3, 3), (1, 1), (1, 1)),
-                    p.Constant(type, weight),
-                ] if type.dtype is DType.f32 and len(type.shape) == 2 and tensor.rank == 4:
-                    size = target.winograd_size(Contraction(tensor))
-                    return _transformed(tensor, weight, size) if size else None
-            return None
+            if tensor.primitive.__class__ is not p.Contract:
+                return None
+            size = target.winograd_size(Contraction(tensor))
+            return _transformed(tensor, size) if size else None
 
         rewrite(op, rule)
 
 
-def _transformed(result: Tensor, filters: Weight, size: int) -> Tensor:
+def _transformed(result: Tensor, size: int) -> Tensor:
+    filters = result.operands[1].op.record.weight
     (x,), (_, height, width, count) = result.operands[0].operands, result.shape
     extra = [
         round_up(wanted, size) + 2 - have for wanted, have in zip((height, width), x.shape[1:3], strict=True)
     ]
     type = TensorType(DType.f32, ((size + 2) ** 2 * x.shape[-1], count))
     weight = Weight(filters.name, partial(transform_filters, size), [filters])
-    primitive = p.Winograd(1, DType.f32, size=size, height=height, width=width)
+    primitive = p.Winograd(1, DType.f32, knobs=result.op.record.knobs, size=size, height=height, width=width)
     return x.pad((0,) * 4, (0, *extra, 0)).apply(primitive, x.builder.apply(p.Constant(type, weight)))

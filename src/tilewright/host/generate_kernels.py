@@ -1,7 +1,7 @@
 """Replace each fused group by a dispatch of a generated kernel. Equal groups share one."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -12,13 +12,17 @@ from xdsl.rewriter import Rewriter
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import at_most
 from tilewright.graph.rewriting import graph_blocks
+from tilewright.host.apply_tuning import group_key, structure
 from tilewright.ir import tile
 from tilewright.ir.graph import Callee, DispatchOp, FusedOp, RecordOp, ops_of, tensor_type
-from tilewright.ir.primitives import Update
+from tilewright.ir.primitives import Contract, Update
 from tilewright.kernels import summary
 from tilewright.kernels.builder import KernelBuilder
+from tilewright.kernels.contraction import knobs_of
 from tilewright.kernels.group import Group
+from tilewright.kernels.knobs import Knobs
 from tilewright.targets import find_target
+from tilewright.targets.target import Target
 
 KERNEL_MODULE = "kernels"
 
@@ -28,19 +32,23 @@ class GenerateKernels(ModulePass):
     name = "graph-generate-kernels"
 
     target: str = "cpu"
+    tuning: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = find_target(self.target)
         functions: dict[str, tile.FunctionOp] = {}
         kernels: dict[Hashable, tile.KernelOp] = {}
         for fused in [o for block in graph_blocks(op) for o in block.ops if isinstance(o, FusedOp)]:
-            key = _structure(fused.body)
+            key = structure(fused.body)
             if key not in kernels:
-                narrow = target.narrows_indices and _is_small(fused.body)
-                group = Group(
-                    fused.body, builder := KernelBuilder(functions, DType.i32 if narrow else DType.i64)
-                )
-                schedule = target.generate(group)
+                group = new_group(fused.body, target, functions)
+                if group.anchors and isinstance(group.anchors[-1].primitive, Contract):
+                    knobs = knobs_of(group.anchors[-1])
+                else:
+                    knobs = Knobs(
+                        self.tuning.get(group_key(fused.body, target.identity)) if self.tuning else None
+                    )
+                schedule, builder = target.generate(group, knobs), group.kernel
                 launch = tile.Launch(
                     f"{group.kind}_{len(kernels)}",
                     tuple(builder.dims),
@@ -62,17 +70,16 @@ class GenerateKernels(ModulePass):
         )
 
 
+def new_group(body: Block, target: Target, functions: dict[str, tile.FunctionOp]) -> Group:
+    narrow = target.narrows_indices and _is_small(body)
+    return Group(body, KernelBuilder(functions, DType.i32 if narrow else DType.i64))
+
+
 def _is_small(body: Block) -> bool:
     """Whether every index fits 32 bits, with room for tiles that overhang."""
     values = [*body.args, *(result for op in body.ops for result in op.results)]
     sizes = [size for type in map(tensor_type, values) for size in (type.count, *type.shape)]
     return all(at_most(size, 1 << 29) for size in sizes)
-
-
-def _structure(body: Block) -> Hashable:
-    numbers = {value: n for n, value in enumerate([*body.args, *(r for op in body.ops for r in op.results)])}
-    ops = [(op.record, *map(numbers.get, op.operands)) for op in body.ops if isinstance(op, RecordOp)]
-    return (*body.arg_types, *ops)
 
 
 def kernel_code(module: ModuleOp) -> list[tile.KernelOp | tile.FunctionOp]:

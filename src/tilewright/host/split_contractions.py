@@ -26,7 +26,7 @@ class SplitContractions(ModulePass):
             if not isinstance(primitive := tensor.primitive, p.Contract) or isinstance(primitive, p.Attend):
                 return None
             product = Contraction(tensor)
-            if product.batch_shape or (splits := target.depth_splits(product)) == 1:
+            if (splits := target.depth_splits(product)) == 1:
                 return None
             depth = product.depth // splits
             left = product.left.reshape((*product.row_shape, splits, depth)).move_axis(-2, 0)

@@ -412,6 +412,12 @@ class Reduce(Primitive):
 
 
 @dataclass(frozen=True)
+class Knob:
+    name: str
+    value: int
+
+
+@dataclass(frozen=True)
 class Contract(Primitive):
     """`[batch.., rows.., depth..]` times `[batch.., depth, columns]` gives `[batch.., rows.., columns]`.
 
@@ -422,6 +428,8 @@ class Contract(Primitive):
     depth_axes: int
     dtype: DType
     tf32: bool = False
+    knobs: tuple[Knob, ...] = ()
+    """Tuned choices, which the passes that lay it out and its generator follow."""
 
     def infer(self, operands: Sequence[TensorType]) -> TensorType:
         left, right = operands

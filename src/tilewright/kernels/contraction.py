@@ -4,7 +4,12 @@ from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape, product, unravel
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
+from tilewright.kernels.knobs import Knobs
 from tilewright.kernels.views import stretched
+
+
+def knobs_of(contraction: Tensor) -> Knobs:
+    return Knobs({knob.name: knob.value for knob in contraction.op.record.knobs})
 
 
 class Contraction:

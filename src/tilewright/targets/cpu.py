@@ -15,12 +15,13 @@ from tilewright.base.errors import Error
 from tilewright.ir import tile
 from tilewright.ir.primitives import Winograd
 from tilewright.ir.tensor import Tensor
-from tilewright.kernels.contraction import Contraction
+from tilewright.kernels.contraction import Contraction, knobs_of
 from tilewright.kernels.cpu.contraction_schedule import choose_tile
-from tilewright.kernels.cpu.generate import generate
+from tilewright.kernels.cpu.generate import decide, generate
 from tilewright.kernels.cpu.machine import CpuMachine, Dot
-from tilewright.kernels.cpu.winograd import schedule_winograd, winograd_size
+from tilewright.kernels.cpu.winograd_schedule import schedule_winograd, winograd_size
 from tilewright.kernels.group import Group
+from tilewright.kernels.knobs import Knobs
 from tilewright.runtime.program import Binary
 from tilewright.targets.kernel_cache import cached
 from tilewright.targets.llvm.backend import optimised, target_machine
@@ -44,23 +45,32 @@ class CpuTarget:
         return 1
 
     @property
+    def identity(self) -> str:
+        machine = self.machine
+        vectors = f"{8 * machine.vector_bytes}-bit {self.features[-1]}"
+        return f"cpu {self.tuning}, {vectors}, {machine.l2_bytes // KIB} KiB L2, {machine.cores} cores"
+
+    @property
     def dot(self) -> Dot | None:
         return self.machine.dot
 
     def packing(self, contraction: Tensor) -> tuple[int, int]:
         if isinstance(contraction.primitive, Winograd):
-            return schedule_winograd(contraction, self.machine).tile.columns, 1
-        tile = choose_tile(Contraction(contraction), self.machine)
+            return schedule_winograd(contraction, self.machine, knobs_of(contraction)).tile.columns, 1
+        tile = choose_tile(Contraction(contraction), self.machine, knobs_of(contraction))
         return tile.columns, tile.interleave
 
-    def winograd_size(self, convolution: Contraction) -> int | None:
-        return winograd_size(convolution, self.machine)
+    def winograd_size(self, convolution: Contraction) -> int:
+        return winograd_size(convolution, self.machine, knobs_of(convolution.result))
 
     def with_dot(self, feature: str, dot: Dot) -> "CpuTarget":
         return replace(self, features=(*self.features, feature), machine=replace(self.machine, dot=dot))
 
-    def generate(self, group: Group) -> object:
-        return generate(group, self.machine)
+    def generate(self, group: Group, knobs: Knobs) -> object:
+        return generate(group, self.machine, knobs)
+
+    def decide(self, group: Group, knobs: Knobs) -> tuple[object, float]:
+        return decide(group, self.machine, knobs)
 
     def build(
         self, code: Sequence[tile.KernelOp | tile.FunctionOp], dump: Path | None, unroll: bool

@@ -6,11 +6,12 @@ from typing import ClassVar
 from tilewright.base.errors import Error
 from tilewright.ir import tile
 from tilewright.ir.tensor import Tensor
-from tilewright.kernels.contraction import Contraction
+from tilewright.kernels.contraction import Contraction, knobs_of
 from tilewright.kernels.gpu.contraction_schedule import depth_splits
-from tilewright.kernels.gpu.generate import generate
+from tilewright.kernels.gpu.generate import decide, generate
 from tilewright.kernels.gpu.machine import GpuMachine
 from tilewright.kernels.group import Group
+from tilewright.kernels.knobs import Knobs
 
 
 @dataclass(frozen=True)
@@ -20,17 +21,24 @@ class GpuTarget:
     narrows_indices: ClassVar[bool] = True
     dot: ClassVar[None] = None
 
+    @property
+    def identity(self) -> str:
+        return f"gpu {self.architecture}"
+
     def packing(self, contraction: Tensor) -> None:
         """Tiles are staged anyway, so packing would gain nothing."""
 
-    def winograd_size(self, convolution: Contraction) -> None:
-        return None
+    def winograd_size(self, convolution: Contraction) -> int:
+        return 0
 
     def depth_splits(self, contraction: Contraction) -> int:
-        return depth_splits(contraction, self.machine)
+        return depth_splits(contraction, self.machine, knobs_of(contraction.result))
 
-    def generate(self, group: Group) -> object:
-        return generate(group, self.machine)
+    def generate(self, group: Group, knobs: Knobs) -> object:
+        return generate(group, self.machine, knobs)
+
+    def decide(self, group: Group, knobs: Knobs) -> tuple[object, float]:
+        return decide(group, self.machine, knobs)
 
     def check_shared_memory(self, launch: tile.Launch) -> None:
         assert isinstance(launch.scratch_bytes, int)

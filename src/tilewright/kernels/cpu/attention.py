@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from tilewright.base.symbolic import Dim, Shape, ceil_div, estimate, round_up
@@ -11,13 +11,20 @@ from tilewright.kernels.arithmetic import combine_lanes, fold_lanes
 from tilewright.kernels.attention import Attention, larger, shift_for
 from tilewright.kernels.builder import Register
 from tilewright.kernels.contraction import Contraction
-from tilewright.kernels.cpu.contraction_schedule import MAX_BLOCK_ROWS, choose_tile, row_blocks
+from tilewright.kernels.cpu.contraction_schedule import (
+    MAX_BLOCK_ROWS,
+    accumulators_fit,
+    choose_tile,
+    cycles_per_step,
+    row_blocks,
+)
 from tilewright.kernels.cpu.loops import share
 from tilewright.kernels.cpu.machine import CpuMachine
 from tilewright.kernels.cpu.microkernels import Matrix, RegisterTile
 from tilewright.kernels.cpu.staging import in_place, left_rows, once_for, stage_panel
 from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import below
+from tilewright.kernels.knobs import Knobs
 
 BLOCK_KEYS = 384
 
@@ -30,14 +37,18 @@ class AttentionSchedule:
     block_keys: int
 
 
-def schedule_attention(group: Group, machine: CpuMachine) -> AttentionSchedule:
+def schedule_attention(group: Group, machine: CpuMachine, knobs: Knobs) -> AttentionSchedule:
     attention = Attention(group)
-    scores = choose_tile(attention.scores, machine)
-    mix = choose_tile(attention.mix, machine, rows=scores.rows)
-    block_rows = row_blocks(
-        attention.mix.rows, scores.rows, MAX_BLOCK_ROWS, estimate(attention.mix.batches), machine
+    scores, width = choose_tile(attention.scores, machine, knobs), estimate(attention.mix.columns)
+    fitting = [each for each in range(1, 6) if accumulators_fit(scores.rows, each, machine.registers)]
+    vectors = min(
+        fitting, key=lambda each: -(-width // (each * scores.lanes)) * cycles_per_step(scores.rows, each)
     )
-    return AttentionSchedule(scores, mix, block_rows, BLOCK_KEYS // scores.columns * scores.columns)
+    mix = replace(scores, vectors=knobs.choose("value_vectors", vectors, fitting))
+    batches = estimate(attention.mix.batches)
+    block_rows = row_blocks(attention.mix.rows, scores.rows, MAX_BLOCK_ROWS, batches, machine, knobs)
+    keys = knobs.choose("block_keys", BLOCK_KEYS, (128, 256, 512, 1024))
+    return AttentionSchedule(scores, mix, block_rows, keys // scores.columns * scores.columns)
 
 
 def generate_attention(group: Group, schedule: AttentionSchedule) -> None:

@@ -22,9 +22,11 @@ class _Workgroup:
         self.group, self.kernel, self.schedule, self.tile = group, group.kernel, schedule, schedule.tile
         self.product = product = Contraction(group.anchors[0])
         blocks, each = even_blocks(product.rows, schedule.block_rows, self.tile.rows)
-        self.batch, block, self.panel = self.kernel.grid(
-            product.batches, blocks, ceil_div(product.columns, self.tile.columns)
-        )
+        panels = ceil_div(product.columns, self.tile.columns)
+        if schedule.panels_outermost:
+            self.batch, self.panel, block = self.kernel.grid(product.batches, panels, blocks)
+        else:
+            self.batch, block, self.panel = self.kernel.grid(product.batches, blocks, panels)
         self.block_number = self.batch * blocks + block
         self.first_row, self.rows = share(product.rows, each, block)
         self.first_column, self.columns = share(product.columns, self.tile.columns, self.panel)
@@ -40,6 +42,7 @@ class _Workgroup:
             schedule.block_rows,
             tile,
             self.block_number,
+            schedule.stages_left,
         )
         passes = maximum(ceil_div(product.depth, schedule.block_depth), 1)
         sums = kernel.scratch(
@@ -54,7 +57,7 @@ class _Workgroup:
                 row = step * tile.rows
                 rows = tile.height(product.rows, self.rows, step)
                 c = Matrix(sums if passes == 1 else sums.view(row * tile.columns), tile.columns)
-                ahead = tile.ahead(right.buffer, depth, step, steps) if product.packed else None
+                ahead = tile.ahead(right.buffer, depth, step, steps) if schedule.prefetches else None
                 tile.multiply_rows(
                     rows, product.rows, left.below(row).right_of(start), right, c, depth, number, ahead
                 )

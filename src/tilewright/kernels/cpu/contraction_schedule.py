@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, estimate
 from tilewright.ir import primitives as p
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.cpu.machine import CpuMachine, Dot
 from tilewright.kernels.cpu.microkernels import RegisterTile
+from tilewright.kernels.knobs import Knobs
 
 MAX_TILE_ROWS = 8
 """Each row of A takes an address register."""
@@ -18,6 +20,12 @@ this ran ResNet-50 6% faster than 320 KiB, and 3% faster than 24 KiB."""
 MAX_BLOCK_ROWS = 192
 """With this many rows for each pass over the weights, even weights in main memory arrive in time."""
 
+BLOCK_TILES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+BYTES_PER_CYCLE = 4
+"""How fast one core reads weights that are not in its own caches."""
+CALL_STEPS = 4
+"""Starting and storing a tile costs as much as this many steps of the depth."""
+
 
 @dataclass(frozen=True)
 class ContractionSchedule:
@@ -26,6 +34,11 @@ class ContractionSchedule:
     """A workgroup computes this many rows of one panel of `tile.columns`."""
     block_depth: int
     """This much of a panel stays in cache while all the block's rows pass over it."""
+    panels_outermost: bool
+    """Whether a thread goes down a panel's blocks, rather than across a block's panels."""
+    stages_left: bool
+    """Whether to copy the left operand to scratch even where it could be read in place."""
+    prefetches: bool
 
 
 def accumulators_fit(rows: int, vectors: int, registers: int) -> bool:
@@ -46,57 +59,93 @@ def cycles_per_panel(rows: int, tile: RegisterTile) -> float:
 
 
 def best_tile(
-    rows: int,
-    columns: int,
-    lanes: int,
-    machine: CpuMachine,
-    height: int | None = None,
-    width: int | None = None,
-    dot: Dot | None = None,
+    rows: int, columns: int, dtype: DType, machine: CpuMachine, knobs: Knobs, dot: Dot | None = None
 ) -> RegisterTile:
-    candidates = [
-        # Narrow vectors do so little in a step that the loop's own instructions would crowd them out.
-        RegisterTile(each, vectors, lanes, 1 if machine.vector_bytes >= 64 else 2, dot)
-        for vectors in ([width // lanes] if width else range(1, 6))
-        for each in ([height] if height else range(1, min(rows, MAX_TILE_ROWS) + 1))
-        if accumulators_fit(each, vectors, machine.registers - bool(dot and not dot.accumulates))
-    ]
-    return min(candidates, key=lambda tile: -(-columns // tile.columns) * cycles_per_panel(rows, tile))
+    widest = machine.lanes(dtype)
+    lanes = widest if dot else machine.choose_lanes(dtype, knobs)
+    registers = machine.registers - bool(dot and not dot.accumulates)
+
+    def heights(vectors: int, most: int) -> list[int]:
+        return [each for each in range(1, min(rows, most) + 1) if accumulators_fit(each, vectors, registers)]
+
+    def cycles(shape: tuple[int, int]) -> float:
+        return -(-columns // (shape[1] * lanes)) * cycles_per_panel(rows, RegisterTile(*shape, lanes, 1))
+
+    shapes = [(height, vectors) for vectors in range(1, 6) for height in heights(vectors, MAX_TILE_ROWS)]
+    widths = [each for each in range(1, 9) if heights(each, 1) and (each - 1) * lanes < columns]
+    vectors = knobs.choose("vectors", min(shapes, key=cycles)[1], widths)
+    height = min(heights(vectors, MAX_TILE_ROWS), key=lambda each: cycles((each, vectors)))
+    height = knobs.choose("rows", height, heights(vectors, 14))
+    # Narrow vectors do so little in a step that the loop's own instructions would crowd them out.
+    unroll = knobs.choose("unroll", 1 if machine.vector_bytes >= 64 else 2, (1, 2, 4))
+    return RegisterTile(height, vectors, lanes, unroll, dot)
 
 
-def choose_tile(contraction: Contraction, machine: CpuMachine, rows: int | None = None) -> RegisterTile:
-    """With `rows`, only the width is chosen."""
+def choose_tile(contraction: Contraction, machine: CpuMachine, knobs: Knobs) -> RegisterTile:
+    """It gives the same answer before and after the weights are packed."""
     left, right, dot = contraction.left, contraction.right, machine.dot
     is_constant = isinstance(right.primitive, p.Constant | p.Literal | p.Unpack)
     suits = dot and dot.takes(left.dtype, right.dtype) and contraction.depth_shape[-1] % dot.depth == 0
     dot = dot if suits and is_constant and contraction.is_quantised else None
-    width = (
-        estimate(contraction.packed.shape[-1]) // (dot.depth if dot else 1) if contraction.packed else None
-    )
-    all_rows, columns = max(estimate(contraction.rows), 1), max(estimate(contraction.columns), 1)
-    return best_tile(all_rows, columns, machine.lanes(contraction.dtype), machine, rows, width, dot)
+    rows, columns = max(estimate(contraction.rows), 1), max(estimate(contraction.columns), 1)
+    return best_tile(rows, columns, contraction.dtype, machine, knobs, dot)
 
 
-def row_blocks(rows: Dim, tile_rows: int, most_rows: int, others: int, machine: CpuMachine) -> int:
+def row_blocks(
+    rows: Dim, tile_rows: int, most_rows: int, others: int, machine: CpuMachine, knobs: Knobs
+) -> int:
     """The height of even blocks of rows, each of which makes `others` workgroups.
 
     A few workgroups for each core let the faster ones take over from the slower.
     """
     count = max(estimate(rows), 1)
+
+    def height(blocks: int) -> int:
+        return -(-count // (blocks * tile_rows)) * tile_rows
+
+    options = [each * tile_rows for each in BLOCK_TILES]
+    if isinstance(rows, int):
+        options = [height(-(-count // each)) for each in options]
     blocks = max(-(-count // most_rows), -(-4 * machine.cores // max(others, 1)))
-    return -(-count // (blocks * tile_rows)) * tile_rows
+    return knobs.choose("block_rows", height(blocks), options)
 
 
-def schedule_contraction(contraction: Contraction, machine: CpuMachine) -> ContractionSchedule:
-    tile = choose_tile(contraction, machine)
+def schedule_contraction(contraction: Contraction, machine: CpuMachine, knobs: Knobs) -> ContractionSchedule:
+    tile = choose_tile(contraction, machine, knobs)
     size = 1 if tile.dot else contraction.dtype.size
     depth = max(estimate(contraction.depth), 1)
     panels = estimate(contraction.batches) * -(-estimate(contraction.columns) // tile.columns)
     weights_stay_cached = depth * estimate(contraction.columns) * size <= machine.l2_bytes // 4
     most_rows = max(machine.l2_bytes // 4 // (depth * size), 1) if weights_stay_cached else MAX_BLOCK_ROWS
-    block_rows = row_blocks(contraction.rows, tile.rows, min(most_rows, MAX_BLOCK_ROWS), panels, machine)
-    most_depth = PANEL_BYTES // (tile.columns * size)
-    if not isinstance(contraction.depth, int):
-        return ContractionSchedule(tile, block_rows, most_depth // tile.lanes * tile.lanes)
-    depth_blocks = -(-depth // most_depth)
-    return ContractionSchedule(tile, block_rows, -(-depth // (depth_blocks * tile.lanes)) * tile.lanes)
+    block_rows = row_blocks(
+        contraction.rows, tile.rows, min(most_rows, MAX_BLOCK_ROWS), panels, machine, knobs
+    )
+    panel_bytes = knobs.choose("panel_kib", PANEL_BYTES >> 10, (8, 16, 24, 32, 64, 128, 256, 512)) << 10
+    step = max(tile.lanes, 4)
+    block_depth = max(panel_bytes // (tile.columns * size) // step, 1) * step
+    if isinstance(contraction.depth, int):
+        block_depth = -(-depth // (-(-depth // block_depth) * step)) * step
+    is_constant = isinstance(contraction.right.primitive, p.Constant | p.Literal | p.Unpack)
+    return ContractionSchedule(
+        tile,
+        block_rows,
+        block_depth,
+        knobs.switch("panels_outermost", False, estimate(contraction.columns) > tile.columns),
+        knobs.switch("stages_left", False),
+        knobs.switch("prefetches", is_constant, is_constant),
+    )
+
+
+def predicted_cycles(contraction: Contraction, schedule: ContractionSchedule, machine: CpuMachine) -> float:
+    """Of the busiest core."""
+    tile, sizes = (
+        schedule.tile,
+        (contraction.batches, contraction.rows, contraction.columns, contraction.depth),
+    )
+    batches, rows, columns, depth = (max(estimate(size), 1) for size in sizes)
+    blocks, passes = -(-rows // schedule.block_rows), -(-depth // schedule.block_depth)
+    steps = depth / tile.interleave + CALL_STEPS * passes
+    multiplying = steps * cycles_per_panel(min(rows, schedule.block_rows), tile)
+    fetching = depth * tile.columns * contraction.right.dtype.size / BYTES_PER_CYCLE / blocks
+    rounds = -(-batches * blocks * -(-columns // tile.columns) // machine.cores)
+    return rounds * (max(multiplying, fetching) if schedule.prefetches else multiplying + fetching)

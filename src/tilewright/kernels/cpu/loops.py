@@ -16,12 +16,18 @@ from tilewright.base.symbolic import (
 )
 from tilewright.kernels.builder import KernelBuilder
 from tilewright.kernels.group import probe
+from tilewright.kernels.knobs import Knobs
 
 ELEMENTS_PER_WORKGROUP = 4096
 """Enough that claiming a workgroup costs a few percent at most."""
 
 GATHER_COST = 8
 """A scattered vector access, in contiguous ones."""
+
+
+def choose_grain(knobs: Knobs) -> int:
+    """How many elements a workgroup takes."""
+    return knobs.choose("grain", ELEMENTS_PER_WORKGROUP, (1 << bits for bits in range(9, 17)))
 
 
 def vector_axes(shape: Shape, lanes: int, scattered: Callable[[Shape, Atom], int]) -> int:
@@ -58,10 +64,10 @@ def even_blocks(count: Dim, most: int, multiple: int) -> tuple[Dim, Dim]:
 
 
 def rows_of_workgroup(
-    kernel: KernelBuilder, rows: Dim, row_size: Dim, pieces: Dim = 1
+    kernel: KernelBuilder, rows: Dim, row_size: Dim, grain: int, pieces: Dim = 1
 ) -> Iterator[tuple[Dim, Dim]]:
     """Spread rows over workgroups. A long row may be cut in `pieces`, whose number comes with each row."""
-    each = max(ELEMENTS_PER_WORKGROUP // max(estimate(row_size), 1), 1)
+    each = max(grain // max(estimate(row_size), 1), 1)
     block, piece = kernel.grid(ceil_div(rows, each), pieces)
     first, count = share(rows, each, block)
     for row in kernel.loop(count):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tilewright.base.dtypes import DType
+from tilewright.kernels.knobs import Knobs
 
 
 @dataclass(frozen=True)
@@ -34,3 +35,7 @@ class CpuMachine:
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.computed_as.size, 4)
+
+    def choose_lanes(self, dtype: DType, knobs: Knobs) -> int:
+        lanes = self.lanes(dtype)
+        return knobs.choose("lanes", lanes, [lanes // 2] if self.vector_bytes > 16 else [])

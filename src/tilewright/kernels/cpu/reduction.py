@@ -9,10 +9,11 @@ from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
 from tilewright.kernels import arithmetic
 from tilewright.kernels.builder import Buffer, Register
-from tilewright.kernels.cpu.loops import rows_of_workgroup, vector_axes
+from tilewright.kernels.cpu.loops import choose_grain, rows_of_workgroup, vector_axes
 from tilewright.kernels.cpu.machine import CpuMachine
 from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import Guard, below
+from tilewright.kernels.knobs import Knobs
 from tilewright.kernels.rows import Rows
 from tilewright.kernels.values import Value
 
@@ -20,6 +21,7 @@ from tilewright.kernels.values import Value
 @dataclass(frozen=True)
 class ReductionSchedule:
     lanes: int
+    grain: int
     first_vector_axis: int | None
     """Counted among the reduced axes. With None the lanes are neighbouring rows instead."""
     accumulators: int
@@ -27,11 +29,11 @@ class ReductionSchedule:
     """Whether a value that two passes over the row need is kept in scratch, or computed again."""
 
 
-def schedule_reduction(group: Group, machine: CpuMachine) -> ReductionSchedule:
+def schedule_reduction(group: Group, machine: CpuMachine, knobs: Knobs) -> ReductionSchedule:
     rows, source = Rows(group), group.anchors[0].operands[0]
-    lanes = machine.lanes(source.dtype)
+    lanes, grain = machine.choose_lanes(source.dtype, knobs), choose_grain(knobs)
     if not rows.innermost:
-        return ReductionSchedule(lanes, None, accumulators=1, keep_rows=False)
+        return ReductionSchedule(lanes, grain, None, accumulators=1, keep_rows=False)
     row = rows.probe_row()
     axis = vector_axes(
         rows.reduced, lanes, lambda i, at: group.scattered_reads(source, rows.index(row, i), at)
@@ -39,19 +41,25 @@ def schedule_reduction(group: Group, machine: CpuMachine) -> ReductionSchedule:
     # Four chains of additions hide their latency, where the row is long enough to use them.
     accumulators = 4 if estimate(product(rows.reduced[axis:])) >= 8 * lanes else 1
     fits = estimate(product(rows.reduced)) * source.dtype.computed_as.size <= machine.l2_bytes // 8
-    return ReductionSchedule(lanes, axis, accumulators, fits)
+    return ReductionSchedule(
+        lanes,
+        grain,
+        axis,
+        knobs.choose("accumulators", accumulators, (1, 2, 4, 8)),
+        knobs.switch("keep_rows", fits, fits),
+    )
 
 
 def generate_reduction(group: Group, schedule: ReductionSchedule) -> None:
     kernel, rows = group.kernel, Rows(group)
     size = product(rows.reduced)
     if schedule.first_vector_axis is not None:
-        for number, _ in rows_of_workgroup(kernel, product(rows.kept), size):
+        for number, _ in rows_of_workgroup(kernel, product(rows.kept), size, schedule.grain):
             _RowWriter(group, rows, schedule, unravel(number, rows.kept), ()).write()
         return
     *outer, width = rows.kept
     shape, lanes = (*outer, ceil_div(width, schedule.lanes)), schedule.lanes
-    for number, _ in rows_of_workgroup(kernel, product(shape), size * lanes):
+    for number, _ in rows_of_workgroup(kernel, product(shape), size * lanes, schedule.grain):
         *position, vector = unravel(number, shape)
         column = vector * lanes + kernel.lane(lanes)
         guard = below(column, width) if width % lanes != 0 else ()

@@ -60,11 +60,12 @@ def left_rows(
     most_rows: int,
     tile: RegisterTile,
     block_number: Dim | None = None,
+    always_stage: bool = False,
 ) -> Matrix:
     """A block of the left operand. With a number, it is staged once for all workgroups that name it."""
     kernel, index = group.kernel, partial(whole.left_index, batch)
     lanes, dtype = tile.lanes, tile.dot.left if tile.dot else whole.dtype
-    matrix = in_place(group, whole.left, index, whole.rows, whole.depth)
+    matrix = None if always_stage else in_place(group, whole.left, index, whole.rows, whole.depth)
     if matrix and (not tile.dot or whole.left.dtype is dtype):
         return matrix.below(first)
     spacing = staged_stride(whole.depth, lanes, dtype)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from tilewright.base.symbolic import Shape, ceil_div, estimate, product, unravel
 from tilewright.ir import primitives as p
-from tilewright.kernels.cpu.loops import rows_of_workgroup, share
+from tilewright.kernels.cpu.loops import choose_grain, rows_of_workgroup, share
 from tilewright.kernels.cpu.machine import CpuMachine
 from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import below
+from tilewright.kernels.knobs import Knobs
 from tilewright.kernels.rows import Rows
 
 MAX_UNROLLED_TAPS = 7
@@ -16,6 +17,7 @@ MAX_UNROLLED_TAPS = 7
 @dataclass(frozen=True)
 class WindowSchedule:
     lanes: int
+    grain: int
     positions: int
     """How many neighbouring results are accumulated at once."""
 
@@ -25,11 +27,12 @@ def is_window(group: Group) -> bool:
     return len(group.anchors) == 1 and not rows.innermost and not rows.full_results and len(rows.kept) > 1
 
 
-def schedule_window(group: Group, machine: CpuMachine) -> WindowSchedule:
+def schedule_window(group: Group, machine: CpuMachine, knobs: Knobs) -> WindowSchedule:
     """Up to eight accumulators keep the FMA units busy. Of the counts near that, the least wasteful wins."""
     width = max(estimate(Rows(group).kept[-2]), 1)
     positions = min(range(8, 0, -1), key=lambda count: -(-width // count) * (count + 2))
-    return WindowSchedule(machine.lanes(group.anchors[0].dtype), positions)
+    positions = knobs.choose("positions", positions, range(1, min(width, machine.registers // 2) + 1))
+    return WindowSchedule(machine.choose_lanes(group.anchors[0].dtype, knobs), choose_grain(knobs), positions)
 
 
 def generate_window(group: Group, schedule: WindowSchedule) -> None:
@@ -45,7 +48,7 @@ def generate_window(group: Group, schedule: WindowSchedule) -> None:
     lane, totals = kernel.lane(lanes), kernel.local(dtype, positions * lanes)
     results = kernel.local(dtype, positions * lanes)
 
-    for number, _ in rows_of_workgroup(kernel, product(runs), positions * channels):
+    for number, _ in rows_of_workgroup(kernel, product(runs), positions * channels, schedule.grain):
         *row, run = unravel(number, runs)
         for vector in kernel.loop(ceil_div(channels, lanes)):
             channel = vector * lanes + lane

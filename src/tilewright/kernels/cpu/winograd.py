@@ -1,14 +1,12 @@
 """Winograd convolution. A workgroup takes a block of tiles through all three steps, in scratch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import (
     Dim,
     Shape,
     ceil_div,
-    estimate,
     minimum,
     product,
     ravel,
@@ -17,80 +15,14 @@ from tilewright.base.symbolic import (
 )
 from tilewright.ir import primitives as p
 from tilewright.ir import winograd
-from tilewright.ir.tensor import Tensor
-from tilewright.kernels.contraction import Contraction
-from tilewright.kernels.cpu.contraction_schedule import best_tile, cycles_per_panel
 from tilewright.kernels.cpu.loops import even_blocks, share
-from tilewright.kernels.cpu.machine import CpuMachine
-from tilewright.kernels.cpu.microkernels import Matrix, RegisterTile
+from tilewright.kernels.cpu.microkernels import Matrix
 from tilewright.kernels.cpu.staging import once_for, staged_stride
+from tilewright.kernels.cpu.winograd_schedule import WinogradSchedule, tile_counts
 from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import below
 from tilewright.kernels.values import Value
 from tilewright.kernels.views import stretched
-
-BYTES_PER_CYCLE = 4
-"""How fast one core reads weights that are not in its own caches."""
-CYCLES_PER_TRANSFORMED_VECTOR = 6
-
-
-@dataclass(frozen=True)
-class WinogradSchedule:
-    tile: RegisterTile
-    block_tiles: int
-
-
-def _tile_counts(shape: Shape, size: int) -> Shape:
-    return shape[0], ceil_div(shape[1], size), ceil_div(shape[2], size)
-
-
-def _plan(
-    shape: Shape, channels: int, size: int, machine: CpuMachine, width: int | None = None
-) -> WinogradSchedule:
-    tiles, filters = max(estimate(product(_tile_counts(shape, size))), 1), estimate(shape[-1])
-    tile = best_tile(tiles, filters, machine.lanes(DType.f32), machine, width=width)
-    panels, weight_bytes = -(-filters // tile.columns), (size + 2) ** 2 * channels * filters * 4
-    # Blocks are small if the weights can then stay cached beside them. Otherwise they share weights widely.
-    room = machine.l2_bytes // 4 if weight_bytes <= machine.l2_bytes // 2 else machine.l2_bytes
-    most = max(room // ((size + 2) ** 2 * (channels + tile.columns) * 4), 2 * tile.rows)
-    blocks = -(-tiles // most)
-    while blocks * panels % machine.cores and blocks * panels < 4 * machine.cores:
-        blocks += 1
-    return WinogradSchedule(tile, -(-tiles // blocks))
-
-
-def winograd_size(direct: Contraction, machine: CpuMachine) -> int | None:
-    """The tile size with the fewest predicted cycles, or None if direct convolution has those."""
-    shape, lanes = direct.result.shape, machine.lanes(DType.f32)
-    channels, filters = estimate(direct.depth_shape[-1]), estimate(direct.columns)
-
-    def multiplying(rows: int, depth: int, tile: RegisterTile, passes: int) -> float:
-        weight_bytes = depth * filters * 4
-        fetching = weight_bytes * (passes if weight_bytes > machine.l2_bytes // 2 else 1) / BYTES_PER_CYCLE
-        return max(-(-filters // tile.columns) * depth * cycles_per_panel(rows, tile), fetching)
-
-    def cycles(size: int | None) -> float:
-        if size is None:
-            rows = max(estimate(direct.rows), 1)
-            return multiplying(rows, 9 * channels, best_tile(rows, filters, lanes, machine), 1)
-        tiles, points = estimate(product(_tile_counts(shape, size))), (size + 2) ** 2
-        schedule = _plan(shape, channels, size, machine)
-        blocks = -(-tiles // schedule.block_tiles)
-        # Cores that share a block each transform it. A short depth pays for starting and storing each tile.
-        repeats = -(-machine.cores // max(blocks, 1))
-        vectors = tiles * points * (repeats * -(-channels // lanes) + -(-filters // lanes))
-        return (
-            multiplying(tiles, points * (channels + 4), schedule.tile, blocks)
-            + vectors * CYCLES_PER_TRANSFORMED_VECTOR
-        )
-
-    return min([None, *winograd.TRANSFORMS], key=cycles)
-
-
-def schedule_winograd(result: Tensor, machine: CpuMachine) -> WinogradSchedule:
-    x, filters = result.operands
-    width = estimate(filters.operands[0].shape[-1]) if filters.operands else None
-    return _plan(result.shape, estimate(x.shape[-1]), result.op.record.size, machine, width)
 
 
 def generate_winograd(group: Group, schedule: WinogradSchedule) -> None:
@@ -121,7 +53,7 @@ class _Workgroup:
         assert isinstance(primitive, p.Winograd)
         self.size, self.span, self.lanes = primitive.size, primitive.size + 2, schedule.tile.lanes
         self.x, self.panels = self.result.operands[0], self.result.operands[1].operands[0]
-        self.channels, self.counts = self.x.shape[-1], _tile_counts(self.result.shape, self.size)
+        self.channels, self.counts = self.x.shape[-1], tile_counts(self.result.shape, self.size)
         self.tiles = product(self.counts)
         blocks, each = even_blocks(self.tiles, schedule.block_tiles, 1)
         self.block, self.panel = kernel.grid(blocks, self.panels.shape[0])

@@ -16,6 +16,7 @@ from tilewright.kernels.gpu.reduction import exchanged
 from tilewright.kernels.gpu.tiles import Matrices, SharedTile, TileCopy, TileLayout
 from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import below
+from tilewright.kernels.knobs import Knobs
 from tilewright.kernels.values import Value
 
 
@@ -36,7 +37,7 @@ class AttentionSchedule:
         return max(first + second, self.mix.sums_bytes)
 
 
-def schedule_attention(group: Group, machine: GpuMachine) -> AttentionSchedule:
+def schedule_attention(group: Group, machine: GpuMachine, knobs: Knobs) -> AttentionSchedule:
     attention = Attention(group)
     first, second = instruction_for(attention.scores, machine), instruction_for(attention.mix, machine)
     if first.result(5) != second.result(5):  # The softmax needs a thread to hold the same rows in both.
@@ -48,15 +49,19 @@ def schedule_attention(group: Group, machine: GpuMachine) -> AttentionSchedule:
         (Matrices.right(group, attention.mix), second),
     )
     is_async = machine.copies_async and all(m.is_plain(m.layout(i, 64, 64)) for m, i in streamed)
-    keys = 64 if first.operand.size == 2 and width <= 64 else 32
-    warps_needed = estimate(attention.mix.batches) * -(-estimate(attention.mix.rows) // first.rows)
-    for warps in (4, 2, 1) if warps_needed >= 2 * machine.multiprocessors else (2, 1):
+    is_async = knobs.switch("copies_async", is_async, is_async)
+    is_small = first.operand.size == 2 and width <= 64
+    keys = knobs.choose("keys", 64 if is_small else 32, [32])
+
+    def with_warps(warps: int) -> AttentionSchedule:
         rows = warps * first.rows
-        tilings = BlockTiling(first, rows, keys, warps, 1), BlockTiling(second, rows, width, warps, 1)
-        schedule = AttentionSchedule(tilings[0], head, tilings[1], is_async)
-        if schedule.shared_bytes <= machine.shared_bytes:
-            break
-    return schedule
+        scores, mix = BlockTiling(first, rows, keys, warps, 1), BlockTiling(second, rows, width, warps, 1)
+        return AttentionSchedule(scores, head, mix, is_async)
+
+    fitting = [warps for warps in (1, 2, 4) if with_warps(warps).shared_bytes <= machine.shared_bytes] or [1]
+    warps_needed = estimate(attention.mix.batches) * -(-estimate(attention.mix.rows) // first.rows)
+    wanted = 4 if warps_needed >= 2 * machine.multiprocessors else 2
+    return with_warps(knobs.choose("warps", min(wanted, max(fitting)), fitting))
 
 
 def generate_attention(group: Group, schedule: AttentionSchedule) -> None:

@@ -1,27 +1,38 @@
 """The analytical model that tiles a contraction for a GPU."""
 
+import math
 from dataclasses import dataclass
-from typing import Literal
 
 from tilewright.base.symbolic import estimate
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.gpu.fragments import BlockTiling
-from tilewright.kernels.gpu.machine import ACCESS_BYTES, GpuMachine, MatrixInstruction, power_of_two_above
+from tilewright.kernels.gpu.machine import (
+    ACCESS_BYTES,
+    GpuMachine,
+    MatrixInstruction,
+    outer_products,
+    power_of_two_above,
+)
 from tilewright.kernels.gpu.tiles import Matrices
 from tilewright.kernels.group import Group
+from tilewright.kernels.knobs import Knobs
 
 BLOCKS = [
     # rows, columns, and the warps along each
     (128, 128, 2, 2),
     (128, 128, 4, 2),
     (128, 64, 4, 2),
+    (128, 64, 2, 2),
+    (64, 128, 2, 2),
     (64, 64, 2, 2),
+    (64, 64, 4, 1),
     (32, 64, 2, 2),
     (64, 32, 4, 1),
     (32, 32, 2, 1),
     (16, 64, 1, 2),
     (16, 32, 1, 1),
 ]
+PIPELINES = ("none", "registers", "async")
 DATA_REGISTERS = 200
 """Of a thread's 255, what accumulators, fragments and staged chunks may take. The rest hold addresses."""
 MASKED_DATA_REGISTERS = 136
@@ -32,16 +43,10 @@ MIN_SPLIT_DEPTH = 256
 class ContractionSchedule:
     tiling: BlockTiling
     block_depth: int
-    pipeline: Literal["none", "registers", "async"]
+    pipeline: str
     stages: int
     """How many tiles of each operand are in shared memory at once."""
     pipelines_fragments: bool
-
-    @property
-    def shared_bytes(self) -> int:
-        tiling = self.tiling
-        tiles = (tiling.rows + tiling.columns) * self.block_depth * tiling.instruction.operand.size
-        return max(self.stages * tiles, tiling.sums_bytes)
 
 
 def instruction_for(product: Contraction, machine: GpuMachine) -> MatrixInstruction:
@@ -61,71 +66,86 @@ def workgroups(product: Contraction, rows: int, columns: int) -> int:
     return max(counts[0] * counts[1] * counts[2], 1)
 
 
-def schedule_contraction(group: Group, machine: GpuMachine) -> ContractionSchedule:
+def predicted_time(product: Contraction, tiling: BlockTiling, machine: GpuMachine, splits: int = 1) -> float:
+    """For each step of depth, a block multiplies its area and loads its edges, in waves."""
+    edge_cost, slowness = (16, 8) if tiling.instruction.name == "fma" else (64, 1)
+    waves = -(-splits * workgroups(product, tiling.rows, tiling.columns) // machine.multiprocessors)
+    idle_schedulers = max(128 / tiling.threads, 1) if waves == 1 else 1
+    step = tiling.rows * tiling.columns + edge_cost * (tiling.rows + tiling.columns)
+    return waves * idle_schedulers * slowness * step / splits
+
+
+def schedule_contraction(group: Group, machine: GpuMachine, knobs: Knobs) -> ContractionSchedule:
     product = Contraction(group.anchors[0])
     instruction = instruction_for(product, machine)
-    operands = Matrices.left(group, product), Matrices.right(group, product)
-    is_async = machine.copies_async and all(m.is_plain(m.layout(instruction, 64, 64)) for m in operands)
+    if instruction.name != "fma" and not knobs.switch("matrix_instruction", True):
+        instruction = outer_products(product.dtype)
+    operands, is_fma = (
+        (Matrices.left(group, product), Matrices.right(group, product)),
+        instruction.name == "fma",
+    )
+    is_plain = machine.copies_async and all(m.is_plain(m.layout(instruction, 64, 64)) for m in operands)
+    depth, size = max(estimate(product.depth), 1), instruction.operand.size
+
+    def depth_of(row_bytes: int) -> int:
+        return max(min(row_bytes // size, power_of_two_above(depth)), least_depth(instruction))
+
+    row_bytes = 128 if is_plain and not is_fma else 64
+    block_depth = knobs.choose("block_depth", depth_of(row_bytes), map(depth_of, (32, 64, 128)))
+    steps = -(-depth // block_depth) if isinstance(product.depth, int) else 5
+    kinds = [] if steps == 1 or block_depth == instruction.depth else range(2 + is_plain)
+    pipeline = PIPELINES[knobs.choose("pipeline", max(kinds, default=0), kinds)]
     # A ragged edge or a window needs an address and a mask for each chunk. Whole tiles need one for all.
     is_whole = len(product.depth_shape) == 1 and all(m.extent % 128 == m.depth % 64 == 0 for m in operands)
-    budget = (
-        DATA_REGISTERS
-        if is_async and is_whole and group.kernel.index_type.size == 4
-        else MASKED_DATA_REGISTERS
-    )
-    is_fma = instruction.name == "fma"
-    row_bytes = 128 if is_async and not is_fma else 64
-    depth = max(estimate(product.depth), 1)
-    block_depth = max(
-        min(row_bytes // instruction.operand.size, power_of_two_above(depth)), least_depth(instruction)
-    )
-    steps = -(-depth // block_depth) if isinstance(product.depth, int) else 4
+    is_lean = pipeline == "async" and is_whole and group.kernel.index_type.size == 4
+    budget = DATA_REGISTERS if is_lean else MASKED_DATA_REGISTERS
+    least_stages = 1 if pipeline == "none" else 2
 
-    def schedule(tiling: BlockTiling) -> ContractionSchedule:
-        if steps == 1 or block_depth == instruction.depth:
-            return ContractionSchedule(tiling, block_depth, "none", 1, pipelines_fragments=False)
-        doubles = tiling.accumulator_registers + (3 if is_fma else 2) * tiling.fragment_registers <= budget
-        if not is_async:
-            return ContractionSchedule(tiling, block_depth, "registers", 2, doubles)
-        # Two workgroups on a multiprocessor cover each other's barriers and epilogues.
-        tile_bytes = (tiling.rows + tiling.columns) * row_bytes
-        stages = max(min(machine.shared_bytes * 3 // 5 // tile_bytes, steps, 3 if tiling.rows > 64 else 4), 2)
-        return ContractionSchedule(tiling, block_depth, "async", stages, doubles)
+    def tile_bytes(tiling: BlockTiling) -> int:
+        return (tiling.rows + tiling.columns) * block_depth * size
+
+    def registers(tiling: BlockTiling, fragments: int) -> int:
+        staged = 0 if pipeline == "async" else tile_bytes(tiling) // 4 // tiling.threads
+        return tiling.accumulator_registers + fragments * tiling.fragment_registers + staged
 
     def fits(tiling: BlockTiling) -> bool:
-        registers = tiling.accumulator_registers + (1 if is_fma else 2) * tiling.fragment_registers
         small = tiling.accumulator_registers <= 64 or not is_fma
         whole = tiling.row_steps > 0 and tiling.column_steps > 0
+        shared = max(least_stages * tile_bytes(tiling), tiling.sums_bytes)
         return (
-            whole and small and registers <= budget and schedule(tiling).shared_bytes <= machine.shared_bytes
+            whole
+            and small
+            and registers(tiling, 1 if is_fma else 2) <= budget
+            and shared <= machine.shared_bytes
         )
 
-    def time(tiling: BlockTiling) -> float:
-        """For each step of depth, a block multiplies its area and loads its edges, in waves."""
-        edge_cost = 16 if is_fma else 64
-        waves = -(-workgroups(product, tiling.rows, tiling.columns) // machine.multiprocessors)
-        idle_schedulers = max(128 / tiling.threads, 1) if waves == 1 else 1
-        return (
-            waves
-            * idle_schedulers
-            * (tiling.rows * tiling.columns + edge_cost * (tiling.rows + tiling.columns))
-        )
+    tilings = {
+        n: tiling for n, block in enumerate(BLOCKS) if fits(tiling := BlockTiling(instruction, *block))
+    }
+    best = min(tilings, key=lambda n: predicted_time(product, tilings[n], machine))
+    tiling, stages = tilings[knobs.choose("block", best, tilings)], least_stages
+    if pipeline == "async":
+        # Two workgroups on a multiprocessor cover each other's barriers and epilogues.
+        most = min(machine.shared_bytes // tile_bytes(tiling), steps, 5)
+        wanted = min(machine.shared_bytes * 3 // 5 // tile_bytes(tiling), most, 3 if tiling.rows > 64 else 4)
+        stages = knobs.choose("stages", max(wanted, 2), range(2, most + 1))
+    doubles = pipeline != "none" and registers(tiling, 3 if is_fma else 2) <= budget
+    return ContractionSchedule(
+        tiling, block_depth, pipeline, stages, knobs.switch("pipelines_fragments", doubles, doubles)
+    )
 
-    return schedule(min(filter(fits, (BlockTiling(instruction, *block) for block in BLOCKS)), key=time))
 
-
-def depth_splits(product: Contraction, machine: GpuMachine) -> int:
+def depth_splits(product: Contraction, machine: GpuMachine, knobs: Knobs) -> int:
     """A deep product with too few blocks to fill the GPU is cut along its depth."""
-    if not all(
-        isinstance(size, int) for size in (product.batches, product.rows, product.columns, product.depth)
-    ):
+    if product.batch_shape or not isinstance(depth := product.depth, int):
         return 1
-    blocks, depth = workgroups(product, 32, 64), estimate(product.depth)
-    fitting = [
+    possible = [splits for splits in (2, 4, 8, 16) if depth % (splits * 32) == 0]
+    blocks = workgroups(product, 32, 64) if isinstance(product.rows * product.columns, int) else math.inf
+    gainful = [
         splits
-        for splits in (4, 8, 16)
-        if blocks * splits <= 2 * machine.multiprocessors
-        and depth % (splits * 32) == 0
+        for splits in possible
+        if splits > 2
+        and blocks * splits <= 2 * machine.multiprocessors
         and depth // splits >= MIN_SPLIT_DEPTH
     ]
-    return max(fitting, default=1)
+    return knobs.choose("splits", max(gainful, default=1), [1, *possible])

@@ -4,18 +4,19 @@ from dataclasses import dataclass
 
 from tilewright.base.symbolic import ceil_div, product, unravel
 from tilewright.kernels.elements import Elements
-from tilewright.kernels.gpu.machine import vector_width
+from tilewright.kernels.gpu.machine import GpuMachine, vector_width
 from tilewright.kernels.group import Group, probe
 from tilewright.kernels.indexing import below
+from tilewright.kernels.knobs import Knobs
 
 
 @dataclass(frozen=True)
 class PointwiseSchedule:
     lanes: int
-    threads: int = 256
+    threads: int
 
 
-def schedule_pointwise(group: Group) -> PointwiseSchedule:
+def schedule_pointwise(group: Group, machine: GpuMachine, knobs: Knobs) -> PointwiseSchedule:
     """Vectors stay within the innermost axis, unless all accesses are contiguous across the others too."""
     elements = Elements.of(group)
     shape, count = elements.shape, product(elements.shape)
@@ -23,7 +24,9 @@ def schedule_pointwise(group: Group) -> PointwiseSchedule:
     is_flat = not elements.scattered(unravel(position.expr, shape), position)
     innermost = next((size for size in reversed(shape) if size != 1), 1)
     lanes = vector_width(count if is_flat else innermost, elements.result.dtype)
-    return PointwiseSchedule(lanes if elements.vectorises else 1)
+    lanes = lanes if elements.vectorises else 1
+    lanes = knobs.choose("lanes", lanes, (each for each in (1, 2, 4) if each < lanes))
+    return PointwiseSchedule(lanes, knobs.choose("threads", 256, (64, 128)))
 
 
 def generate_pointwise(group: Group, schedule: PointwiseSchedule) -> None:

@@ -13,6 +13,7 @@ from tilewright.kernels.builder import Register
 from tilewright.kernels.gpu.machine import GpuMachine, power_of_two_above, vector_width
 from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import Guard, below
+from tilewright.kernels.knobs import Knobs
 from tilewright.kernels.rows import Rows
 from tilewright.kernels.values import Value
 
@@ -29,36 +30,38 @@ class ReductionSchedule:
     """They lie along a row if rows are innermost, and otherwise across neighbouring rows."""
     team: int
     threads: int
+    subgroup: int
 
 
-def schedule_reduction(group: Group, machine: GpuMachine) -> ReductionSchedule:
+def schedule_reduction(group: Group, machine: GpuMachine, knobs: Knobs) -> ReductionSchedule:
     rows, dtype = Rows(group), group.anchors[0].dtype.computed_as
     size, count = max(estimate(product(rows.reduced)), 1), max(estimate(product(rows.kept)), 1)
     busy_threads = 2 * MAX_THREADS * machine.multiprocessors
+    teams = [1 << bits for bits in range(MAX_THREADS.bit_length()) if 1 << bits < 2 * size]
     if rows.innermost:
         lanes = vector_width(rows.reduced[-1] if rows.reduced else 1, dtype)
         wanted = max(size // lanes // 4, min(size // lanes, busy_threads // count))
-        team = min(power_of_two_above(wanted), MAX_THREADS)
-        return ReductionSchedule(lanes, team, team if team > machine.subgroup else 128)
+        team = knobs.choose("team", min(power_of_two_above(wanted), MAX_THREADS), teams)
+        return ReductionSchedule(lanes, team, team if team > machine.subgroup else 128, machine.subgroup)
     lanes = vector_width(rows.kept[-1], dtype)
     wanted = 1 if size <= SHORT_ROW else min(size // 4, busy_threads * lanes // count)
-    team = min(power_of_two_above(wanted), MAX_THREADS // 4)
-    return ReductionSchedule(lanes, team, max(128, 4 * team))
+    team = knobs.choose("team", min(power_of_two_above(wanted), MAX_THREADS // 4), teams[:7])
+    return ReductionSchedule(lanes, team, max(128, 4 * team), machine.subgroup)
 
 
 def exchanged(value: Value, mask: int) -> Value:
     return value.builder.pure(tile.ExchangeOp, tile.Count(mask), [value], value.dtype, value.lanes)
 
 
-def generate_reduction(group: Group, schedule: ReductionSchedule, machine: GpuMachine) -> None:
-    _Team(group, schedule, machine).write()
+def generate_reduction(group: Group, schedule: ReductionSchedule) -> None:
+    _Team(group, schedule).write()
 
 
 class _Team:
     """Threads past the last row repeat it, since all must reach the barriers, and store nothing."""
 
-    def __init__(self, group: Group, schedule: ReductionSchedule, machine: GpuMachine) -> None:
-        self.group, self.schedule, self.machine = group, schedule, machine
+    def __init__(self, group: Group, schedule: ReductionSchedule) -> None:
+        self.group, self.schedule = group, schedule
         kernel, rows = self.kernel, self.rows = group.kernel, Rows(group)
         across, self.along = (1, schedule.lanes) if rows.innermost else (schedule.lanes, 1)
         count, slots = product(rows.kept) // across, schedule.threads // schedule.team
@@ -112,7 +115,7 @@ class _Team:
         """Every member gets the team's result, with the same bits."""
         kernel, combine = self.kernel, partial(arithmetic.elementwise, kind)
         distance, end = self.spacing, self.spacing * self.schedule.team
-        while distance < min(end, self.machine.subgroup):
+        while distance < min(end, self.schedule.subgroup):
             value = combine(value, exchanged(value, distance))
             distance *= 2
         if distance == end:
