@@ -124,13 +124,13 @@ class _Workgroup:
             for step, value in enumerate(_applied(matrix, line)):
                 self.square.store(self.in_square(row, step), value)
             for across in kernel.loop(minimum(self.size, width - left)):
-                index = (
+                element = (
                     image,
                     kernel.narrowed(top + row, height),
                     kernel.narrowed(left + across, width),
                     column,
                 )
-                index = stretched(index, self.result.shape)
+                index = stretched(element, self.result.shape)
                 self.group.provide(self.result, index, self.square.load(self.in_square(row, across)))
                 self.group.finish(
                     {self.result: index}, below(column, filters) if filters % self.lanes != 0 else ()
