@@ -247,14 +247,23 @@ def test_bytes_are_shuffled():
     np.testing.assert_array_equal(compute(body, "i8", "i8", [a, b], 4), expected.ravel())
 
 
-@pytest.mark.parametrize("space", [1, 4])
-def test_an_initialised_table(space):
-    values = "[float 1.5, float -2.0, float 8.0, float 0.0]"
-    table = f"@table = internal addrspace({space}) constant [4 x float] {values}"
-    body = f"""%at = getelementptr float, ptr addrspace({space}) @table, T %a
-    %r = load R, ptr addrspace({space}) %at"""
+def test_an_initialised_table():
+    table = (
+        "@table = internal addrspace(1) constant [4 x float] [float 1.5, float -2.0, float 8.0, float 0.0]"
+    )
+    body = """%at = getelementptr float, ptr addrspace(1) @table, T %a
+    %r = load R, ptr addrspace(1) %at"""
     index = np.arange(32, dtype=np.uint32) % 4
     assert compute(body, "i32", "float", [index], preamble=table).tolist() == [1.5, -2, 8, 0] * 8
+
+
+def test_a_table_in_constant_memory():
+    """In PTX, since the width of LLVM's constant pointers depends on an option of the whole process."""
+    body = """mov.u64 %d0, table; mad.wide.u32 %d1, %t, 4, %d0; ld.const.u32 %r0, [%d1];
+    st.global.u32 [%mine], %r0;"""
+    text = kernel_text(body).replace(".visible", ".const .align 4 .u32 table[3] = {7, 8, 9};\n.visible")
+    launch(text, [data := np.zeros(3, np.uint32)], block=3)
+    assert data.tolist() == [7, 8, 9]
 
 
 def test_a_local_array_and_generic_pointers():
