@@ -13,7 +13,7 @@ export MODEL
 demo: .venv/has-package
 	@$(BIN)/python examples/demo.py $${MODEL:+-- "$$MODEL"}
 
-# PyTorch and JAX are large. Without them, the tests of their front ends are skipped.
+# PyTorch, JAX, Ray and XGBoost are large. Without them, the tests that need them are skipped.
 extras: .venv/has-extras
 
 test: .venv/has-test
@@ -39,7 +39,7 @@ $(BIN)/pip:
 	@touch $@ .venv/has-package
 
 .venv/has-extras: pyproject.toml | $(BIN)/pip
-	$(INSTALL) --editable '.[stablehlo,torch]' 'torch==2.13.0'
+	$(INSTALL) --editable '.[ray,stablehlo,torch,tune]' 'torch==2.13.0'
 	@touch $@ .venv/has-package
 
 .venv/has-lint: pyproject.toml | $(BIN)/pip

@@ -28,6 +28,7 @@ def compile(
     shapes: Shapes | None = None,
     example_inputs: Any = None,
     precision: str | None = None,
+    tuning: str | os.PathLike[str] | None = None,
     device: str | None = None,
     threads: int | None = None,
     seed: int | None = None,
@@ -36,10 +37,15 @@ def compile(
 
     `shapes` pins a symbol to a number, bounds it by a `range`, or pins the whole shape of an input. What
     is not pinned stays dynamic. A `torch.nn.Module` needs `example_inputs`. `precision` ("tf32", "f16" or
-    "bf16") narrows the operands of f32 contractions. `threads` defaults to the processors that this
-    process may use. `seed` makes random ops repeatable.
+    "bf16") narrows the operands of f32 contractions. `tuning` is the path of a database that
+    `tilewright tune` wrote. `threads` defaults to the processors that this process may use. `seed` makes
+    random ops repeatable.
     """
-    settings = Settings(target, shapes or {}, precision, device, seed=check_seed(seed))
+    from tilewright.tune.database import read_winners
+
+    settings = Settings(
+        target, shapes or {}, precision, device, seed=check_seed(seed), tuning=read_winners(tuning)
+    )
     return compile_model(source, settings, threads, example_inputs)
 
 

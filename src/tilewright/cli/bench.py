@@ -8,7 +8,7 @@ from typer import Option
 from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.inputs import gather_inputs
-from tilewright.cli.loading import is_compiled, open_model
+from tilewright.cli.loading import is_compiled, open_model, read_tuning
 from tilewright.cli.printing import report
 from tilewright.report.bench import benchmark
 from tilewright.report.sampling import check_seconds
@@ -33,6 +33,7 @@ def bench(
     target: options.Target = None,
     shape: options.Shape = None,
     precision: options.Precision = None,
+    tuning: options.Tuning = None,
     device: options.Device = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
@@ -42,9 +43,10 @@ def bench(
     if repeats is not None:
         check_count(repeats)
     shapes, compiled = options.parse_shapes(shape), is_compiled(path)
-    model = open_model(
-        path, target, Settings(shapes=shapes, precision=precision, device=device, repeats=repeats), threads
+    settings = Settings(
+        shapes=shapes, precision=precision, device=device, repeats=repeats, tuning=read_tuning(path, tuning)
     )
+    model = open_model(path, target, settings, threads)
     inputs, seeded = gather_inputs(model.program, values, archive, shapes if compiled else {})
     model = specialized(model, inputs)
     result = benchmark(model, inputs, seconds, repeats or 1)

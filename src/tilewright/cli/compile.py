@@ -12,6 +12,7 @@ from tilewright.cli.loading import compile_source
 from tilewright.cli.printing import report, spell_type, tensor_record
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import Dispatch, walk
+from tilewright.tune.database import read_winners
 
 
 def compile(
@@ -20,6 +21,7 @@ def compile(
     target: options.Target = None,
     shape: options.Shape = None,
     precision: options.Precision = None,
+    tuning: options.Tuning = None,
     no_unroll: Annotated[
         bool,
         Option("--no-unroll", help="Mark every loop as not to be unrolled, for CUDA drivers before 11.4."),
@@ -34,8 +36,16 @@ def compile(
 ) -> None:
     """Compile a model into a .twm file."""
     start = time.perf_counter()
-    options.refuse_overwriting(output, source)
-    settings = Settings("cpu", options.parse_shapes(shape), precision, device, not no_unroll, dump)
+    options.refuse_overwriting(output, source, tuning)
+    settings = Settings(
+        "cpu",
+        options.parse_shapes(shape),
+        precision,
+        device,
+        not no_unroll,
+        dump,
+        tuning=read_winners(tuning),
+    )
     model = Model(compile_source(source, target, settings), device, threads)
     model.save(output)
     seconds, size = time.perf_counter() - start, output.stat().st_size

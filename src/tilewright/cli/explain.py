@@ -4,7 +4,7 @@ from tilewright.base.errors import Error
 from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.inputs import pinned_symbols
-from tilewright.cli.loading import check_compiled, compile_source, is_compiled
+from tilewright.cli.loading import check_compiled, compile_source, is_compiled, read_tuning
 from tilewright.cli.printing import report
 from tilewright.report.explain import explanation, explanation_lines, pipelined_loops
 from tilewright.report.pipeline_svg import pipelines_svg
@@ -17,6 +17,7 @@ def explain(
     target: options.Target = None,
     shape: options.Shape = None,
     precision: options.Precision = None,
+    tuning: options.Tuning = None,
     device: options.Device = None,
     threads: options.Threads = None,
     svg: options.Svg = None,
@@ -24,17 +25,15 @@ def explain(
 ) -> None:
     """Show a model's signature, fusions, layouts, schedules, memory and pipelines, without running it."""
     if svg:
-        options.refuse_overwriting(svg, path)
+        options.refuse_overwriting(svg, path, tuning)
     shapes = options.parse_shapes(shape)
+    settings = Settings(shapes=shapes, precision=precision, device=device, tuning=read_tuning(path, tuning))
     if is_compiled(path):
         program = twm.load(path)  # Its code need not be able to run here.
-        check_compiled(path, program, target, Settings(shapes=shapes, precision=precision, device=device))
+        check_compiled(path, program, target, settings)
         pins = pinned_symbols(program, shapes)
     else:
-        program, pins = (
-            compile_source(path, target, Settings(shapes=shapes, precision=precision, device=device)),
-            {},
-        )
+        program, pins = compile_source(path, target, settings), {}
     document = explanation(Model(program, device, threads).program, pins)
     loops = pipelined_loops(program)
     if svg:

@@ -10,6 +10,7 @@ from tilewright.runtime import twm
 from tilewright.runtime.model import Model, load
 from tilewright.runtime.program import Program
 from tilewright.runtime.repetition import repeat_dispatches
+from tilewright.tune.database import read_winners
 
 
 def is_compiled(path: Path) -> bool:
@@ -20,6 +21,13 @@ def is_compiled(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return file.read(len(twm.MAGIC)) == twm.MAGIC
+
+
+def read_tuning(path: Path, database: Path | None) -> dict[str, dict[str, int]]:
+    """What `--tuning` means for the model at `path`."""
+    if database is not None and is_compiled(path):
+        raise Error(f"'{path}' is compiled already: leave out --tuning")
+    return read_winners(database)
 
 
 def compile_source(path: Path, target: str | None, settings: Settings) -> Program:

@@ -22,6 +22,9 @@ Precision = Annotated[
     str | None,
     Option("--precision", metavar="TYPE", help="tf32, f16 or bf16 for the operands of contractions."),
 ]
+Tuning = Annotated[
+    Path | None, Option("--tuning", metavar="DB", help="Use the schedules that `tilewright tune` found.")
+]
 Threads = Annotated[
     int | None, Option("--threads", metavar="N", help="CPU threads; by default all that may be used.")
 ]

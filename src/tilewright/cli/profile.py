@@ -11,7 +11,7 @@ from typer import Option
 from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.inputs import gather_inputs
-from tilewright.cli.loading import is_compiled, open_model
+from tilewright.cli.loading import is_compiled, open_model, read_tuning
 from tilewright.cli.printing import report
 from tilewright.report.profile import Row, measure_profile
 from tilewright.report.sampling import check_seconds
@@ -34,6 +34,7 @@ def profile(
     target: options.Target = None,
     shape: options.Shape = None,
     precision: options.Precision = None,
+    tuning: options.Tuning = None,
     device: options.Device = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
@@ -41,9 +42,10 @@ def profile(
     """Show the time that each kernel takes, and the model nodes in it."""
     check_seconds(seconds)
     if trace:
-        options.refuse_overwriting(trace, path, archive)
+        options.refuse_overwriting(trace, path, archive, tuning)
     shapes = options.parse_shapes(shape)
-    model = open_model(path, target, Settings(shapes=shapes, precision=precision, device=device), threads)
+    settings = Settings(shapes=shapes, precision=precision, device=device, tuning=read_tuning(path, tuning))
+    model = open_model(path, target, settings, threads)
     inputs, seeded = gather_inputs(model.program, values, archive, shapes if is_compiled(path) else {})
     model = specialized(model, inputs)
     result = measure_profile(model, inputs, seconds)

@@ -14,7 +14,7 @@ from tilewright.cli import options
 from tilewright.cli.array_files import read_npz, write_npz
 from tilewright.cli.comparison import compare
 from tilewright.cli.inputs import gather_inputs
-from tilewright.cli.loading import is_compiled, open_model
+from tilewright.cli.loading import is_compiled, open_model, read_tuning
 from tilewright.cli.printing import listed, report, spell_type, tensor_record
 from tilewright.runtime.arguments import TensorInfo
 from tilewright.runtime.model import Model
@@ -37,15 +37,17 @@ def run(
     target: options.Target = None,
     shape: options.Shape = None,
     precision: options.Precision = None,
+    tuning: options.Tuning = None,
     device: options.Device = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
     """Run a model once and show its outputs."""
     if output:
-        options.refuse_overwriting(output, path, archive, expect)
+        options.refuse_overwriting(output, path, archive, expect, tuning)
     shapes = options.parse_shapes(shape)
-    model = open_model(path, target, Settings(shapes=shapes, precision=precision, device=device), threads)
+    settings = Settings(shapes=shapes, precision=precision, device=device, tuning=read_tuning(path, tuning))
+    model = open_model(path, target, settings, threads)
     expected = _read_expected(expect, model) if expect else {}
     inputs, seeded = gather_inputs(model.program, values, archive, shapes if is_compiled(path) else {})
     outputs = dict(zip([tensor.name for tensor in model.outputs], model.run(inputs), strict=True))

@@ -15,7 +15,7 @@ from tilewright.frontend.torch import export
 from tilewright.runtime.model import Model
 from tilewright.torch_backend.weights import can_watch, fingerprint
 
-OPTIONS = ("target", "precision", "device", "threads", "seed")
+OPTIONS = ("target", "precision", "tuning", "device", "threads", "seed")
 CACHED_MODELS = 64
 """Modules of one class share a graph, as the layers of a network may, and each needs its own model."""
 
