@@ -12,6 +12,7 @@ from tilewright.base.signature import RANDOM_KEY
 from tilewright.graph.fuse import Fuse
 from tilewright.graph.fuse_attention import FuseAttention
 from tilewright.graph.lower_precision import LowerPrecision
+from tilewright.graph.reduce_thin_products import ReduceThinProducts
 from tilewright.graph.simplify import Simplify
 from tilewright.graph.sink_transposes import SinkTransposes
 from tilewright.graph.split_reductions import SplitReductions
@@ -43,6 +44,7 @@ def graph_passes(target: str, precision: str | None) -> Sequence[ModulePass]:
         Simplify(),
         FuseAttention(),
         *([] if precision is None else [LowerPrecision(str(precision).strip().lower())]),
+        ReduceThinProducts(),
     ]
 
 

@@ -136,3 +136,13 @@ def test_an_eight_bit_convolution(check):
         )
 
     check(layer, random(2, 6, 9, 3, dtype=DType.i8))
+
+
+@pytest.mark.parametrize("dtype", [DType.f32, DType.f16, DType.i32])
+def test_thin_products_run_along_the_depth(check, dtype):
+    def products(a, b, row):
+        return matmul(a, b), matmul(row, a.move_axis(-1, -2))
+
+    operands = random(2, 37, 200, dtype=dtype), random(200, 2, dtype=dtype), random(2, 1, 200, dtype=dtype)
+    model = check(products, *operands, dynamic=[37])
+    assert not any(kernel.name.startswith("contract") for kernel in model.program.kernels)

@@ -1,0 +1,52 @@
+"""Write a product with very few columns as a reduction, whose vectors run along the depth instead."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tilewright.base.symbolic import at_most, estimate
+from tilewright.graph.fuse_attention import score_chain
+from tilewright.graph.rewriting import graph_blocks, moves_innermost_axis, rewrite
+from tilewright.ir import primitives as p
+from tilewright.ir.graph import PrimitiveOp
+from tilewright.ir.tensor import GraphBuilder, Tensor
+
+MAX_COLUMNS = 3
+MIN_DEPTH = 64
+
+
+@dataclass(frozen=True)
+class ReduceThinProducts(ModulePass):
+    name = "graph-reduce-thin-products"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        in_attention = {
+            score_chain(Tensor(each.operands[0], GraphBuilder(block)))[0].value
+            for block in graph_blocks(op)
+            for each in block.ops
+            if isinstance(each, PrimitiveOp) and isinstance(each.record, p.Attend)
+        }
+        rewrite(op, lambda tensor: None if tensor.value in in_attention else _as_reduction(tensor))
+
+
+def _as_reduction(result: Tensor) -> Tensor | None:
+    """So is one row by a transposed matrix, which would otherwise be staged only to be read once."""
+    if result.primitive.__class__ is not p.Contract or result.op.record.depth_axes != 1:
+        return None
+    left, right = result.operands
+    *batch, depth, columns = right.shape
+    rows = left.shape[len(batch) : -1]
+    is_thin = at_most(columns, MAX_COLUMNS) or (set(rows) <= {1} and moves_innermost_axis(right))
+    if not is_thin or estimate(depth) < MIN_DEPTH or moves_innermost_axis(left):
+        return None
+    dtype = result.dtype.computed_as
+    if isinstance(transpose := right.primitive, p.Transpose):
+        *leading, down, along = transpose.permutation
+        across = right.operands[0].transpose((*leading, along, down))
+    else:
+        across = right.move_axis(-1, -2)
+    across = across.reshape((*batch, *(1,) * len(rows), columns, depth))
+    products = left.reshape((*left.shape[:-1], 1, depth)).cast(dtype) * across.cast(dtype)
+    return products.reduce("add", [-1]).reshape(result.shape).cast(result.dtype)

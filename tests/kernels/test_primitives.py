@@ -1,0 +1,58 @@
+"""One case for each primitive, on every device, so that none can come to work on the CPU alone."""
+
+import pytest
+from support.graphs import build, random
+
+from tilewright.base.dtypes import DType
+from tilewright.ir import primitives as p
+from tilewright.ir.composites import argsort, concat, matmul, take
+from tilewright.ir.graph import PrimitiveOp
+
+
+def as_integers(x):
+    return (x * 3).cast(DType.i32)
+
+
+def attend(x):
+    return matmul(x, x.move_axis(0, 1)).apply(p.Attend(1, DType.f32), x)
+
+
+CASES = {
+    p.Literal: lambda x: x + x.builder.constant(random(20)),
+    p.Constant: lambda x: x.slice(0, 0, 1) + x.builder.constant(random(9, 20)),
+    p.Sizes: lambda x: x.builder.sizes([x.shape[0], 3, x.shape[0] * 2]).cast(DType.f32),
+    p.Iota: lambda x: x.builder.iota(x.shape[0]).cast(DType.i32),
+    p.Elementwise: lambda x: x * x - 1,
+    p.Cast: as_integers,
+    p.Bitcast: lambda x: x.apply(p.Bitcast(DType.u32)),
+    p.CheckIndex: lambda x: as_integers(x).apply(p.CheckIndex(50)).cast(DType.i32),
+    p.Reshape: lambda x: x.reshape((x.shape[0] * 4, 5)),
+    p.Transpose: lambda x: x.transpose((1, 0)),
+    p.Broadcast: lambda x: x.broadcast_to((3, *x.shape)),
+    p.Slice: lambda x: x.slice(1, 18, 6, -3),
+    p.Pad: lambda x: x.pad((1, -2), (0, 3), 1.5),
+    p.Concat: lambda x: concat([x, -x, x], 1),
+    p.Window: lambda x: x.apply(p.Window(1, (3,), (2,), (2,))),
+    p.Unpack: lambda x: x.reshape((x.shape[0], 5, 4)).slice(0, 0, 3).apply(p.Unpack(5, 2)),
+    p.Gather: lambda x: take(x, as_integers(x.slice(0, 0, 1)).cast(DType.i64), 1),
+    p.Insert: lambda x: x.apply(p.Insert((0, 1), (1, 3)), -x.slice(1, 0, 5)),
+    p.Scatter: lambda x: x.apply(p.Scatter("add", (0, -1)), x, as_integers(x).cast(DType.i64)),
+    p.Scan: lambda x: x.apply(p.Scan("add", 1)),
+    p.Sort: lambda x: argsort(as_integers(x), 1).cast(DType.i32),
+    p.Reduce: lambda x: x.reduce("max", [0]),
+    p.Contract: lambda x: matmul(x.move_axis(0, 1), x),
+    p.Attend: attend,
+}
+
+
+def test_no_primitive_is_left_out():
+    """Winograd's form is not given to a target, but chosen by one."""
+    assert set(p.Primitive.by_name.values()) == {*CASES, p.Winograd}
+
+
+@pytest.mark.parametrize("primitive", CASES, ids=lambda primitive: primitive.name)
+def test_it_matches_the_reference(check, primitive):
+    x = random(7, 20)
+    ops = build(CASES[primitive], [x], [7]).walk()
+    assert any(isinstance(op, PrimitiveOp) and op.record.__class__ is primitive for op in ops)
+    check(CASES[primitive], x, dynamic=[7])
