@@ -16,8 +16,9 @@ from tilewright.cli.pipeline import pipeline
 from tilewright.cli.printing import note
 from tilewright.cli.profile import profile
 from tilewright.cli.run import run
+from tilewright.cli.tune import tune
 
-COMMANDS = (compile, run, bench, profile, explain, pipeline, opt, devices)
+COMMANDS = (compile, run, bench, profile, explain, pipeline, tune, opt, devices)
 USER_ERROR = 2
 
 
