@@ -49,7 +49,8 @@ def spend(
         until = deadline - sum(each.confirming_seconds() for each in timed) - 3 * chosen.trial_seconds
         if time.monotonic() + chosen.trial_seconds >= until:
             break
-        chosen.explore(until)
+        # A batch may run late: cutting it off ends the runner, whose references confirming needs.
+        chosen.explore(until, (until + deadline) / 2)
         progress("searching")
 
     for each in sorted(timed, key=lambda each: each.weight * (each.best - 1)):

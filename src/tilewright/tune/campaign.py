@@ -18,6 +18,8 @@ WINNING_RATIO = 0.98
 SEEDS = 4
 SWEEP_SECONDS = 0.01
 """An upper estimate of what a round costs besides the task itself."""
+PREPARING_SECONDS = 0.5
+"""A guess at what a task's first trial spends on the default and the reference."""
 
 
 class Campaign:
@@ -71,11 +73,11 @@ class Campaign:
         seeds = [space.complete(dict(trial.knobs)) for trial in elsewhere[:SEEDS]]
         self._search = EvolutionarySearch(space, Random(), [*filter(None, [self.winner]), *seeds])
 
-    def explore(self, deadline: float) -> None:
-        """Measures one batch, or as much of one as there is time for."""
+    def explore(self, until: float, deadline: float) -> None:
+        """Measures one batch, or as much of one as should end by `until`."""
         assert self._search is not None
         start, before, trials = time.monotonic(), self.best, self.new_trials
-        count = min(max(BATCH, 2 * self._workers.width), math.ceil((deadline - start) / self.trial_seconds))
+        count = min(max(BATCH, 2 * self._workers.width), math.ceil((until - start) / self.trial_seconds))
         candidates = self._search.propose(max(count, 1), self.results)
         self.is_exhausted = not candidates
         self._measure(self.job, candidates, deadline)
@@ -90,7 +92,8 @@ class Campaign:
 
     def confirming_seconds(self) -> float:
         rounds = CONFIRMING_ROUNDS * (2 * self.default_seconds + SWEEP_SECONDS)
-        return len(self.finalists()) * (self.trial_seconds + rounds)
+        seconds = len(self.finalists()) * (self.trial_seconds + rounds)
+        return seconds + (PREPARING_SECONDS if seconds and not self.new_trials else 0)
 
     def confirm(self, deadline: float) -> None:
         """The fastest trial is partly the luckiest, so only a second, longer measurement makes a winner."""

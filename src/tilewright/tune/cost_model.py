@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+import xgboost
 
 from tilewright.base.dtypes import Array
 
@@ -32,8 +33,6 @@ def learn(results: Results) -> Ranking:
     """Boosted trees learn what a straight line through the analytical model gets wrong, in log time."""
     if len(results) < FEWEST_EXAMPLES:
         return analytical
-    import xgboost
-
     measured = list(results)
     times, prior = np.log(np.minimum(list(results.values()), WORST_RATIO)), analytical(measured)
     centre = prior.mean()

@@ -24,8 +24,7 @@ ROUND_SECONDS = 1.5e-3
 """Repetitions fill this time. A task that is longer on its own needs no warm-up either."""
 MOST_REPEATS = 24
 SWEEP_STEP, LONGEST_SWEEP = 1 << 20, 64 << 20
-HOPELESS = 1.5
-"""A candidate that is this many times slower than the default gets no further rounds."""
+HOPELESS, PROMISING_ROUNDS = 1.5, 7
 KEPT_BASELINES = 64
 TOLERANCES = {"f64": 1e-4, "f32": 1e-4, "tf32": 4e-3, "f16": 4e-3, "bf16": 3e-2}
 """For the relative error in the Euclidean norm."""
@@ -49,13 +48,18 @@ def measure(job: Job, program: rt.Program | None) -> Measurement:
         if not agrees(actual, expected, job.precision):
             return Measurement(failure="wrong output")
     pairs: list[list[float]] = []
-    for number in range(job.rounds):
-        step = -1 if number % 2 else 1
+    while True:
+        step = -1 if len(pairs) % 2 else 1
         pairs.append(baseline.after_sweep(*[candidate, baseline.default][::step])[::step])
-        if min(ours / default for ours, default in pairs) > HOPELESS and 3 * len(pairs) >= job.rounds:
-            break
-    default_seconds = median(default for _, default in pairs)
-    return Measurement(default_seconds * median(ours / default for ours, default in pairs), default_seconds)
+        ratio = median(ours / default for ours, default in pairs)
+        if len(pairs) >= _rounds_deserved(ratio, job.rounds):
+            default_seconds = median(default for _, default in pairs)
+            return Measurement(ratio * default_seconds, default_seconds)
+
+
+def _rounds_deserved(ratio: float, rounds: int) -> float:
+    """A lucky time misleads the search, while the time of a hopeless candidate hardly matters."""
+    return max(rounds, PROMISING_ROUNDS) if ratio < 1 else rounds if ratio < HOPELESS else rounds / 2
 
 
 def agrees(actual: Array, expected: Array, precision: str | None = None) -> bool:
