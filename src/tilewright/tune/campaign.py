@@ -29,7 +29,8 @@ class Campaign:
         self.job, self.task, self.space = job, job.task, space
         self._database, self._workers = database, workers
         self.default_seconds = 0.0
-        """Zero until the default is measured."""
+        """The least that was seen, since noise only adds. Zero until the default is measured."""
+        self._scale = 0.0
         self.failure: str | None = None
         """Why the default could not be measured."""
         self.results: dict[Candidate, float] = {space.default: 1.0}
@@ -60,13 +61,13 @@ class Campaign:
             for _, measured in self._workers.measure(self.job, [{}], deadline):
                 self.failure = measured.failure
                 self._store({}, measured.seconds, measured.failure)
-        self.default_seconds = self._stored_default()
+        self.default_seconds = self._scale = self._stored_default()
         if not self.default_seconds:
             return
         trials = [trial for trial in self._database.trials(task.key) if trial.knobs]
         for trial in trials:
             if trial.sizes == task.sizes and (each := space.complete(dict(trial.knobs))) != space.default:
-                self.results[each] = (trial.seconds or math.inf) / self.default_seconds
+                self.results[each] = (trial.seconds or math.inf) / self._scale
         elsewhere = [trial for trial in trials if trial.seconds and trial.sizes != task.sizes]
         elsewhere = [trial for trial in elsewhere if trial.sizes == elsewhere[-1].sizes]
         elsewhere.sort(key=lambda trial: trial.seconds or 0)
@@ -109,7 +110,8 @@ class Campaign:
             ratio = self.results[candidate] = math.inf if measured.failure else measured.ratio
             self.new_trials += 1
             self.new_failures += bool(measured.failure)
-            self._store(candidate.knobs, ratio * self.default_seconds, measured.failure)
+            self.default_seconds = min(self.default_seconds, measured.default_seconds or math.inf)
+            self._store(candidate.knobs, ratio * self._scale, measured.failure)
         return done
 
     def _stored_default(self) -> float:

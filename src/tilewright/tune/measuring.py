@@ -38,7 +38,7 @@ def measure(job: Job, program: rt.Program | None) -> Measurement:
     """Without a program, the default is timed alone."""
     baseline = _baseline_of(job)
     if program is None:
-        seconds = median(baseline.after_sweep(baseline.default)[0] for _ in range(job.rounds))
+        seconds = min(baseline.after_sweep(baseline.default)[0] for _ in range(job.rounds))
         return Measurement(seconds, seconds)
     candidate = baseline.load(program)
     for output in candidate.outputs:
@@ -172,7 +172,7 @@ def _sweep(program: rt.Program, device: hal.Device, steps: int) -> Callable[[], 
 
 def _baseline_of(job: Job) -> _Baseline:
     key = (job.task.key, *sorted(job.task.sizes.items()), job.device, job.threads, job.model_bytes)
-    baseline = _baselines[key] = _baselines.pop(key, None) or _Baseline(job)
+    baseline = _baselines[key] = _baselines.pop(key) if key in _baselines else _Baseline(job)
     if len(_baselines) > KEPT_BASELINES:
         del _baselines[next(iter(_baselines))]
     return baseline

@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from multiprocessing import forkserver
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -61,7 +62,6 @@ class _Worker:
             self.stop()
         if self._process is None:
             context = multiprocessing.get_context("forkserver")
-            context.set_forkserver_preload([__name__, "tilewright.tune.tasks"])
             self.connection, theirs = context.Pipe()
             process = context.Process(target=_serve, args=(theirs,), daemon=True)
             process.start()
@@ -95,6 +95,8 @@ class LocalWorkers:
     def __init__(
         self, build_seconds: float = BUILD_SECONDS, measure_seconds: float = MEASURE_SECONDS
     ) -> None:
+        forkserver.set_forkserver_preload([__name__, "tilewright.tune.tasks"])
+        forkserver.ensure_running()  # It imports while the caller compiles.
         self.width = min(usable_cores(), MOST_BUILDERS)
         self._builders = [_Worker() for _ in range(self.width)]
         self._runner = _Worker()
