@@ -149,6 +149,9 @@ def main() -> None:
     arguments = parser.parse_args()
     names = [name for name in KERNELS if arguments.only in name]
     with closing(LocalWorkers()) as workers:
+        # Each worker imports this file when it starts, which the first kernel should not pay for.
+        job = jobs_of(make(names[0])[0])[0]
+        list(workers.measure(job, [Space(job.task).default.knobs] * workers.width, math.inf))
         if arguments.mode == "kernels":
             kernels(workers, names, arguments.seconds or 20)
         else:
