@@ -4,6 +4,7 @@ import os
 import platform
 import secrets
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -141,6 +142,16 @@ def test_two_nodes_of_which_one_is_killed(cluster, job, candidates):
     with closing(connect(cluster.address, build_seconds=0)) as workers:
         results = dict(workers.measure(job, candidates[:2], soon()))
         assert (results[0].failure, results[1].failure) == (None, "timed out")
+
+
+@needs_ray
+def test_a_wrong_address_is_refused_at_once():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(Error, match=r"cannot use Ray at '127\.0\.0\.1:.*refused"):
+            connect(f"127.0.0.1:{deaf.getsockname()[1]}")
+    with pytest.raises(Error, match="write HOST:PORT"):
+        connect("127.0.0.1")
 
 
 def test_an_empty_address():

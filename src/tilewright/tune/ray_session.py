@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
@@ -11,6 +12,7 @@ import ray
 from tilewright.base.errors import Error
 
 LOOPBACK = "127.0.0.1"
+CONNECT_SECONDS = 5.0
 OBJECT_STORE_BYTES = 512 * 2**20
 
 
@@ -19,21 +21,31 @@ def ray_session(address: str) -> Iterator[None]:
     """`local` starts a cluster, and stops it afterwards."""
     if ray.is_initialized():
         raise Error("this process is connected to Ray already: call ray.shutdown() first")
-    address = address.strip()
-    local = address.lower() == "local"
+    address = address.strip().lower()
+    local = address == "local"
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"))
-        if local or address.lower().partition(":")[0] in (LOOPBACK, "localhost"):
+        if local or address.partition(":")[0] in (LOOPBACK, "localhost"):
             stack.enter_context(_on_loopback())
         stack.callback(ray.shutdown)
         try:
             if local:
                 _start()
             else:
+                if address != "auto":
+                    _knock(address)
                 ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
         except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
             raise Error(f"cannot use Ray at '{address}': {' '.join(str(error).split())}") from error
         yield
+
+
+def _knock(address: str) -> None:
+    """Ray itself would go on trying a wrong address for minutes."""
+    host, _, port = address.rpartition(":")
+    if not host or "/" in host or not port.isdecimal() or int(port) > 65535:
+        raise Error(f"cannot read --ray '{address}': write HOST:PORT, auto or local")
+    socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
 
 
 @contextmanager
