@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Dim, estimate
+from tilewright.base.symbolic import Dim, at_most, estimate
 from tilewright.ir import primitives as p
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.cpu.machine import CpuMachine, Dot
@@ -20,6 +20,8 @@ this ran ResNet-50 6% faster than 320 KiB, and 3% faster than 24 KiB."""
 MAX_BLOCK_ROWS = 192
 """With this many rows for each pass over the weights, even weights in main memory arrive in time."""
 
+SHORT_BLOCK_BYTES = 64 << 10
+FEW_ROWS = 64
 BLOCK_TILES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 BYTES_PER_CYCLE = 4
 """How fast one core reads weights that are not in its own caches."""
@@ -59,8 +61,15 @@ def cycles_per_panel(rows: int, tile: RegisterTile) -> float:
 
 
 def best_tile(
-    rows: int, columns: int, dtype: DType, machine: CpuMachine, knobs: Knobs, dot: Dot | None = None
+    rows: int,
+    columns: int,
+    dtype: DType,
+    machine: CpuMachine,
+    knobs: Knobs,
+    dot: Dot | None = None,
+    sharers: int = 1,
 ) -> RegisterTile:
+    """`sharers` is how many cores must get their work from the panels alone."""
     widest = machine.lanes(dtype)
     lanes = widest if dot else machine.choose_lanes(dtype, knobs)
     registers = machine.registers - bool(dot and not dot.accumulates)
@@ -69,7 +78,9 @@ def best_tile(
         return [each for each in range(1, min(rows, most) + 1) if accumulators_fit(each, vectors, registers)]
 
     def cycles(shape: tuple[int, int]) -> float:
-        return -(-columns // (shape[1] * lanes)) * cycles_per_panel(rows, RegisterTile(*shape, lanes, 1))
+        return -(-columns // (shape[1] * lanes * sharers)) * cycles_per_panel(
+            rows, RegisterTile(*shape, lanes, 1)
+        )
 
     shapes = [(height, vectors) for vectors in range(1, 6) for height in heights(vectors, MAX_TILE_ROWS)]
     widths = [each for each in range(1, 9) if heights(each, 1) and (each - 1) * lanes < columns]
@@ -88,7 +99,16 @@ def choose_tile(contraction: Contraction, machine: CpuMachine, knobs: Knobs) -> 
     suits = dot and dot.takes(left.dtype, right.dtype) and contraction.depth_shape[-1] % dot.depth == 0
     dot = dot if suits and is_constant and contraction.is_quantised else None
     rows, columns = max(estimate(contraction.rows), 1), max(estimate(contraction.columns), 1)
-    return best_tile(rows, columns, contraction.dtype, machine, knobs, dot)
+    sharers = machine.cores if keeps_rows_together(contraction, machine) else 1
+    return best_tile(rows, columns, contraction.dtype, machine, knobs, dot, sharers)
+
+
+def keeps_rows_together(contraction: Contraction, machine: CpuMachine) -> bool:
+    """Each block of rows reads all the weights. With few rows, that costs more than uneven work does."""
+    columns = estimate(contraction.columns)
+    is_heavy = estimate(contraction.right.type.bytes) > machine.l2_bytes // 8 and contraction.batches == 1
+    has_panels = columns >= 2 * machine.cores * machine.lanes(contraction.dtype)
+    return is_heavy and has_panels and at_most(contraction.rows, FEW_ROWS)
 
 
 def row_blocks(
@@ -116,7 +136,12 @@ def schedule_contraction(contraction: Contraction, machine: CpuMachine, knobs: K
     depth = max(estimate(contraction.depth), 1)
     panels = estimate(contraction.batches) * -(-estimate(contraction.columns) // tile.columns)
     weights_stay_cached = depth * estimate(contraction.columns) * size <= machine.l2_bytes // 4
-    most_rows = max(machine.l2_bytes // 4 // (depth * size), 1) if weights_stay_cached else MAX_BLOCK_ROWS
+    most_rows = MAX_BLOCK_ROWS
+    if weights_stay_cached:
+        # Nothing is gained by tall blocks, and short ones keep their staged rows and results close by.
+        most_rows = max(SHORT_BLOCK_BYTES // ((depth + estimate(contraction.columns)) * size), 4 * tile.rows)
+    if keeps_rows_together(contraction, machine):
+        most_rows, panels = FEW_ROWS, 4 * machine.cores
     block_rows = row_blocks(
         contraction.rows, tile.rows, min(most_rows, MAX_BLOCK_ROWS), panels, machine, knobs
     )
