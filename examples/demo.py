@@ -10,7 +10,7 @@ import numpy as np
 from encoder import bert_encoder
 
 import tilewright as tw
-from tilewright.cli.comparison import compare
+from tilewright.base.comparison import compare
 from tilewright.cli.inputs import seeded_inputs
 from tilewright.cli.printing import spell_type
 from tilewright.frontend.onnx import import_onnx

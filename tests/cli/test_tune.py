@@ -53,7 +53,7 @@ def test_the_table_says_when_the_model_was_not_faster(cli, layers, flattered):
     flattered(0.9)
     result = cli("tune", layers[0], "--tuning", "t.db", "--budget", 1000)
     assert result.status == 0 and "tuning at rows=1;" in result.err
-    assert result.out.splitlines()[1].endswith("default") and "not faster (0.90x)" in result.out
+    assert result.out.splitlines()[1].endswith("default") and "not clearly faster (0.90x)" in result.out
 
 
 @pytest.mark.parametrize(

@@ -2,16 +2,16 @@ import math
 import time
 from contextlib import closing
 
-import numpy as np
 import pytest
 from support.faulty_task import FAULTS, FaultyTask
 from support.onnx_models import Const, op_model, random
 
+from tilewright.base.comparison import compare
 from tilewright.base.settings import Settings
 from tilewright.frontend.sources import open_source
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import WEIGHTS_SLOT, Dispatch
-from tilewright.tune.measuring import agrees, repeated
+from tilewright.tune.measuring import repeated
 from tilewright.tune.processes import LocalWorkers
 from tilewright.tune.tasks import tasks_of
 from tilewright.tune.workers import Job
@@ -57,12 +57,4 @@ def test_each_cold_repetition_reads_its_own_weights(task):
     program = repeated(task.build({}), 3, cold=True)
     bindings = [b for each in program.commands if isinstance(each, Dispatch) for b in each.bindings]
     assert len({each.offset for each in bindings if each.slot == WEIGHTS_SLOT}) == 3
-    assert agrees(Model(program).run(task.inputs())[0], task.expected()[0])
-
-
-def test_agreement():
-    right = np.array([1, np.inf, np.nan, 2], np.float32)
-    assert agrees(right * np.float32(1.00001), right) and not agrees(right * np.float32(1.001), right)
-    assert agrees(right * np.float32(1.001), right, "tf32")
-    assert not agrees(right[[0, 2, 1, 3]], right) and not agrees(right[[2, 1, 2, 3]], right)
-    assert not agrees(np.array([100000]), np.array([100001]))
+    assert compare(Model(program).run(task.inputs())[0], task.expected()[0]).matches

@@ -40,10 +40,10 @@ def test_a_lucky_trial_is_no_winner(database, workers):
     assert verdict.speedup is None and database.winners() == {}
 
 
-def test_winners_go_if_the_model_is_not_faster_but_other_models_keep_theirs(database, workers):
+def test_winners_go_if_the_model_is_not_clearly_faster_but_other_models_keep_theirs(database, workers):
     database.set_winner("task", BEST), database.set_winner("other", BEST)
-    verdict = tune([campaign(database, workers)], check(0.99), database, 8)
-    assert (verdict.speedup, verdict.winners, database.winners()) == (0.99, {}, {"other": BEST})
+    verdict = tune([campaign(database, workers)], check(1.01), database, 8)
+    assert (verdict.speedup, verdict.winners, database.winners()) == (1.01, {}, {"other": BEST})
 
 
 def test_an_earlier_winner_survives_a_budget_too_short_to_search(database, workers):

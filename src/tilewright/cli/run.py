@@ -7,12 +7,12 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
+from tilewright.base.comparison import compare
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
 from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.array_files import read_npz, write_npz
-from tilewright.cli.comparison import compare
 from tilewright.cli.inputs import gather_inputs
 from tilewright.cli.loading import is_compiled, open_model, read_tuning
 from tilewright.cli.printing import listed, report, spell_type, tensor_record

@@ -12,7 +12,8 @@ from statistics import median
 
 import numpy as np
 
-from tilewright.base.dtypes import Array, DType
+from tilewright.base.comparison import compare
+from tilewright.base.dtypes import Array
 from tilewright.runtime import hal, memory
 from tilewright.runtime import program as rt
 from tilewright.runtime.control import Trace
@@ -26,8 +27,6 @@ MOST_REPEATS = 24
 SWEEP_STEP, LONGEST_SWEEP = 1 << 20, 64 << 20
 HOPELESS, PROMISING_ROUNDS = 1.5, 7
 KEPT_BASELINES = 64
-TOLERANCES = {"f64": 1e-4, "f32": 1e-4, "tf32": 4e-3, "f16": 4e-3, "bf16": 3e-2}
-"""For the relative error in the Euclidean norm."""
 
 
 def build(job: Job, knobs: Knobs) -> rt.Program:
@@ -45,7 +44,7 @@ def measure(job: Job, program: rt.Program | None) -> Measurement:
         output.reshape(-1).view(np.uint8)[...] = 0xFF  # NaN in every float type.
     candidate()
     for actual, expected in zip(candidate.outputs, baseline.expected, strict=True):
-        if not agrees(actual, expected, job.precision):
+        if not compare(actual, expected, job.precision).matches:
             return Measurement(failure="wrong output")
     pairs: list[list[float]] = []
     while True:
@@ -60,20 +59,6 @@ def measure(job: Job, program: rt.Program | None) -> Measurement:
 def _rounds_deserved(ratio: float, rounds: int) -> float:
     """A lucky time misleads the search, while the time of a hopeless candidate hardly matters."""
     return max(rounds, PROMISING_ROUNDS) if ratio < 1 else rounds if ratio < HOPELESS else rounds / 2
-
-
-def agrees(actual: Array, expected: Array, precision: str | None = None) -> bool:
-    tolerance = TOLERANCES.get(DType.of(actual.dtype).name)
-    if tolerance is None or actual.shape != expected.shape:
-        return bool(np.array_equal(actual, expected))
-    ours, theirs = actual.astype(np.float64).ravel(), expected.astype(np.float64).ravel()
-    if not (finite := np.isfinite(theirs)).all():
-        if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
-            return False
-        ours, theirs = ours[finite], theirs[finite]
-    tolerance = max(tolerance, TOLERANCES.get(precision or "", 0))
-    # Not `linalg.norm`: the threads of a BLAS would go on spinning while the candidate is timed.
-    return bool(np.square(ours - theirs).sum() <= tolerance**2 * np.square(theirs).sum())
 
 
 def repeated(program: rt.Program, count: int, cold: bool) -> rt.Program:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tilewright.tune.budget import Progress, spend
-from tilewright.tune.campaign import Campaign
+from tilewright.tune.campaign import WINNING_RATIO, Campaign
 from tilewright.tune.database import Database
 from tilewright.tune.workers import Knobs
 
@@ -36,7 +36,7 @@ def tune(
     winners: dict[str, Knobs] = {each.task.key: each.winner.knobs for each in campaigns if each.winner}
     progress("timing the whole model")
     speedup = check.speedup(winners, deadline) if winners else None
-    if speedup is None or speedup <= 1:
+    if speedup is None or speedup * WINNING_RATIO <= 1:
         winners = {}
     for key in (each.task.key for each in campaigns):
         if key in winners:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy import inf, nan
 
-from tilewright.cli.comparison import compare
+from tilewright.base.comparison import compare
 
 
 @pytest.mark.parametrize(
@@ -34,3 +34,11 @@ def test_says_how_far_and_where():
     result = compare(np.float32([[3, 4.5]]), np.float32([[3, 4]]))
     assert result.relative_error == pytest.approx(0.1)
     assert "[0, 1] is 4.5, but 4.0 is expected" in result.detail
+
+
+def test_a_narrower_precision_widens_the_tolerance_of_floats_only():
+    right = np.array([1, np.inf, np.nan, 2], np.float32)
+    near = right * np.float32(1.001)
+    assert compare(near, right, "tf32").matches and not compare(near, right).matches
+    assert not compare(right[[0, 2, 1, 3]], right, "tf32").matches
+    assert not compare(np.array([100000]), np.array([100001]), "bf16").matches

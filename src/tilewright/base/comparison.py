@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewright.base.dtypes import Array, DType
 
-RELATIVE_NORM = {DType.f64: 1e-4, DType.f32: 1e-4, DType.f16: 4e-3, DType.bf16: 3e-2}
+RELATIVE_NORM = {"f64": 1e-4, "f32": 1e-4, "tf32": 4e-3, "f16": 4e-3, "bf16": 3e-2}
 """The compiler's promise for f32, and about four units in the last place for the narrow types."""
 
 
@@ -19,15 +19,17 @@ class Comparison:
     detail: str
 
 
-def compare(actual: Array, expected: Array) -> Comparison:
+def compare(actual: Array, expected: Array, precision: str | None = None) -> Comparison:
+    """`precision` is the one that the model was compiled with."""
     if actual.shape != expected.shape:
         return Comparison(False, None, f"its shape is {actual.shape}, but {expected.shape} is expected")
-    tolerance = RELATIVE_NORM.get(DType.of(actual.dtype))
+    tolerance = RELATIVE_NORM.get(DType.of(actual.dtype).name)
     if tolerance is None:
         wrong = np.asarray(actual != expected)
         detail = _first_wrong(actual, expected, wrong) if wrong.any() else "equal"
         return Comparison(not wrong.any(), None, detail)
 
+    tolerance = max(tolerance, RELATIVE_NORM.get(precision or "", 0))
     ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
     finite = np.isfinite(ours) & np.isfinite(theirs)
     wrong = np.asarray(~finite & (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs)))
@@ -37,12 +39,17 @@ def compare(actual: Array, expected: Array) -> Comparison:
     # Scaled to at most 1, so that the squares in the norms cannot overflow.
     scale = max(np.abs(ours).max(initial=0), np.abs(theirs).max(initial=0)) or 1
     difference = np.abs(ours / scale - theirs / scale)
-    distance, size = float(np.linalg.norm(difference)), float(np.linalg.norm(theirs / scale))
+    distance, size = _norm(difference), _norm(theirs / scale)
     error = distance / size if size else math.inf if distance else 0.0
     detail = f"relative error {error:.2g}"
     if error > tolerance:
         detail += f", above {tolerance:g}; at worst {_element(actual, expected, difference)}"
     return Comparison(error <= tolerance, error if math.isfinite(error) else None, detail)
+
+
+def _norm(values: Array) -> float:
+    """Not `linalg.norm`: the threads of a BLAS would go on spinning, and disturb a timing that follows."""
+    return math.sqrt(np.square(values).sum())
 
 
 def _first_wrong(actual: Array, expected: Array, wrong: Array) -> str:
