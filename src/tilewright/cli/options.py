@@ -13,7 +13,9 @@ Source = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.")]
 SourceOrCompiled = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file or a .twm file.")]
 Target = Annotated[
     str | None,
-    Option("--target", metavar="TARGET", help="cpu (the default), cpu:PROCESSOR, cuda or cuda:sm_80."),
+    Option(
+        "--target", metavar="TARGET", help="cpu (the default), cuda, rocm, vulkan, or such as cuda:sm_80."
+    ),
 ]
 Device = Annotated[
     str | None, Option("--device", metavar="DEVICE", help="Where to run; by default the target's own device.")

@@ -198,8 +198,6 @@ def _lines(document: dict[str, Any]) -> list[str]:
     elif document["winners"]:
         verdict = f"the model runs {speedup:.2f}x as fast with {document['winners']} of its kernels tuned"
     else:
-        verdict = (
-            f"the whole model was not clearly faster ({speedup:.2f}x), so it keeps its defaults"
-        )
+        verdict = f"the whole model was not clearly faster ({speedup:.2f}x), so it keeps its defaults"
     summary = f"{document['trials']} trials in {document['seconds']:.0f} s, kept in '{document['tuning']}'"
     return [*table(rows, "<>>>>>><"), "", f"{summary}: {verdict}"]

@@ -27,4 +27,12 @@ def find_target(name: str) -> Target:
         from tilewright.targets.cuda import cuda_target
 
         return cuda_target(model)
-    raise Error(f"unknown target '{name}'; use cpu, cpu:PROCESSOR, cuda or cuda:ARCHITECTURE")
+    if family == "rocm":
+        from tilewright.targets.rocm import rocm_target
+
+        return rocm_target(model)
+    if family == "vulkan":
+        from tilewright.targets.vulkan import vulkan_target
+
+        return vulkan_target(model)
+    raise Error(f"unknown target '{name}'; use cpu, cuda, rocm or vulkan, or one such as cuda:sm_80")

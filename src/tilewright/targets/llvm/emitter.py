@@ -99,6 +99,7 @@ def typed(name: str, dtype: DType, lanes: int = 1) -> Operand:
 class Emitter:
     pointer = "ptr"
     """The type of a kernel's buffers."""
+    local_space = 0
 
     def __init__(self) -> None:
         self.definitions: list[str] = []
@@ -191,8 +192,9 @@ class Emitter:
             case tile.LocalOp():
                 dtype, size = tile.elements_of(op.results[0].type)
                 name = f"%local{next(self.numbers)}"
-                self.locals.append(f"{name} = alloca [{size} x {self.stored_name(dtype)}], align 64")
-                return Operand(name, "ptr", dtype)
+                space = f", addrspace({self.local_space})" if self.local_space else ""
+                self.locals.append(f"{name} = alloca [{size} x {self.stored_name(dtype)}], align 64{space}")
+                return Operand(name, f"ptr addrspace({self.local_space})" if space else "ptr", dtype)
             case tile.CallOp():
                 self.lines.append(f"call void @{op.record.name}({', '.join(map(str, operands))})")
             case scf.ForOp():

@@ -1,0 +1,162 @@
+"""AMD GPUs, through LLVM's AMDGPU and `ld.lld`."""
+
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from xdsl.ir import Operation
+
+from tilewright.base.dtypes import DType
+from tilewright.base.errors import Error
+from tilewright.ir import tile
+from tilewright.kernels.gpu.machine import GpuMachine, MatrixInstruction
+from tilewright.runtime.program import Binary
+from tilewright.targets.gpu import GpuTarget
+from tilewright.targets.kernel_cache import cached
+from tilewright.targets.llvm.backend import optimised, target_machine
+from tilewright.targets.llvm.emitter import Operand, typed
+from tilewright.targets.llvm.gpu_emitter import GpuEmitter
+
+SHARED_BYTES = 64 << 10
+LINKERS = ("ld.lld-22", "ld.lld")
+
+
+def _mfma(name: str, operand: DType) -> MatrixInstruction:
+    """The emitter swaps the operands, so that a thread's results lie along a row rather than a column."""
+    return MatrixInstruction(
+        name,
+        operand,
+        DType.f32,
+        threads=64,
+        rows=16,
+        columns=16,
+        depth=16,
+        left=(layout := lambda thread: [(thread % 16, thread // 16 * 4 + n) for n in range(4)]),
+        right=layout,
+        result=layout,
+    )
+
+
+def _wmma(name: str, operand: DType) -> MatrixInstruction:
+    """Swapped too. The halves of a wave hold alternate results, so the columns are dealt out to match."""
+    return MatrixInstruction(
+        name,
+        operand,
+        DType.f32,
+        threads=32,
+        rows=16,
+        columns=16,
+        depth=16,
+        left=lambda thread: [(thread % 16, n) for n in range(16)],
+        right=lambda thread: [(thread % 2 * 8 + thread % 16 // 2, n) for n in range(16)],
+        result=lambda thread: [(thread % 16, thread // 16 * 8 + n) for n in range(8)],
+    )
+
+
+_MFMA = _mfma("mfma.f32.16x16x16f16", DType.f16), _mfma("mfma.f32.16x16x16bf16.1k", DType.bf16)
+_WMMA = (
+    _wmma("wmma.f32.16x16x16.f16.v8f32.v16f16", DType.f16),
+    _wmma("wmma.f32.16x16x16.bf16.v8f32.v16i16", DType.bf16),
+)
+_ARCHITECTURES = {
+    "gfx90a": (GpuMachine(64, SHARED_BYTES, 104, _MFMA), ""),
+    "gfx942": (GpuMachine(64, SHARED_BYTES, 304, _MFMA), ""),
+    "gfx1100": (GpuMachine(32, SHARED_BYTES, 96, _WMMA), "+cumode,+wavefrontsize32"),
+}
+
+
+@dataclass(frozen=True)
+class RocmTarget(GpuTarget):
+    features: str
+
+    def build(
+        self, code: Sequence[tile.KernelOp | tile.FunctionOp], dump: Path | None, unroll: bool
+    ) -> Binary:
+        machine = target_machine("amdgcn-amd-amdhsa", self.architecture, self.features)
+
+        def assemble(text: str) -> bytes:
+            return _linked(machine.emit_object(optimised(text, machine, unroll)))
+
+        kernels = [op for op in code if isinstance(op, tile.KernelOp)]
+        for kernel in kernels:
+            self.check_shared_memory(kernel.record)
+            if dump:
+                name, text = kernel.record.name, _emitted([kernel])
+                (dump / f"{name}.ll").write_text(str(optimised(text, machine, unroll)))
+                (dump / f"{name}.s").write_text(machine.emit_assembly(optimised(text, machine, unroll)))
+                (dump / f"{name}.hsaco").write_bytes(assemble(text))
+        text = _emitted(kernels)
+        image = cached((self.architecture, unroll, text), lambda: assemble(text))
+        return Binary("rocm", self.architecture, (), (image,))
+
+
+def rocm_target(architecture: str) -> RocmTarget:
+    if architecture not in _ARCHITECTURES:
+        raise Error(f"unknown architecture '{architecture}'; use one of {', '.join(_ARCHITECTURES)}")
+    return RocmTarget(architecture, *_ARCHITECTURES[architecture])
+
+
+def _emitted(kernels: Sequence[tile.KernelOp]) -> str:
+    emitter = RocmEmitter()
+    for kernel in kernels:
+        emitter.add(kernel)
+    return (
+        emitter.text() + '\n!llvm.module.flags = !{!0}\n!0 = !{i32 1, !"amdhsa_code_object_version", i32 500}'
+    )
+
+
+def _linked(relocatable: bytes) -> bytes:
+    linker = next(filter(None, map(shutil.which, LINKERS)), None) or shutil.which("/opt/rocm/llvm/bin/ld.lld")
+    advice = "install lld 22 (Debian's lld-22), or put ROCm's ld.lld on the PATH"
+    if linker is None:
+        raise Error(f"compiling for ROCm needs the linker ld.lld: {advice}")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernels.o").write_bytes(relocatable)
+        command = [linker, "-shared", "--no-undefined", "kernels.o", "-o", "kernels.hsaco"]
+        result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        if result.returncode:
+            raise Error(f"{linker} could not link the kernels ({result.stderr.strip()}): {advice}")
+        return Path(folder, "kernels.hsaco").read_bytes()
+
+
+def _i32(number: object) -> Operand:
+    return typed(str(number), DType.i32)
+
+
+class RocmEmitter(GpuEmitter):
+    convention = "amdgpu_kernel"
+    local_space = 5
+
+    def attributes(self, launch: tile.Launch) -> str:
+        return f'nounwind "amdgpu-flat-work-group-size"="{launch.threads},{launch.threads}"'
+
+    def amdgcn(self, name: str, result: str, *arguments: Operand) -> str:
+        return self.intrinsic(f"llvm.amdgcn.{name}", result, *arguments)
+
+    def special(self, name: str) -> Operand:
+        return _i32(self.amdgcn(f"{'workitem' if name == 'thread' else 'workgroup'}.id.x", "i32"))
+
+    def exchange(self, word: Operand, mask: int) -> str:
+        """The instruction takes a lane's number times four, and ignores the bits above the wave's size."""
+        lane = self.assign(f"xor {self.special('thread')}, {mask}")
+        return self.amdgcn("ds.bpermute", "i32", _i32(self.assign(f"shl i32 {lane}, 2")), word)
+
+    def operation(self, op: Operation, operands: list[Operand]) -> Operand | str | None:
+        match op:
+            case tile.BarrierOp():
+                self.lines.append('fence syncscope("workgroup") release')
+                self.amdgcn("s.barrier", "void")
+                self.lines.append('fence syncscope("workgroup") acquire')
+                return None
+            case tile.ComputeOp(record=tile.Named("exp2")):
+                return self.each_lane(
+                    lambda x: typed(self.amdgcn("exp2.f32", "float", x), x.dtype), *operands
+                )
+        return super().operation(op, operands)
+
+    def multiply(self, instruction: str, a: Operand, b: Operand, c: Operand) -> Operand:
+        broadcasts = [_i32(0)] * 3 if instruction.startswith("mfma") else []
+        return typed(self.amdgcn(instruction, c.type, b, a, c, *broadcasts), c.dtype, c.lanes)

@@ -1,0 +1,105 @@
+"""WGSL expressions for arithmetic on one lane.
+
+WGSL has no narrow types. A narrow integer is held extended to 32 bits, and a narrow float, which is only ever
+stored and converted, as its bits in a `u32`.
+"""
+
+import math
+
+import numpy as np
+
+from tilewright.base.dtypes import DType
+
+_OPERATORS = {
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "div": "/",
+    "rem": "%",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "equal": "==",
+    "not_equal": "!=",
+    "less": "<",
+    "less_equal": "<=",
+}
+
+
+def type_name(dtype: DType) -> str:
+    if dtype is DType.bool or dtype.size >= 4:
+        return dtype.name
+    return "i32" if dtype.is_signed else "u32"
+
+
+def bits_type(dtype: DType) -> DType:
+    return DType.u64 if dtype.size == 8 else DType.u32
+
+
+def wrapped(value: str, dtype: DType) -> str:
+    """A 32-bit value cut to a narrow type's bits."""
+    return f"extractBits({value}, 0u, {dtype.bits}u)" if dtype.size < 4 and dtype is not DType.bool else value
+
+
+def from_bits(bits: str, dtype: DType) -> str:
+    return wrapped(f"bitcast<{type_name(dtype)}>({bits})", dtype)
+
+
+def to_bits(value: str, dtype: DType) -> str:
+    bits = f"bitcast<{bits_type(dtype).name}>({value})"
+    return f"extractBits({bits}, 0u, {dtype.bits}u)" if dtype.size < 4 else bits
+
+
+def constant(text: str, dtype: DType) -> str:
+    """A constant expression may not be infinite or NaN, so those depend on `zero`, which is loaded."""
+    if dtype is DType.bool:
+        return "true" if int(text) else "false"
+    if dtype.is_integer:
+        half = 1 << dtype.bits - 1
+        number = (int(text) + half * dtype.is_signed) % (2 * half) - half * dtype.is_signed
+        if number == -(1 << 63):
+            return "bitcast<i64>(0x8000000000000000lu | u64(zero))"
+        return f"{type_name(dtype)}({number}{'lu' if dtype is DType.u64 else ''})"
+    with np.errstate(over="ignore"):
+        value = dtype.numpy.type(float(text))
+    if math.isfinite(value):
+        return f"{float(value)!r}{'lf' if dtype is DType.f64 else 'f'}"
+    bits = int(value.view(bits_type(dtype).numpy))
+    return f"bitcast<f64>({bits}lu | u64(zero))" if dtype is DType.f64 else f"bitcast<f32>({bits}u | zero)"
+
+
+def convert(value: str, source: DType, target: DType) -> str:
+    if source is DType.f16:
+        return f"unpack2x16float({value}).x"
+    if target is DType.f16:
+        return f"(pack2x16float(vec2({value}, 0.0f)) & 0xffffu)"
+    if source is DType.bool:
+        return f"select({type_name(target)}(0), {type_name(target)}(1), {value})"
+    if source.is_integer and target.is_integer and source.size <= 4 < target.size:
+        value = f"{'i64' if source.is_signed else 'u64'}({value})"
+    return wrapped(f"{type_name(target)}({value})", target)
+
+
+def compute(kind: str, operands: list[str], source: DType, result: DType) -> str:
+    a, b = operands[0], operands[-1]
+    match kind:
+        case "not_equal" if a == b and source.is_float:  # A compiler may take `x != x` to be false.
+            infinity = "0x7ff0000000000000lu" if source.size == 8 else "0x7f800000u"
+            return f"((({to_bits(a, source)} << 1u) >> 1u) > {infinity})"
+        case "xor" if source is DType.bool:
+            return f"({a} != {b})"
+        case "less" | "less_equal" if source is DType.bool:
+            return f"(!{a} {'&' if kind == 'less' else '|'} {b})"
+        case _ if kind in _OPERATORS:
+            return wrapped(f"({a} {_OPERATORS[kind]} {b})", result)
+        case "shift_left" | "shift_right":
+            return wrapped(f"({a} {'<<' if kind == 'shift_left' else '>>'} u32({b}))", result)
+        case "select":
+            return f"select({b}, {operands[1]}, {a})"
+        case "neg":
+            return f"(-{a})"
+        case "convert":
+            return convert(a, source, result)
+        case "bitcast":
+            return from_bits(to_bits(a, source), result)
+    return wrapped(f"{kind}({', '.join(operands)})", result)
