@@ -13,6 +13,10 @@ def full_name(name: str, device: str | None = None) -> str:
         from tilewright.runtime.drivers.cuda import installed_architecture
 
         return f"cuda:{installed_architecture(device or name)}"
+    if name == "rocm":
+        from tilewright.runtime.drivers.rocm.driver import ROCM
+
+        return f"rocm:{ROCM.installed_architecture(device or name)}"
     return name
 
 

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from xdsl.ir import Operation
 
@@ -13,6 +14,7 @@ from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.ir import tile
 from tilewright.kernels.gpu.machine import GpuMachine, MatrixInstruction
+from tilewright.runtime.drivers.rocm.driver import rocm_folder
 from tilewright.runtime.program import Binary
 from tilewright.targets.gpu import GpuTarget
 from tilewright.targets.kernel_cache import cached
@@ -21,7 +23,8 @@ from tilewright.targets.llvm.emitter import Operand, typed
 from tilewright.targets.llvm.gpu_emitter import GpuEmitter
 
 SHARED_BYTES = 64 << 10
-LINKERS = ("ld.lld-22", "ld.lld")
+MODULE_FLAGS = '!llvm.module.flags = !{!0}\n!0 = !{i32 1, !"amdhsa_code_object_version", i32 500}'
+_LINKER_ADVICE = "install lld 22 (Debian's lld-22), or set ROCM_PATH to a ROCm that has one"
 
 
 def _mfma(name: str, operand: DType) -> MatrixInstruction:
@@ -75,22 +78,30 @@ class RocmTarget(GpuTarget):
     def build(
         self, code: Sequence[tile.KernelOp | tile.FunctionOp], dump: Path | None, unroll: bool
     ) -> Binary:
-        machine = target_machine("amdgcn-amd-amdhsa", self.architecture, self.features)
-
-        def assemble(text: str) -> bytes:
-            return _linked(machine.emit_object(optimised(text, machine, unroll)))
-
+        """All kernels go in one code object."""
         kernels = [op for op in code if isinstance(op, tile.KernelOp)]
         for kernel in kernels:
             self.check_shared_memory(kernel.record)
             if dump:
                 name, text = kernel.record.name, _emitted([kernel])
-                (dump / f"{name}.ll").write_text(str(optimised(text, machine, unroll)))
-                (dump / f"{name}.s").write_text(machine.emit_assembly(optimised(text, machine, unroll)))
-                (dump / f"{name}.hsaco").write_bytes(assemble(text))
-        text = _emitted(kernels)
-        image = cached((self.architecture, unroll, text), lambda: assemble(text))
-        return Binary("rocm", self.architecture, (), (image,))
+                module = optimised(text, self.llvm, unroll)
+                (dump / f"{name}.ll").write_text(str(module))
+                (dump / f"{name}.s").write_text(self.llvm.emit_assembly(module))
+                (dump / f"{name}.hsaco").write_bytes(self.code_object(text, unroll))
+        return Binary("rocm", self.architecture, (), (self.code_object(_emitted(kernels), unroll),))
+
+    @property
+    def llvm(self) -> Any:
+        return target_machine("amdgcn-amd-amdhsa", self.architecture, self.features)
+
+    def code_object(self, text: str, unroll: bool = True) -> bytes:
+        def make() -> bytes:
+            linker = find_linker()
+            if linker is None:
+                raise Error(f"compiling for ROCm needs the linker ld.lld: {_LINKER_ADVICE}")
+            return _linked(linker, self.llvm.emit_object(optimised(text, self.llvm, unroll)))
+
+        return cached((self.architecture, unroll, text), make)
 
 
 def rocm_target(architecture: str) -> RocmTarget:
@@ -103,22 +114,25 @@ def _emitted(kernels: Sequence[tile.KernelOp]) -> str:
     emitter = RocmEmitter()
     for kernel in kernels:
         emitter.add(kernel)
-    return (
-        emitter.text() + '\n!llvm.module.flags = !{!0}\n!0 = !{i32 1, !"amdhsa_code_object_version", i32 500}'
-    )
+    return f"{emitter.text()}\n{MODULE_FLAGS}"
 
 
-def _linked(relocatable: bytes) -> bytes:
-    linker = next(filter(None, map(shutil.which, LINKERS)), None) or shutil.which("/opt/rocm/llvm/bin/ld.lld")
-    advice = "install lld 22 (Debian's lld-22), or put ROCm's ld.lld on the PATH"
-    if linker is None:
-        raise Error(f"compiling for ROCm needs the linker ld.lld: {advice}")
+def find_linker() -> str | None:
+    """A plain `ld.lld` comes last, since it may be too old."""
+    names = "ld.lld-22", rocm_folder() / "llvm" / "bin" / "ld.lld", "ld.lld"
+    return next(filter(None, (shutil.which(str(name)) for name in names)), None)
+
+
+def _linked(linker: str, relocatable: bytes) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernels.o").write_bytes(relocatable)
-        command = [linker, "-shared", "--no-undefined", "kernels.o", "-o", "kernels.hsaco"]
+        command = [Path(linker).absolute(), "-shared", "--no-undefined", "kernels.o", "-o", "kernels.hsaco"]
         result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         if result.returncode:
-            raise Error(f"{linker} could not link the kernels ({result.stderr.strip()}): {advice}")
+            reason = result.stderr.strip()
+            raise Error(
+                f"{linker} could not link the kernels ({reason}), and may be too old: {_LINKER_ADVICE}"
+            )
         return Path(folder, "kernels.hsaco").read_bytes()
 
 
@@ -156,6 +170,13 @@ class RocmEmitter(GpuEmitter):
                     lambda x: typed(self.amdgcn("exp2.f32", "float", x), x.dtype), *operands
                 )
         return super().operation(op, operands)
+
+    def outer_products(self, a: Operand, b: Operand, c: Operand) -> Operand:
+        """Without a use here, LLVM sinks the FMAs below later branches, and their operands spill."""
+        total = super().outer_products(a, b, c)
+        self.declarations["llvm.fake.use"] = "declare void @llvm.fake.use(...)"
+        self.lines.append(f"call void (...) @llvm.fake.use({total})")
+        return total
 
     def multiply(self, instruction: str, a: Operand, b: Operand, c: Operand) -> Operand:
         broadcasts = [_i32(0)] * 3 if instruction.startswith("mfma") else []

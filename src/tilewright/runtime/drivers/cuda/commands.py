@@ -53,7 +53,7 @@ class CudaCommandBuffer(hal.CommandBuffer):
     def _launch(self, dispatch: Dispatch) -> Launch:
         gpu, function = self.executable.context.gpu, self.executable.functions[dispatch.kernel]
         workgroups, shared_bytes = self._sizes[dispatch.workgroups], self._sizes[dispatch.scratch_bytes]
-        recompile = f"compile with --target cuda:{gpu.architecture}, and without tuning from another GPU"
+        recompile = f"compile with --target {gpu.family}:{gpu.architecture}, without another GPU's tuning"
         for what, needed, limit, advice in (
             ("bytes of shared memory", shared_bytes, function.most_shared_bytes, recompile),
             ("threads in a block", dispatch.threads, function.most_threads, recompile),

@@ -11,6 +11,8 @@ FIRST_SAFE_UNROLLING = 11040
 
 
 class Gpu:
+    family = "cuda"
+
     def __init__(self, api: Api, name: str, index: int, simulated: bool) -> None:
         self.api, self.name, self.index, self.simulated = api, name, index, simulated
         self.handle = api.cuDeviceGet(index)

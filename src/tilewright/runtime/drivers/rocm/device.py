@@ -1,0 +1,70 @@
+"""Where an AMD GPU differs from the CUDA device: its code objects, and its 8-byte fills."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+from tilewright.base.errors import Error
+from tilewright.runtime import hal
+from tilewright.runtime.drivers.cuda.commands import CudaCommandBuffer
+from tilewright.runtime.drivers.cuda.context import Context
+from tilewright.runtime.drivers.cuda.device import CudaDevice
+from tilewright.runtime.drivers.cuda.executable import CudaExecutable, Function
+from tilewright.runtime.drivers.cuda.operations import Memcpy, Memset, Operation, Place
+from tilewright.runtime.drivers.rocm.api import MOST_THREADS_ATTRIBUTE
+from tilewright.runtime.program import Binary, Command, Fill
+
+
+class RocmExecutable(CudaExecutable):
+    def __init__(self, context: Context, image: bytes, kernels: Iterable[str]) -> None:
+        self.context, api = context, context.api
+        with context:
+            try:
+                module = api.cuModuleLoadData(image)
+            except Error as failure:
+                raise Error(
+                    f"{failure}: the code object has version 5, which may need a newer ROCm"
+                ) from None
+            # HIP may read the image for as long as the module is loaded.
+            context.tie(self, lambda held: api.cuModuleUnload(held[0]), (module, image))
+            self.functions = {name: self._function(module, name.encode()) for name in kernels}
+
+    def _function(self, module: Any, name: bytes) -> Function:
+        api = self.context.api
+        try:
+            handle = api.cuModuleGetFunction(module, name)
+        except Error as failure:
+            raise Error(f"the code has no kernel {name.decode()!r} ({failure}): compile again") from None
+        threads = api.cuFuncGetAttribute(MOST_THREADS_ATTRIBUTE, handle)
+        return Function(handle, threads, self.context.gpu.shared_bytes)
+
+
+class RocmCommandBuffer(CudaCommandBuffer):
+    def _memsets(self, fill: Fill) -> list[Operation]:
+        """HIP has no strided fill of words, so a pattern with unequal halves is written once and doubled."""
+        high, low = divmod(fill.pattern % 256**fill.width, 2**32)
+        if fill.width < 8 or high == low:
+            return super()._memsets(fill)
+        first, total = self._place(fill.target), 8 * self._sizes[fill.count]
+
+        def at(offset: int) -> Place:
+            return Place(first.slot, first.offset + offset)
+
+        filled = (1 << bits for bits in range(3, (total - 1).bit_length()))
+        copies = (Memcpy((first, at(done)), min(done, total - done)) for done in filled)
+        return [Memset((first,), low, 4, 1), Memset((at(4),), high, 4, 1), *copies]
+
+
+class RocmDevice(CudaDevice):
+    def borrow(self, tensor: Any) -> NoReturn:
+        raise BufferError(f"the device {self.name!r} takes tensors from the host only: move it there")
+
+    def load(self, binary: Binary, kernels: Iterable[str]) -> RocmExecutable:
+        self._context.gpu.check(binary)
+        (image,) = binary.images
+        return RocmExecutable(self._context, image, kernels)
+
+    def record(
+        self, executable: hal.Executable, commands: Sequence[Command], sizes: hal.Sizes
+    ) -> RocmCommandBuffer:
+        assert isinstance(executable, RocmExecutable)
+        return RocmCommandBuffer(executable, commands, sizes)
