@@ -42,7 +42,7 @@ def graph_passes(target: str, precision: str | None) -> Sequence[ModulePass]:
         *([PrepareDots(target)] if target.startswith("cpu") else []),
         SplitReductions(),
         Simplify(),
-        FuseAttention(),
+        FuseAttention(find_target(target).largest_head),
         *([] if precision is None else [LowerPrecision(str(precision).strip().lower())]),
         ReduceThinProducts(),
     ]

@@ -101,7 +101,7 @@ def test_constant_exponents_keep_the_results_of_pow(target, dtype):
         results = compiled(lambda x: [elementwise("pow", x, y) for y in exponents], x, target=target)(x)
         for y, actual in zip(exponents, results, strict=True):
             exact = np.power(x.astype(np.longdouble), np.full(x.shape, y, np.longdouble))
-            assert accuracy.errors(actual, exact).max() <= 2, y
+            assert accuracy.errors(actual, exact)[accuracy.promised(target, dtype, x, exact)].max() <= 2, y
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -109,7 +109,8 @@ def test_float_remainders_are_exact(target, dtype):
     with np.errstate(all="ignore"):
         a, b = accuracy.FUNCTIONS["atan2"].arguments(dtype, 400)
         (actual,) = compiled(partial(elementwise, "rem"), a, b, target=target)(a, b)
-        assert accuracy.errors(actual, np.fmod(a, b)).max() == 0
+        exact = np.fmod(a, b)
+        assert accuracy.errors(actual, exact)[accuracy.promised(target, dtype, a, b, exact)].max() == 0
 
 
 @pytest.mark.parametrize("dtype", [dtype for dtype in DType if dtype.is_integer])

@@ -5,6 +5,7 @@ from support.graphs import assert_matches, compiled, kernel_count, random
 from tilewright.base.dtypes import DType
 from tilewright.ir.composites import matmul, softmax, where
 from tilewright.ir.tensor import elementwise
+from tilewright.targets import find_target
 
 
 def attention(q, k, v, mask, guarded=False):
@@ -32,7 +33,7 @@ def operands(queries, keys, head, width, dtype=DType.f32):
 def test_it_is_one_kernel(target, sizes, dtype):
     arrays = operands(*sizes, dtype)
     model = compiled(attention, *arrays, target=target)
-    assert kernel_count(model) == 1
+    assert kernel_count(model) == (1 if sizes[2] <= find_target(target).largest_head else 3)
     assert_matches(model(*arrays)[0], expected(*arrays))
 
 

@@ -124,11 +124,17 @@ def errors(actual, exact):
     return np.where(np.isnan(exact), np.where(np.isnan(actual), 0, np.inf), np.where(wrong, np.inf, distance))
 
 
+def promised(target, dtype, *numbers):
+    """Where results are held to their limits. WGSL may flush subnormals, in the steps of a function too."""
+    least = 16 * np.finfo(dtype).tiny * (target == "vulkan")
+    return ~np.any([(x != 0) & (np.abs(x) < least) for x in numbers], 0)
+
+
 def largest_error(function, dtype, count, target):
     """With the arguments at which it was found."""
     with np.errstate(all="ignore"):
         arguments = function.arguments(dtype, count)
         exact = function.exact(*(x.astype(np.longdouble) for x in arguments))
         (actual,) = compiled(function.formula, *arguments, target=target)(*arguments)
-        found = errors(actual, exact)
+        found = np.where(promised(target, dtype, exact, *arguments), errors(actual, exact), 0)
     return float(found.max()), [x[found.argmax()].item() for x in arguments]

@@ -143,7 +143,68 @@ def cuda_binary():
     )
 
 
-BINARIES = {"cpu": cpu_binary, "cuda": cuda_binary, "cuda-sim": cuda_binary}
+_WGSL_KERNELS = {
+    "add": (3, 0, "c[c0 + w] = a[a0 + w] + b[b0 + w];"),
+    "reverse": (2, 2, "b[b0 + w] = a[a0 + u32(dim(0)) - 1 - w] + dim(1);"),
+    "count": (1, 0, "a[a0 + w] += 1;"),
+    "gather": (
+        3,
+        1,
+        """if u64(b[b0 + w]) >= u64(dim(0)) { status[parameters[2]] = 1; return; }
+        c[c0 + w] = a[a0 + u32(b[b0 + w])];""",
+    ),
+    "fail": (0, 1, "status[parameters[2]] = u32(dim(0));"),
+}
+
+
+def _wgsl_module(name, buffers, dims, body):
+    names = list(enumerate("abc"[:buffers]))
+    lines = [
+        "const threads = 1;",
+        "@group(0) @binding(0) var<storage, read> parameters: array<u32>;",
+        "@group(0) @binding(1) var<storage, read_write> status: array<u32>;",
+        *(f"@group(0) @binding({2 + n}) var<storage, read_write> {each}: array<i64>;" for n, each in names),
+        "fn dim(n: u32) -> i64 { return i64(parameters[3 + 2 * n]) | (i64(parameters[4 + 2 * n]) << 32); }",
+        f"@compute @workgroup_size(threads)\nfn {name}(at: Invocation) {{",
+        "let w = at.place.y * at.grid.x + at.place.x;\nif w >= parameters[0] { return; }",
+        *(f"let {each}0 = parameters[{3 + 2 * dims + n}] / 2;" for n, each in names),
+        body,
+        "}",
+    ]
+    return "\n".join(lines).encode()
+
+
+def vulkan_binary():
+    images = tuple(_wgsl_module(name, *kernel) for name, kernel in _WGSL_KERNELS.items())
+    return Binary("vulkan", "wgsl", ("i64",), images)
+
+
+def _amdgpu_kernel(name, parameters):
+    names = parameters.split()
+    typed = [f"{'ptr' if each in 'abc' else 'i64'} %{each}" for each in names]
+    lines = [
+        f"define amdgpu_kernel void @{name}({', '.join([*typed, 'ptr %status'])}) {{",
+        "%id = call i32 @llvm.amdgcn.workgroup.id.x()\n%w = zext i32 %id to i64",
+        *(f"%{each}w = getelementptr i64, ptr %{each}, i64 %w" for each in names if each in "abc"),
+    ]
+    return "\n".join([*lines, _CPU_BODIES[name], "ret void", "}\n"])
+
+
+def rocm_binary(name="rocm"):
+    from tilewright.targets import find_target, full_name, rocm
+
+    target = find_target(full_name(name))
+    text = "".join(_amdgpu_kernel(kernel, parameters) for kernel, (parameters, _) in _PTX_KERNELS.items())
+    return Binary("rocm", target.architecture, (), (target.code_object(text + rocm.MODULE_FLAGS),))
+
+
+BINARIES = {
+    "cpu": cpu_binary,
+    "cuda": cuda_binary,
+    "cuda-sim": cuda_binary,
+    "rocm": rocm_binary,
+    "vulkan": vulkan_binary,
+}
 """By the name of the device that runs them."""
 
 N = symbol("n")

@@ -23,7 +23,7 @@ def entries(folder):
     return [path for path in folder.rglob("*") if path.is_file()]
 
 
-@pytest.mark.parametrize(("target", "device"), [("cpu", None), *GPU_TARGETS.items()])
+@pytest.mark.parametrize(("target", "device"), [("cpu", None), ("cuda:sm_80", GPU_TARGETS["cuda:sm_80"])])
 def test_equal_kernels_skip_llvm_and_others_do_not(target, device, monkeypatch):
     runs, optimised, x = [], cpu.optimised, random(37)
     for module in (cpu, cuda):

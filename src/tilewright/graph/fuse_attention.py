@@ -22,8 +22,10 @@ MAX_SCORE_OPS = 16
 class FuseAttention(ModulePass):
     name = "graph-fuse-attention"
 
+    largest_head: int = MAX_HEAD
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rewrite(op, _attend)
+        rewrite(op, lambda tensor: _attend(tensor, self.largest_head))
 
 
 def score_chain(scores: Tensor) -> list[Tensor]:
@@ -72,8 +74,8 @@ def _operands_of(tensor: Tensor, kind: str) -> list[Tensor]:
     return tensor.operands if tensor.primitive == p.Elementwise(kind) else []
 
 
-def _attend(result: Tensor) -> Tensor | None:
-    if not _is_batched_product(result) or not at_most(result.shape[-1], MAX_HEAD):
+def _attend(result: Tensor, largest_head: int) -> Tensor | None:
+    if not _is_batched_product(result) or not at_most(result.shape[-1], largest_head):
         return None
     (weights, values), nan_to_zero = result.operands, False
     shape, inside = weights.shape, {result}
@@ -93,6 +95,8 @@ def _attend(result: Tensor) -> Tensor | None:
                 break
     scores = _softmax_argument(weights, inside)
     if scores is None or not (chain := score_chain(scores)) or not in_one_stretch(chain[0], result):
+        return None
+    if not at_most(chain[0].operands[0].shape[-1], largest_head):
         return None
     if not all(user in inside for tensor in (inside - {result}) | {scores} for user in _users(tensor)):
         return None

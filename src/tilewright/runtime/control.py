@@ -82,7 +82,7 @@ def _dims(command: rt.Command) -> list[Dim]:
     match command:
         case rt.Dispatch():
             offsets = [binding.offset for binding in command.bindings]
-            return [*offsets, *command.dims, command.workgroups, command.scratch_bytes]
+            return [*offsets, *command.extents, *command.dims, command.workgroups, command.scratch_bytes]
         case rt.Fill():
             return [command.target.offset, command.count]
         case rt.Copy():

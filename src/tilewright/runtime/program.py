@@ -60,6 +60,8 @@ class Dispatch:
     flops: Dim = 0
     bytes_moved: Dim = 0
     threads: int = 1
+    extents: tuple[Dim, ...] = ()
+    """The bytes of each binding, for a device that cannot address a whole buffer at once."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import llvmlite.binding as llvm
 from xdsl.dialects.builtin import MemRefType
@@ -12,6 +12,7 @@ from xdsl.ir import Operation
 
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
+from tilewright.graph.fuse_attention import MAX_HEAD
 from tilewright.ir import tile
 from tilewright.ir.primitives import Winograd
 from tilewright.ir.tensor import Tensor
@@ -40,6 +41,7 @@ class CpuTarget:
     machine: CpuMachine
     tuning: str = "generic"
     narrows_indices: ClassVar[bool] = False
+    largest_head: ClassVar[int] = MAX_HEAD
 
     def depth_splits(self, contraction: Contraction) -> int:
         return 1
@@ -72,10 +74,13 @@ class CpuTarget:
     def decide(self, group: Group, knobs: Knobs) -> tuple[object, float]:
         return decide(group, self.machine, knobs)
 
+    def llvm_machine(self) -> Any:
+        return target_machine(self.triple, self.baseline, ",".join(f"+{name}" for name in self.features))
+
     def build(
         self, code: Sequence[tile.KernelOp | tile.FunctionOp], dump: Path | None, unroll: bool
     ) -> Binary:
-        machine = target_machine(self.triple, self.baseline, ",".join(f"+{name}" for name in self.features))
+        machine = self.llvm_machine()
         if dump:
             for op in code:
                 module = optimised(self.emit([op]), machine, unroll)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from tilewright.base.errors import Error
+from tilewright.graph.fuse_attention import MAX_HEAD
 from tilewright.ir import tile
 from tilewright.ir.tensor import Tensor
 from tilewright.kernels.contraction import Contraction, knobs_of
@@ -19,6 +20,7 @@ class GpuTarget:
     architecture: str
     machine: GpuMachine
     narrows_indices: ClassVar[bool] = True
+    largest_head: ClassVar[int] = MAX_HEAD
     dot: ClassVar[None] = None
 
     @property

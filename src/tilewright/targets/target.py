@@ -16,6 +16,8 @@ from tilewright.runtime.program import Binary
 class Target(Protocol):
     narrows_indices: ClassVar[bool]
     """Whether 32-bit index arithmetic is faster, so that it should be used where it is enough."""
+    largest_head: ClassVar[int]
+    """Attention with a larger head is not fused into one kernel."""
 
     @property
     def identity(self) -> str:

@@ -1,8 +1,10 @@
 """Any Vulkan device, through WGSL."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from tilewright.base.errors import Error
 from tilewright.ir import tile
@@ -14,9 +16,15 @@ from tilewright.targets.wgsl.emitter import emit
 SHARED_BYTES = 30 << 10
 """Nearly every adapter has 32 KiB, of which exchanges between threads may take some."""
 
+_WIDE_TYPES = {"f64": re.compile(rb"f64\b"), "i64": re.compile(rb"[iuf]64\b")}
+"""What not every adapter has. An f64 is loaded and stored by way of an integer."""
+
 
 @dataclass(frozen=True)
 class VulkanTarget(GpuTarget):
+    largest_head: ClassVar[int] = 64
+    """The least tiles for a head of 128 take 42 KiB."""
+
     def build(
         self, code: Sequence[tile.KernelOp | tile.FunctionOp], dump: Path | None, unroll: bool
     ) -> Binary:
@@ -27,7 +35,8 @@ class VulkanTarget(GpuTarget):
             images.append(emit(op).encode())
             if dump:
                 (dump / f"{op.record.name}.wgsl").write_bytes(images[-1])
-        return Binary("vulkan", self.architecture, (), tuple(images))
+        needed = [type for type, words in _WIDE_TYPES.items() if any(map(words.search, images))]
+        return Binary("vulkan", self.architecture, tuple(needed), tuple(images))
 
 
 def vulkan_target(architecture: str) -> VulkanTarget:

@@ -6,9 +6,17 @@ from tilewright.base.errors import Error
 from tilewright.runtime.drivers.cpu.driver import CpuDriver
 from tilewright.runtime.drivers.cuda.driver import CUDA, SIMULATOR
 from tilewright.runtime.drivers.names import parse_device
+from tilewright.runtime.drivers.rocm.driver import ROCM
+from tilewright.runtime.drivers.vulkan.driver import VulkanDriver
 from tilewright.runtime.hal import Device, Driver
 
-DRIVERS: dict[str, Driver] = {"cpu": CpuDriver(), "cuda": CUDA, "cuda-sim": SIMULATOR}
+DRIVERS: dict[str, Driver] = {
+    "cpu": CpuDriver(),
+    "cuda": CUDA,
+    "cuda-sim": SIMULATOR,
+    "rocm": ROCM,
+    "vulkan": VulkanDriver(),
+}
 
 
 @dataclass(frozen=True)

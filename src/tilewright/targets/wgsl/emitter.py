@@ -1,7 +1,6 @@
 """A kernel as a WGSL module, with vectors written out lane by lane.
 
-Binding 0 is `parameters`: the number of workgroups, a zero, two words for each of the kernel's `dims`, and
-for each buffer the word at which it starts within its binding. Binding 1 is `status`, and the buffers follow.
+docs/vulkan.md gives the bindings, and the helpers that the driver adds.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,15 +15,6 @@ from tilewright.base.dtypes import DType
 from tilewright.ir import tile
 from tilewright.targets.wgsl import scalars
 from tilewright.targets.wgsl.scalars import type_name
-
-_EXCHANGE = """var<workgroup> exchanged: array<u32, {threads}>;
-fn exchange(word: u32, mask: u32, thread: u32) -> u32 {{
-exchanged[thread] = word;
-workgroupBarrier();
-let result = exchanged[thread ^ mask];
-workgroupBarrier();
-return result;
-}}"""
 
 
 @dataclass(frozen=True)
@@ -69,22 +59,22 @@ class _Emitter:
         self.bind(0, "parameters", "read", "u32")
         self.bind(1, "status", "read_write", "u32")
         for number, dim in enumerate(dims):
-            low, high = (f"u64(parameters[{2 + 2 * number + half}])" for half in (0, 1))
+            low, high = (f"u64(parameters[{3 + 2 * number + half}])" for half in (0, 1))
             self.lanes[dim] = [self.let(f"bitcast<i64>({low} | ({high} << 32u))")]
         for number, buffer in enumerate(buffers):
-            dtype, word = _dtype(buffer), f"i32(parameters[{2 + 2 * len(dims) + number}])"
+            dtype, word = _dtype(buffer), f"i32(parameters[{3 + 2 * len(dims) + number}])"
             atomic = dtype.size < 4 and _is_written(buffer)
             self.bind(2 + number, f"buffer{number}", "read_write", "atomic<u32>" if atomic else "u32")
             start = self.let(f"{word} / 2" if dtype.size == 8 else f"{word} * {4 // dtype.size}")
             self.memories[buffer] = Memory(f"buffer{number}", dtype, start, True, atomic)
         self.block(self.kernel.body)
         head = [
-            f"@compute @workgroup_size({launch.threads})",
-            f"fn {launch.name}(@builtin(workgroup_id) place: vec3<u32>, @builtin(num_workgroups) grid: vec3<u32>,",
-            "@builtin(local_invocation_index) thread: u32) {",
-            "let workgroup_number = place.y * grid.x + place.x;",
+            f"const threads = {launch.threads};",
+            "@compute @workgroup_size(threads)",
+            f"fn {launch.name}(at: Invocation) {{",
+            "let workgroup_number = at.place.y * at.grid.x + at.place.x;",
             "if workgroup_number >= parameters[0] { return; }",
-            "let zero = parameters[1];",
+            "zero = parameters[1];",
         ]
         return "\n".join([*self.globals.values(), *head, *self.locals, *self.lines, "}", ""])
 
@@ -115,10 +105,10 @@ class _Emitter:
                 joined = [lane for operand in operands for lane in operand]
                 return [joined[lane] for lane in op.record.lanes]
             case tile.SpecialOp(record=tile.Named("status")):
-                return Memory("status", dtype, packed=True)
+                return Memory("status", dtype, "i32(parameters[2])", packed=True)
             case tile.SpecialOp():
                 return [
-                    self.let(f"{dtype}({'thread' if op.record.name == 'thread' else 'workgroup_number'})")
+                    self.let(f"{dtype}({'at.thread' if op.record.name == 'thread' else 'workgroup_number'})")
                 ]
             case tile.LocalOp() | tile.SharedOp():
                 return self.array(op, dtype, lanes)
@@ -132,7 +122,12 @@ class _Emitter:
                 ]
             case tile.StoreOp():
                 memory, values = self.memories[op.operands[1]], operands[0]
-                for value, place in zip(values, self.places(memory, len(values), *operands[2:]), strict=True):
+                places = list(self.places(memory, len(values), *operands[2:]))
+                is_whole = op.record.aligned and len({mask for _, mask in places}) == 1
+                if is_whole and memory.atomic and len(values) * memory.dtype.size % 4 == 0:
+                    self.store_words(memory, values, _dtype(op.operands[0]), places)
+                    return None
+                for value, place in zip(values, places, strict=True):
                     self.store(memory, value, _dtype(op.operands[0]), *place)
             case tile.ExchangeOp():
                 return [self.exchange(value, dtype, op.record.count) for value in operands[0]]
@@ -166,6 +161,8 @@ class _Emitter:
         if kind == "splat":
             return operands[0] * lanes
         source = _dtype(op.operands[-1])
+        if kind == "rem" and dtype.is_float:
+            self.globals[f"remainder_{dtype}"] = scalars.remainder(dtype)
         columns = list(zip(*operands, strict=True))
         names = {
             each: self.let(scalars.compute(kind, list(each), source, dtype))
@@ -226,14 +223,24 @@ class _Emitter:
             statement = f"{array}[{place}] = {bits};"
         else:
             word, shift = self.within_word(memory, place)
-            statement = f"atomicAnd(&{word}, ~({(1 << dtype.bits) - 1}u << {shift})); atomicOr(&{word}, {bits} << {shift});"
+            others = f"~({(1 << dtype.bits) - 1}u << {shift})"
+            statement = f"atomicAnd(&{word}, {others}); atomicOr(&{word}, {bits} << {shift});"
         self.lines.append(f"if {mask} {{ {statement} }}" if mask else statement)
 
-    def exchange(self, value: str, dtype: DType, mask: int) -> str:
-        self.globals["exchange"] = _EXCHANGE.format(threads=self.kernel.record.threads)
+    def store_words(
+        self, memory: Memory, values: list[str], dtype: DType, places: list[tuple[str, str | None]]
+    ) -> None:
+        """Narrow elements that fill their words leave nothing to preserve."""
+        in_word = 4 // dtype.size
+        for first in range(0, len(values), in_word):
+            (place, mask), parts = places[first], enumerate(values[first : first + in_word])
+            bits = " | ".join(f"({scalars.to_bits(value, dtype)} << {n * dtype.bits}u)" for n, value in parts)
+            statement = f"atomicStore(&{memory.array}[u32({place}) / {in_word}u], {bits});"
+            self.lines.append(f"if {mask} {{ {statement} }}" if mask else statement)
 
+    def exchange(self, value: str, dtype: DType, mask: int) -> str:
         def moved(word: str) -> str:
-            return self.let(f"exchange({word}, {mask}u, thread)")
+            return self.let(f"exchange({word}, {mask}u, at)")
 
         if dtype is DType.bool:
             return self.let(f"{moved(f'u32({value})')} != 0u")

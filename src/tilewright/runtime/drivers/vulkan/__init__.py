@@ -1,0 +1,1 @@
+"""Any Vulkan adapter, through `wgpu`: docs/vulkan.md."""

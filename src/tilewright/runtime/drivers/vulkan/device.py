@@ -1,0 +1,71 @@
+"""An adapter as a device."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any, cast
+
+import numpy as np
+
+from tilewright.base.dtypes import Array
+from tilewright.runtime import hal
+from tilewright.runtime.drivers.vulkan import helpers, transfers
+from tilewright.runtime.drivers.vulkan.commands import VulkanCommandBuffer
+from tilewright.runtime.drivers.vulkan.context import Context, VulkanBuffer
+from tilewright.runtime.drivers.vulkan.driver import check_is_vulkan
+from tilewright.runtime.drivers.vulkan.executable import Pipeline, VulkanExecutable, compile_kernel
+from tilewright.runtime.drivers.vulkan.submission import Submission
+from tilewright.runtime.program import Binary, Command, Dispatch, Reference
+
+
+class VulkanDevice(hal.Device):
+    def __init__(self, name: str, adapter: Any) -> None:
+        self.name, self.context = name, Context(name, adapter)
+        self.helpers = helpers.Helpers(self.context.features, self._try)
+        self.helpers.check_loops(self.context.title)
+        self._transfer = cache(lambda kernel: self._compile(kernel, transfers.KERNELS[kernel]))
+
+    def allocate(self, nbytes: int) -> VulkanBuffer:
+        return VulkanBuffer(self.context, nbytes)
+
+    def upload(self, array: hal.AnyArray) -> VulkanBuffer:
+        return self.mirror(array).write(array)
+
+    def mirror(self, array: hal.AnyArray) -> VulkanBuffer:
+        assert isinstance(array, np.ndarray)
+        return self.allocate(array.nbytes)
+
+    def load(self, binary: Binary, kernels: Iterable[str]) -> VulkanExecutable:
+        check_is_vulkan(binary)
+        return VulkanExecutable(self.context, self._compile, binary, kernels)
+
+    def record(
+        self, executable: hal.Executable, commands: Sequence[Command], sizes: hal.Sizes
+    ) -> VulkanCommandBuffer:
+        pipelines = cast(VulkanExecutable, executable).pipelines
+        return VulkanCommandBuffer(
+            self.context, lambda kernel: pipelines.get(kernel) or self._transfer(kernel), commands, sizes
+        )
+
+    def submit(
+        self,
+        commands: hal.CommandBuffer,
+        table: Sequence[hal.Buffer],
+        after: Sequence[hal.Event] = (),
+        timed: bool = False,
+    ) -> Submission:
+        assert isinstance(commands, VulkanCommandBuffer)
+        buffers, earlier = cast("Sequence[VulkanBuffer]", table), cast("Sequence[Submission]", after)
+        return Submission(commands, buffers, earlier, timed)
+
+    def _compile(self, kernel: str, text: str) -> Pipeline:
+        return compile_kernel(self.context, kernel, self.helpers.linked(text))
+
+    def _try(self, text: str, data: Array) -> Array:
+        """What one workgroup of the kernel `probe` makes of an array."""
+        pipeline, buffer = compile_kernel(self.context, "probe", text), self.upload(data)
+        dispatch = Dispatch("probe", (Reference(0),), (), 1)
+        self.submit(
+            VulkanCommandBuffer(self.context, lambda _: pipeline, [dispatch], hal.Sizes({})), [buffer]
+        )
+        buffer.download(result := np.empty_like(data))
+        return result
