@@ -1,7 +1,8 @@
 """One case for each primitive, on every device, so that none can come to work on the CPU alone."""
 
 import pytest
-from support.graphs import build, random
+from support.graphs import build, compiled, random
+from support.rocm import CHIPS, assert_in_registers, needs_linker
 
 from tilewright.base.dtypes import DType
 from tilewright.ir import primitives as p
@@ -56,3 +57,12 @@ def test_it_matches_the_reference(check, primitive):
     ops = build(CASES[primitive], [x], [7]).walk()
     assert any(isinstance(op, PrimitiveOp) and op.record.__class__ is primitive for op in ops)
     check(CASES[primitive], x, dynamic=[7])
+
+
+@needs_linker
+@pytest.mark.parametrize("chip", CHIPS)
+def test_all_link_for_amd_without_spills(chip):
+    def every_case(x):
+        return [case(x) for case in CASES.values()]
+
+    assert_in_registers(compiled(every_case, random(7, 20), dynamic=[7], target=f"rocm:{chip}").program)

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from support.rocm import hip_stand_in  # noqa: F401 (a fixture)
 from support.runtime_kernels import BINARIES, KERNELS, N, slots
 
 from tilewright.base.errors import Error
@@ -45,8 +46,11 @@ def random(count, seed=0):
 
 @pytest.fixture(scope="module", params=list(BINARIES))
 def rig(request):
-    if request.param not in [device.name for device in list_devices() if device.available]:
+    if request.param in [device.name for device in list_devices() if device.available]:
+        return Rig(request.param)
+    if request.param != "rocm":
         pytest.skip(f"this machine has no device {request.param}")
+    request.getfixturevalue("hip_stand_in")
     return Rig(request.param)
 
 

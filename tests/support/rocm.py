@@ -1,6 +1,8 @@
-"""The linker, HIP's headers and a stand-in for its library, where this machine has what they need."""
+"""What a code object says of its kernels, and a stand-in for HIP's library."""
 
 import ctypes
+import gc
+import re
 import shutil
 import subprocess
 import tempfile
@@ -13,9 +15,23 @@ import pytest
 from tilewright.runtime.drivers.rocm.driver import ROCM
 from tilewright.targets.rocm import find_linker
 
+CHIPS = ["gfx90a", "gfx942", "gfx1100"]
 HAS_HEADERS = bool(shutil.which("cc")) and Path("/usr/include/hip/hip_runtime_api.h").exists()
 needs_linker = pytest.mark.skipif(find_linker() is None, reason="ld.lld is not installed")
 needs_headers = pytest.mark.skipif(not HAS_HEADERS, reason="a C compiler and libamdhip64-dev are needed")
+
+
+def metadata(made, key):
+    """A number of each kernel, from the MessagePack in the code object's note."""
+    (image,), name = made.binary.images, bytes([0xA0 + len(key)]) + key.encode()
+    found = re.findall(re.escape(name) + rb"(?:([\x00-\x7f])|\xcc(.)|\xcd(..)|\xce(....))", image, re.DOTALL)
+    assert len(found) == len(made.kernels)
+    return [int.from_bytes(b"".join(forms)) for forms in found]
+
+
+def assert_in_registers(made):
+    for key in (".vgpr_spill_count", ".sgpr_spill_count", ".private_segment_fixed_size"):
+        assert not any(metadata(made, key)), key
 
 
 def compile_c(*arguments, source=None):
@@ -37,8 +53,12 @@ def counter(name):
     return ctypes.c_int.in_dll(stand_in(), name).value
 
 
-def plugged_in():
-    """While this is entered, `rocm` is a gfx942 of the stand-in, and `rocm:1` a gfx1100."""
+@pytest.fixture(scope="module")
+def hip_stand_in():
+    """`rocm` is a gfx942 of the stand-in, and `rocm:1` a gfx1100."""
     if not HAS_HEADERS or find_linker() is None:
         pytest.skip("the stand-in for HIP needs a C compiler, libamdhip64-dev and ld.lld")
-    return patch.object(ROCM, "load_library", stand_in)
+    with patch.object(ROCM, "load_library", stand_in):
+        yield stand_in()
+    gc.collect()
+    assert counter("misuses") == 0
