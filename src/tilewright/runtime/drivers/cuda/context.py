@@ -28,7 +28,7 @@ class Context:
     def __enter__(self) -> None:
         if os.getpid() != self._process:
             raise Error(
-                f"the device {self.gpu.name!r} was opened before this process was forked, and CUDA does not "
+                f"the device {self.gpu.name!r} was opened before this process was forked, and GPUs do not "
                 "survive fork: start processes with the 'spawn' method, or use no GPU until after the fork"
             )
         self.api.cuCtxPushCurrent(self.handle)
