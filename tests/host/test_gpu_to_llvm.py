@@ -16,7 +16,8 @@ from tilewright.base.symbolic import evaluate, maximum, minimum, symbol
 from tilewright.compiler import compile_module, pipeline
 from tilewright.graph.interpreter import interpret
 from tilewright.host.chain_tokens import ChainTokens
-from tilewright.host.gpu_to_llvm import ENTRY, GpuToLlvm
+from tilewright.host.gpu_to_llvm import GpuToLlvm
+from tilewright.host.program_to_llvm import ENTRY
 from tilewright.host.runtime_calls import FunctionBuilder
 from tilewright.ir.composites import matmul, softmax
 from tilewright.ir.parsing import Source, parse

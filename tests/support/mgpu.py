@@ -4,6 +4,7 @@ Work is queued, and runs only when something waits for it. So a missing dependen
 """
 
 import ctypes
+import operator
 from ctypes import CFUNCTYPE, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64
 from ctypes import c_void_p as pointer
 from functools import partial
@@ -34,6 +35,10 @@ SIGNATURES = {
 }
 
 
+def within(value, low, high):
+    return min(max(value, low), high)
+
+
 class Work:
     def __init__(self, action=None, *after):
         self.action, self.after = action, after
@@ -58,6 +63,9 @@ class Wrappers:
         self.text = str(convert_module(module, fallback_target_triple=None))
         llvm.parse_assembly(self.text).verify()
         self.builder = llvm.JITLibraryBuilder().add_ir(self.text).add_current_process()
+        for name, operation in [("Add", operator.add), ("Multiply", operator.mul), ("Check", within)]:
+            self.kept.append(CFUNCTYPE(*[c_int64] * (4 if name == "Check" else 3))(operation))
+            self.builder.import_symbol(f"tilewright{name}", ctypes.cast(self.kept[-1], pointer).value)
         self.builder.import_symbol("kernels_module", ctypes.addressof(self.kept[0]))
         for name, signature in SIGNATURES.items():
             self.kept.append(CFUNCTYPE(*signature)(partial(self.logged, name)))

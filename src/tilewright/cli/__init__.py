@@ -11,6 +11,7 @@ from tilewright.cli.bench import bench
 from tilewright.cli.compile import compile
 from tilewright.cli.devices import devices
 from tilewright.cli.explain import explain
+from tilewright.cli.export import export
 from tilewright.cli.opt import opt
 from tilewright.cli.pipeline import pipeline
 from tilewright.cli.printing import note
@@ -18,7 +19,7 @@ from tilewright.cli.profile import profile
 from tilewright.cli.run import run
 from tilewright.cli.tune import tune
 
-COMMANDS = (compile, run, bench, profile, explain, pipeline, tune, opt, devices)
+COMMANDS = (compile, run, bench, profile, explain, pipeline, tune, export, opt, devices)
 USER_ERROR = 2
 
 

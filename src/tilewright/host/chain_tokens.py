@@ -22,9 +22,12 @@ from tilewright.ir import gpu, tile
 class ChainTokens(ModulePass):
     name = "gpu-chain-tokens"
 
+    serial: bool = False
+    """Make each op wait for the one before it instead, which needs one stream and no event."""
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for block in list(host_blocks(op)):
-            _Chains(block).run()
+            _Chains(block, self.serial).run()
 
 
 def host_blocks(op: Operation) -> Iterator[Block]:
@@ -42,8 +45,8 @@ class _Accesses:
 
 
 class _Chains:
-    def __init__(self, block: Block) -> None:
-        self.block = block
+    def __init__(self, block: Block, serial: bool) -> None:
+        self.block, self.serial = block, serial
         self.accesses: dict[SSAValue, dict[Hashable, _Accesses]] = defaultdict(dict)
         self.loose_ends: dict[SSAValue, None] = {}
         """The tokens that no later op waits for."""
@@ -51,7 +54,7 @@ class _Chains:
     def run(self) -> None:
         for op in self.block.ops:
             if isinstance(op, gpu.HostOp) and not (op.token or isinstance(op, gpu.WaitOp)):
-                is_alone = any(map(may_alias_anything, (*op.read, *op.written)))
+                is_alone = not self.serial and any(map(may_alias_anything, (*op.read, *op.written)))
                 if is_alone and self.loose_ends:
                     self.block.insert_op_before(self.join_all(), op)
                 chained = self.make_async(op)
@@ -77,12 +80,13 @@ class _Chains:
         allocation, slot = storage(buffer)
         return self.accesses[allocation].setdefault(slot, _Accesses())
 
+    def conflicts(self, op: gpu.HostOp) -> Iterator[SSAValue]:
+        yield from (t for b in op.read for a in self.overlapping(b) for t in a.writer)
+        yield from (t for b in op.written for a in self.overlapping(b) for t in a.writer + a.readers)
+
     def make_async(self, op: gpu.HostOp) -> gpu.HostOp:
-        tokens = op.dependencies + [
-            t for buffer in op.read for a in self.overlapping(buffer) for t in a.writer
-        ]
-        tokens += [t for buffer in op.written for a in self.overlapping(buffer) for t in a.writer + a.readers]
-        tokens = list(dict.fromkeys(tokens))
+        earlier = self.loose_ends if self.serial else self.conflicts(op)
+        tokens = list(dict.fromkeys([*op.dependencies, *earlier]))
         for token in tokens:
             self.loose_ends.pop(token, None)
         if len(tokens) != 1:  # An op runs on the stream of its one dependency.

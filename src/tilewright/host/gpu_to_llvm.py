@@ -3,48 +3,24 @@
 docs/runtime-calls.md gives the ABI.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects import arith, func, llvm, memref
+from xdsl.dialects import func, llvm
 from xdsl.dialects.builtin import (
-    DYNAMIC_INDEX,
-    AffineMapAttr,
-    FloatAttr,
-    IndexType,
-    IntegerAttr,
-    IntegerType,
-    MemRefType,
     ModuleOp,
-    NoneAttr,
-    StridedLayoutAttr,
     StringAttr,
-    f16,
-    f32,
-    f64,
-    i1,
-    i8,
-    i64,
 )
-from xdsl.ir import Attribute, Block, Operation, SSAValue
-from xdsl.ir.affine import AffineMap
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from tilewright.base.errors import Error
-from tilewright.base.symbolic import Dim, evaluate, round_up, variables
+from tilewright.host.function_to_llvm import FunctionLowering
 from tilewright.host.generate_kernels import KERNEL_MODULE
-from tilewright.host.runtime_calls import POINTER, FunctionBuilder
-from tilewright.host.streams import Streams
-from tilewright.ir import gpu, hal, tile
-from tilewright.ir.attributes import encode
-from tilewright.runtime.program import ALIGNMENT
-
-ENTRY = "tilewright_run"
-"""The name of the function that a `hal.program` becomes."""
-
-_ARITHMETIC = {"arith.addi": llvm.AddOp, "arith.subi": llvm.SubOp, "arith.muli": llvm.MulOp}
+from tilewright.host.program_to_llvm import ProgramLowering
+from tilewright.host.runtime_calls import FunctionBuilder
+from tilewright.ir import gpu, hal
 
 
 @dataclass(frozen=True)
@@ -57,9 +33,9 @@ class GpuToLlvm(ModulePass):
         declarations: dict[str, Operation] = {}
         for inner in op.ops:
             if isinstance(inner, func.FuncOp):
-                Rewriter.replace_op(inner, _Lowering(declarations).function(inner))
+                Rewriter.replace_op(inner, FunctionLowering(FunctionBuilder(declarations)).function(inner))
             elif isinstance(inner, hal.ProgramOp):
-                Rewriter.replace_op(inner, _Lowering(declarations).program(inner))
+                Rewriter.replace_op(inner, ProgramLowering(declarations, inner).program())
             elif isinstance(inner, ModuleOp) and inner.sym_name == StringAttr(KERNEL_MODULE):
                 Rewriter.erase_op(inner)
             elif isinstance(inner, ModuleOp):
@@ -68,219 +44,3 @@ class GpuToLlvm(ModulePass):
                 raise Error(f"'{inner.name}' op must be inside a function for gpu-to-llvm")
         defined = {o.sym_name.data for o in op.ops if isinstance(o, llvm.FuncOp | llvm.GlobalOp)}
         op.body.block.add_ops(declared for name, declared in declarations.items() if name not in defined)
-
-
-@dataclass(frozen=True)
-class _Buffer:
-    """What an identity layout needs of a memref's descriptor."""
-
-    allocated: SSAValue
-    aligned: SSAValue
-    sizes: Sequence[SSAValue | int]
-
-
-def _stored_type(type: Attribute) -> IntegerType:
-    """The integer that holds the bits of a scalar in memory."""
-    if isinstance(type, IndexType):
-        return i64
-    if isinstance(type, IntegerType) and type.bitwidth in (1, 8, 16, 32, 64):
-        return IntegerType(max(type.bitwidth, 8))
-    if type not in tile.ELEMENT_TYPES.values():
-        raise Error(f"needs an integer or float of 8, 16, 32 or 64 bits, i1 or index, but has {type}")
-    return IntegerType(tile.elements_of(type)[0].bits)
-
-
-def _passed_type(type: Attribute) -> Attribute:
-    """llvmlite has no type for bf16, so that is passed as its bits."""
-    return type if type in (i1, f16, f32, f64) else _stored_type(type)
-
-
-def _has_identity_layout(type: MemRefType) -> bool:
-    layout, shape = type.layout, type.get_shape()
-    if isinstance(layout, AffineMapAttr):
-        return layout.data == AffineMap.identity(len(shape))
-    if isinstance(layout, StridedLayoutAttr):
-        dense = MemRefType(type.element_type, shape).get_strides()
-        same = dense is not None and tuple(layout.get_strides()) == tuple(dense)
-        return same and DYNAMIC_INDEX not in shape[1:] and layout.get_offset() == 0
-    return isinstance(layout, NoneAttr)
-
-
-class _Lowering:
-    def __init__(self, declarations: dict[str, Operation]) -> None:
-        self.code = FunctionBuilder(declarations)
-        self.streams = Streams(self.code)
-        self.scalars: dict[SSAValue, SSAValue] = {}
-        self.buffers: dict[SSAValue, _Buffer] = {}
-        self.weights: SSAValue | None = None
-        self.weight_bytes = 0
-
-    def function(self, op: func.FuncOp) -> llvm.FuncOp:
-        name, results = op.sym_name.data, op.function_type.outputs.data
-        try:
-            if len(op.body.blocks) != 1 or len(results) > 1:
-                raise Error("needs a body of one block, and at most one result")
-            result_types = [_passed_type(type) for type in results]
-            for argument in op.body.block.args:
-                self.parameter(argument)
-        except Error as refusal:
-            raise Error(f"'{op.name}' op @{name} {refusal}") from None
-        self.lower(op.body.block)
-        result = None
-        if result_types and (end := op.get_return_op()):
-            result = self.bitcast(self.scalars[end.operands[0]], result_types[0])
-        return self.code.finish(name, result, {})
-
-    def parameter(self, argument: SSAValue) -> None:
-        """A memref comes as its descriptor's fields: two pointers, the offset, the sizes and the strides."""
-        if not isinstance(type := argument.type, MemRefType):
-            self.scalars[argument] = self.code.parameter(_passed_type(type))
-            return
-        shape = type.get_shape()
-        allocated, aligned, _, *numbers = map(
-            self.code.parameter, [POINTER, POINTER, i64, *[i64] * (2 * len(shape))]
-        )
-        sizes = [given if n == DYNAMIC_INDEX else n for n, given in zip(shape, numbers, strict=False)]
-        self.buffers[argument] = _Buffer(allocated, aligned, sizes)
-
-    def program(self, op: hal.ProgramOp) -> llvm.FuncOp:
-        code, types = self.code, op.record.types
-        self.weights = code.parameter(POINTER)
-        pointers = [code.parameter(POINTER) for _ in types]
-        names = sorted({v.name for type in types for v in variables(*type.shape)})
-        code.symbols = {name: code.parameter(i64) for name in names}
-        for argument, pointer, type in zip(op.body.args, pointers, types, strict=True):
-            self.buffers[argument] = _Buffer(pointer, pointer, [self.count(type.count)])
-        self.lower(op.body)
-        return code.finish(ENTRY, None, {"tilewright.symbols": encode(tuple(names))})
-
-    def lower(self, block: Block) -> None:
-        for op in block.ops:
-            try:
-                if isinstance(op, gpu.HostOp):
-                    self.host_op(op)
-                elif not isinstance(op, func.ReturnOp):
-                    self.value_op(op)
-            except Error as refusal:
-                raise Error(f"'{op.name}' op {refusal}") from None
-
-    def value_op(self, op: Operation) -> None:
-        code = self.code
-        match op:
-            case arith.ConstantOp(value=IntegerAttr() as number):
-                type = i1 if op.result.type == i1 else _stored_type(op.result.type)
-                self.scalars[op.result] = code.constant(number.value.data, type)
-            case arith.ConstantOp(value=FloatAttr() as number):
-                _stored_type(number.type)
-                self.literal(
-                    op.result, tile.elements_of(number.type)[0].numpy.type(number.value.data).tobytes()
-                )
-            case hal.ScalarOp(record=hal.Pattern(data)):
-                self.literal(op.results[0], data)
-            case hal.SizeOp(record=hal.Size(size)):
-                type, wide = _stored_type(op.results[0].type), code.size(size)
-                self.scalars[op.results[0]] = wide if type == i64 else code.add(llvm.TruncOp(wide, type))
-            case hal.WeightOp() if self.weights:
-                start = code.advance(self.weights, code.constant(self.weight_bytes))
-                self.buffers[op.results[0]] = _Buffer(start, start, [self.count(op.record.type.count)])
-                self.weight_bytes += evaluate(round_up(op.record.type.bytes, ALIGNMENT), {})
-            case hal.SlotOp(record=hal.Slot(offset, count)):
-                arena = self.buffer(op.operands[0])
-                start = code.advance(arena.aligned, code.size(offset))
-                self.buffers[op.results[0]] = _Buffer(arena.allocated, start, [self.count(count)])
-            case memref.CastOp() | memref.MemorySpaceCastOp():
-                source, target = self.buffers[op.operands[0]], op.results[0].type
-                if not isinstance(target, MemRefType):
-                    raise Error(f"needs a ranked memref, but has {target}")
-                pairs = zip(target.get_shape(), source.sizes, strict=True)
-                sizes = [known if n == DYNAMIC_INDEX else n for n, known in pairs]
-                self.buffers[op.results[0]] = _Buffer(source.allocated, source.aligned, sizes)
-            case memref.DimOp():
-                self.scalars[op.result] = code.product([self.dimension(op)])
-            case _ if op.name in _ARITHMETIC:
-                left, right = (self.scalars[operand] for operand in op.operands)
-                self.scalars[op.results[0]] = code.add(_ARITHMETIC[op.name](left, right))
-            case _:
-                raise Error("is not among the ops that gpu-to-llvm lowers")
-
-    def count(self, size: Dim) -> SSAValue | int:
-        return size if isinstance(size, int) else self.code.size(size)
-
-    def literal(self, value: SSAValue, data: bytes) -> None:
-        self.scalars[value] = self.code.constant(int.from_bytes(data, "little"), _stored_type(value.type))
-
-    def dimension(self, op: memref.DimOp) -> SSAValue | int:
-        sizes = self.buffers[op.source].sizes
-        match op.index.owner:
-            case arith.ConstantOp(value=IntegerAttr() as axis) if 0 <= axis.value.data < len(sizes):
-                return sizes[axis.value.data]
-        raise Error(f"needs a constant axis below {len(sizes)}")
-
-    def host_op(self, op: gpu.HostOp) -> None:
-        if isinstance(op, gpu.WaitOp):
-            if op.token:
-                self.streams.define(op.token, self.streams.join(op.dependencies))
-            else:
-                self.streams.synchronize(op.dependencies)
-            return
-        if not op.token:
-            raise Error("must be async for gpu-to-llvm: run gpu-chain-tokens first")
-        if (count := len(op.dependencies)) != 1:
-            raise Error(f"needs exactly one dependency, but has {count}: get one token from 'gpu.wait async'")
-        stream = self.streams.after(op.dependencies[0])
-        self.enqueue(op, stream)
-        self.streams.define(op.token, stream)
-
-    def enqueue(self, op: gpu.HostOp, stream: SSAValue) -> None:
-        code = self.code
-        match op:
-            case gpu.MemsetOp(arguments=[target, value]):
-                buffer, name = self.buffer(target), f"mgpuMemset{_stored_type(value.type).bitwidth}"
-                code.call(name, buffer.aligned, self.bits(value), code.product(buffer.sizes), stream)
-            case gpu.MemcpyOp(arguments=[target, source]):
-                to, read = self.buffer(target), self.buffer(source)
-                code.call("mgpuMemcpy", to.aligned, read.aligned, self.byte_count(source, read.sizes), stream)
-            case gpu.AllocOp():
-                result, given = op.results[0], (self.scalars[size] for size in op.arguments)
-                sizes = [next(given) if n == DYNAMIC_INDEX else n for n in _dense_type(result).get_shape()]
-                shared = int("hostShared" in op.properties)
-                (start,) = code.call("mgpuMemAlloc", self.byte_count(result, sizes), stream, shared).results
-                self.buffers[result] = _Buffer(start, start, sizes)
-            case gpu.DeallocOp(arguments=[target]):
-                code.call("mgpuMemFree", self.buffers[target].allocated, stream)
-            case gpu.LaunchFuncOp():
-                self.launch(op, stream)
-            case _:
-                raise Error("is not among the ops that gpu-to-llvm lowers")
-
-    def launch(self, op: gpu.LaunchFuncOp, stream: SSAValue) -> None:
-        code = self.code
-        kernel = code.kernel(op.kernel.root_reference.data, op.kernel.nested_references.data[0].data)
-        values = [self.buffer(a).aligned if a in self.buffers else self.bits(a) for a in op.kernel_arguments]
-        addresses = code.array([code.array([value], value.type) for value in values], POINTER)
-        sizes = [self.scalars[size] for size in (*op.blocks, *op.threads)]
-        grid = [size if size.type == i64 else code.add(llvm.ZExtOp(size, i64)) for size in sizes]
-        shared = self.scalars[op.shared_bytes] if op.shared_bytes else 0
-        code.call("mgpuLaunchKernel", kernel, *grid, shared, stream, addresses, 0, len(values))
-
-    def buffer(self, value: SSAValue) -> _Buffer:
-        _dense_type(value)
-        return self.buffers[value]
-
-    def byte_count(self, value: SSAValue, sizes: Sequence[SSAValue | int]) -> SSAValue:
-        return self.code.product([*sizes, _stored_type(_dense_type(value).element_type).size])
-
-    def bits(self, value: SSAValue) -> SSAValue:
-        scalar = self.scalars[value]
-        if scalar.type == i1:
-            return self.code.add(llvm.ZExtOp(scalar, i8))
-        return self.bitcast(scalar, _stored_type(value.type))
-
-    def bitcast(self, scalar: SSAValue, type: Attribute) -> SSAValue:
-        return scalar if scalar.type == type else self.code.add(llvm.BitcastOp(scalar, type))
-
-
-def _dense_type(value: SSAValue) -> MemRefType:
-    if not isinstance(type := value.type, MemRefType) or not _has_identity_layout(type):
-        raise Error(f"needs a memref with an identity layout, but has {type}")
-    return type

@@ -3,20 +3,16 @@
 from collections.abc import Mapping, Sequence
 from itertools import count
 
-import numpy as np
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from tilewright.base.dtypes import Array
-from tilewright.base.symbolic import evaluate, round_up
 from tilewright.host.buffers import byte_count, element_count, is_passed_on, size_of
 from tilewright.host.generate_kernels import launches
+from tilewright.host.weights import WeightLayout
 from tilewright.ir import gpu, hal, tile
 from tilewright.ir.graph import ops_of
-from tilewright.ir.primitives import Constant, static
 from tilewright.runtime import program as rt
-from tilewright.runtime.memory import allocate
 
 
 def read_program(module: ModuleOp, target: str, binary: rt.Binary) -> rt.Program:
@@ -32,7 +28,7 @@ def read_program(module: ModuleOp, target: str, binary: rt.Binary) -> rt.Program
         instructions,
         byte_count(reader.arena) if reader.arena else 0,
         binary,
-        _packed(reader.weights, reader.weight_bytes),
+        reader.weights.packed(),
         tuple(
             rt.Kernel(each.name, each.operations, each.layouts, each.schedule, each.pipelines)
             for each in reader.kernels.values()
@@ -48,8 +44,7 @@ class _Reader:
         self.places: dict[SSAValue, rt.Reference] = {}
         """Of each buffer, and of each number that is read from one."""
         self.new_slots(program.body.args)
-        self.weights: dict[Constant, int] = {}
-        self.weight_bytes = 0
+        self.weights = WeightLayout(program)
         self.commands: list[Operation] = []
         first = next((op for op in program.body.ops if not isinstance(op, hal.SizeOp)), None)
         is_arena = isinstance(first, gpu.AllocOp) and not is_passed_on(first.results[0])
@@ -70,10 +65,7 @@ class _Reader:
         places = self.places
         match op:
             case hal.WeightOp():
-                if op.record not in self.weights:
-                    self.weights[op.record] = self.weight_bytes
-                    self.weight_bytes += evaluate(round_up(op.record.type.bytes, rt.ALIGNMENT), {})
-                places[op.results[0]] = rt.Reference(rt.WEIGHTS_SLOT, self.weights[op.record])
+                places[op.results[0]] = rt.Reference(rt.WEIGHTS_SLOT, self.weights.offsets[op.record])
             case gpu.AllocOp() if op.results[0] is self.arena:
                 places[op.results[0]] = rt.Reference(rt.ARENA_SLOT)
             case gpu.AllocOp():
@@ -131,7 +123,10 @@ def _command(
     match op:
         case hal.DispatchOp(record=hal.Grid(kernel, dims, workgroups, scratch, threads)):
             flops, moved = kernels[kernel].flops, kernels[kernel].bytes_moved
-            return rt.Dispatch(kernel, references, dims, workgroups, scratch, op.nodes, flops, moved, threads)
+            extents = tuple(map(byte_count, op.operands))
+            return rt.Dispatch(
+                kernel, references, dims, workgroups, scratch, op.nodes, flops, moved, threads, extents
+            )
         case hal.FillOp(record=hal.Pattern(data)):
             return rt.Fill(
                 references[0], int.from_bytes(data, "little"), len(data), element_count(op.operands[0])
@@ -140,11 +135,3 @@ def _command(
             return rt.Copy(references[1], references[0], byte_count(op.operands[0]))
     assert isinstance(op, hal.BarrierOp)
     return rt.Barrier()
-
-
-def _packed(weights: Mapping[Constant, int], size: int) -> Array:
-    memory = allocate(size)
-    for constant, offset in weights.items():
-        type = constant.type
-        np.ndarray(static(type.shape), type.dtype.numpy, memory, offset)[...] = constant.weight.read()
-    return memory

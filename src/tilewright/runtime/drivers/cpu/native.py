@@ -170,6 +170,7 @@ def _worker(code: Function) -> None:
             with code.when(now - idle_since[0] >= IDLE_NANOSECONDS):
                 _sleep(code, lane, seen[0])
         seen[0] = epoch.load("acquire")
+        code.leave_if(seen[0] < 0)  # An exported model ends its workers so.
         code.call("tw_work", pool, thread, started)
     code.give()
 

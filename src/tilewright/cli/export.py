@@ -1,0 +1,53 @@
+"""`tilewright export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from tilewright.base.errors import Error
+from tilewright.base.settings import Settings
+from tilewright.cli import options
+from tilewright.cli.loading import is_compiled
+from tilewright.cli.printing import report, spell_type, tensor_record
+from tilewright.runtime.arguments import describe
+from tilewright.tune.database import read_winners
+
+
+def export(
+    source: options.Source,
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write into.")],
+    name: Annotated[
+        str | None,
+        Option("--name", metavar="NAME", help="For the files and C functions; by default the model file's."),
+    ] = None,
+    target: options.Target = None,
+    shape: options.Shape = None,
+    precision: options.Precision = None,
+    tuning: options.Tuning = None,
+    device: options.Device = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a model as a C library that needs no Python."""
+    from tilewright.export.folder import export_model
+
+    if is_compiled(source):
+        raise Error(f"'{source}' is a compiled model: this command takes the model's source file")
+    settings = Settings(
+        target or "cpu", options.parse_shapes(shape), precision, device, tuning=read_winners(tuning)
+    )
+    model, files = export_model(source, settings, output, source.stem if name is None else name)
+    inputs, outputs = ([describe(*each) for each in side] for side in (model.inputs, model.outputs))
+    document = {
+        "output": str(output),
+        "name": model.name,
+        "target": model.target,
+        "files": files,
+        "sizes": [symbol.name for symbol in model.symbols],
+        "inputs": list(map(tensor_record, inputs)),
+        "outputs": list(map(tensor_record, outputs)),
+    }
+    lines = [f"wrote {', '.join(files)} in {output} for {model.target}"]
+    for role, tensors in [("input ", inputs), ("output", outputs)]:
+        lines += [f"  {role} {tensor.name}: {spell_type(tensor.dtype, tensor.shape)}" for tensor in tensors]
+    report(document, lines, as_json)

@@ -1,0 +1,1 @@
+LIBRARIES = -pthread -lm

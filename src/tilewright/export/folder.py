@@ -1,0 +1,56 @@
+"""Write an exported model's folder."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from tilewright.base.errors import Error
+from tilewright.base.settings import Settings
+from tilewright.export.c_text import word
+from tilewright.export.model import MARK, ExportedModel, compile_for_export
+from tilewright.export.sources import WRAPPERS, sources
+from tilewright.frontend.sources import open_source
+from tilewright.runtime.atomic_file import replacing
+from tilewright.targets import find_target, full_name
+
+
+def export_model(
+    source: Path, settings: Settings, folder: Path, name: str
+) -> tuple[ExportedModel, list[str]]:
+    """Gives the model, and the names of its files."""
+    name = word(name).lower() or "model"
+    if (family := settings.target.strip().lower().partition(":")[0]) not in WRAPPERS:
+        if family == "vulkan":
+            raise Error(
+                "export has no C runtime for Vulkan: use cpu, cuda or rocm, or compile to a .twm file"
+            )
+        find_target(family)
+    if folder.exists() and not folder.is_dir():
+        raise Error(f"cannot export into '{folder}': it is not a folder")
+    names = [f"{name}.h", f"{name}.o", f"{name}_runtime.c", f"{name}.weights", "example.c", "Makefile"]
+    for path in (folder / each for each in names):
+        if path.exists() and not _is_exported(path):
+            raise Error(
+                f"export would replace '{path}', which it did not write: move it, or use another folder"
+            )
+
+    settings = replace(settings, target=full_name(settings.target, settings.device))
+    model = compile_for_export(open_source(source).graph(settings.shapes, {}), name, settings)
+    header = MARK.encode().ljust(32, b"\0") + model.identity()
+    contents: dict[str, list[bytes | memoryview]] = {
+        f"{name}.o": [model.code],
+        f"{name}.weights": [header, model.weights.data],
+        **{each: [text.encode()] for each, text in sources(model, header).items()},
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    # The runtime knows its weights, but not its object, so those two are written last and next to each other.
+    for each in sorted(names, key=lambda each: each.endswith((".o", "_runtime.c"))):
+        with replacing(folder / each) as file:
+            file.writelines(contents[each])
+    return model, names
+
+
+def _is_exported(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return MARK.encode() in file.read(-1 if path.suffix == ".o" else 256)

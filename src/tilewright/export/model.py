@@ -1,0 +1,142 @@
+"""Compile a model into one object file: its kernels, its host program and, for a CPU, the thread pool."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+from xdsl.backend.llvm.convert import convert_module
+from xdsl.context import Context
+from xdsl.dialects.builtin import MemRefType, ModuleOp
+
+from tilewright.base.dtypes import Array
+from tilewright.base.settings import Settings
+from tilewright.base.signature import RANDOM_KEY, Requirement, TensorType
+from tilewright.base.symbolic import Variable
+from tilewright.compiler import pipeline
+from tilewright.host.chain_tokens import ChainTokens
+from tilewright.host.generate_kernels import KERNEL_MODULE, kernel_code
+from tilewright.host.gpu_to_llvm import GpuToLlvm
+from tilewright.host.program_to_llvm import input_symbols
+from tilewright.host.weights import WeightLayout
+from tilewright.ir import hal, tile
+from tilewright.ir.graph import ops_of
+from tilewright.runtime.drivers.cpu import native
+from tilewright.targets import find_target
+from tilewright.targets.cpu import CpuTarget
+from tilewright.targets.llvm.backend import optimised, target_machine
+
+MARK = "Written by tilewright export"
+"""Every exported file holds this, and export replaces no file that does not."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    buffers: int
+    image: int = 0
+    """For a GPU, which of the object's images holds it."""
+
+
+@dataclass(frozen=True, eq=False)
+class ExportedModel:
+    name: str
+    target: str
+    triple: str
+    """Of the processor that runs the object."""
+    features: tuple[str, ...]
+    inputs: Sequence[tuple[str, TensorType]]
+    outputs: Sequence[tuple[str, TensorType]]
+    symbols: Sequence[Variable]
+    requirements: Sequence[Requirement]
+    is_random: bool
+    kernels: Sequence[Kernel]
+    code: bytes
+    weights: Array
+
+    @property
+    def family(self) -> str:
+        return self.target.partition(":")[0]
+
+    def identity(self) -> bytes:
+        digest = hashlib.sha256(self.code)
+        digest.update(self.weights.data)
+        return digest.digest()
+
+
+def compile_for_export(module: ModuleOp, name: str, settings: Settings) -> ExportedModel:
+    """Lowers the module in place. The target must be a full name."""
+    target, context = find_target(settings.target), Context()
+    stages = list(pipeline(settings.target, settings.precision, settings.tuning))
+    for stage in [*stages[: stages.index(ChainTokens())], ChainTokens(serial=True)]:
+        stage.apply(context, module)
+    (program,) = ops_of(module, hal.ProgramOp)
+    signature, weights, code = program.record, WeightLayout(program).packed(), kernel_code(module)
+
+    parts = []
+    if isinstance(target, CpuTarget):
+        machine, features, images = target.llvm_machine(), target.features, ()
+        parts += [optimised(target.emit(code), machine), _parsed(native.build_module(target.triple), machine)]
+    else:
+        machine, features = target_machine(llvm.get_process_triple(), "", ""), ()
+        images = target.build(code, None, settings.unroll).images
+    kernels = [_kernel(op, images) for op in code if isinstance(op, tile.KernelOp)]
+    GpuToLlvm().apply(context, module)
+    parts += [_parsed(convert_module(module, fallback_target_triple=None), machine)]
+    parts += [_parsed(_constants(images), machine)]
+
+    names = signature.interface.inputs
+    inputs = [each for each in zip(names, signature.types, strict=False) if each[0] != RANDOM_KEY]
+    return ExportedModel(
+        name,
+        settings.target,
+        machine.triple,
+        features,
+        inputs,
+        list(zip(signature.interface.outputs, signature.types[len(names) :], strict=True)),
+        input_symbols(signature),
+        signature.interface.requirements,
+        RANDOM_KEY in names,
+        sorted(kernels, key=lambda kernel: kernel.name),
+        machine.emit_object(_linked(parts, f"tw_{name}__")),
+        weights,
+    )
+
+
+def _kernel(op: tile.KernelOp, images: Sequence[bytes]) -> Kernel:
+    name = op.record.name
+    holders = (number for number, image in enumerate(images) if re.search(rb"\b%b\b" % name.encode(), image))
+    return Kernel(name, sum(isinstance(each.type, MemRefType) for each in op.body.args), next(holders, 0))
+
+
+def _constants(images: Sequence[bytes]) -> Any:
+    """The wrappers know their own kernels, so the handle that the host program passes them is null."""
+    module = ir.Module()
+    contents = {f"image_{number}": image + b"\0" for number, image in enumerate(images)}
+    for name, data in {**contents, "mark": MARK.encode(), f"{KERNEL_MODULE}_module": bytes(8)}.items():
+        value = ir.Constant(ir.ArrayType(ir.IntType(8), len(data)), bytearray(data))
+        variable = ir.GlobalVariable(module, value.type, name)
+        variable.initializer, variable.global_constant, variable.align = value, True, 16
+    return module
+
+
+def _parsed(module: Any, machine: Any) -> Any:
+    parsed = llvm.parse_assembly(str(module))
+    parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+    parsed.verify()
+    return parsed
+
+
+def _linked(parts: Sequence[Any], prefix: str) -> Any:
+    """Every symbol but the C library's takes the prefix, so that several models link into one program."""
+    module, *others = parts
+    for other in others:
+        module.link_in(other)
+    for value in [*module.functions, *module.global_variables]:
+        is_ours = not value.is_declaration or value.name.startswith(("mgpu", "tilewright"))
+        if is_ours and value.linkage == llvm.Linkage.external:
+            value.name, value.visibility = prefix + value.name, "hidden"
+    return module

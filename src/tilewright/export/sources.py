@@ -1,0 +1,155 @@
+"""The header, runtime, example and Makefile of an exported model, from the templates in c/."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from importlib.resources import files
+
+from tilewright.base.signature import TensorType
+from tilewright.base.symbolic import Dim, bounds, variables
+from tilewright.export.c_text import constants, expression, string
+from tilewright.export.model import MARK, ExportedModel
+from tilewright.runtime.arguments import describe
+from tilewright.runtime.drivers.cpu import native
+
+WRAPPERS = {"cpu": ["mgpu_cpu.c"], "cuda": ["cuda.c", "mgpu_gpu.c"], "rocm": ["hip.c", "mgpu_gpu.c"]}
+
+
+def sources(model: ExportedModel, weights_header: bytes) -> dict[str, str]:
+    """By file name."""
+    values = {
+        "mark": f"{MARK}. The next export replaces this file, unless this line is removed.",
+        "name": model.name,
+        "NAME": model.name.upper(),
+        "target": model.target,
+        "machine": model.triple.partition("-")[0],
+        "number_option": "threads" if model.family == "cpu" else "gpu",
+        "weights_header": ", ".join(map(str, weights_header)),
+        "weights_bytes": str(model.weights.nbytes),
+        **_interface(model),
+        **_program(model),
+        **_kernels(model),
+    }
+    values["options"] = _filled([f"{model.family}.mk"], values).strip()
+    templates = {
+        f"{model.name}.h": ["model.h"],
+        f"{model.name}_runtime.c": ["instance.c", *WRAPPERS[model.family], "memory.c", "api.c"],
+        "example.c": ["example.c"],
+        "Makefile": ["Makefile"],
+    }
+    return {name: _filled(parts, values) for name, parts in templates.items()}
+
+
+def _filled(templates: Sequence[str], values: dict[str, str]) -> str:
+    text = "\n".join((files(__package__) / "c" / name).read_text("ascii") for name in templates)
+    return re.sub(r"@(\w+)@", lambda found: values[found[1]], text)
+
+
+def _lines(lines: Iterable[str]) -> str:
+    return "".join(f"    {line}\n" for line in lines)
+
+
+def _described(name: str, type: TensorType) -> str:
+    shape = ", ".join(map(str, describe(name, type).shape))
+    return f"{name}: {type.dtype.numpy_name}[{shape}]"
+
+
+def _interface(model: ExportedModel) -> dict[str, str]:
+    """For the header and the example."""
+    ranges = [
+        f"{each.name}: from {each.low}" + ("" if math.isinf(each.high) else f" to {each.high}")
+        for each in model.symbols
+    ]
+    groups = {
+        "size": ([symbol.name for symbol in model.symbols], ranges),
+        "input": ([name for name, _ in model.inputs], [_described(*each) for each in model.inputs]),
+        "output": ([name for name, _ in model.outputs], [_described(*each) for each in model.outputs]),
+    }
+    values = {}
+    for group, (names, texts) in groups.items():
+        members = zip(constants(f"TW_{model.name}_{group}".upper(), names), texts, strict=True)
+        values[f"{group}_constants"] = _lines(f"{name}, /* {string(text)} */" for name, text in members)
+        values[f"{group}_names"] = _lines(f"{string(name)}," for name in names)
+    values["usage"] = _lines(
+        string(f"  {group:6} {json.dumps(text)[1:-1]}\n")
+        for group, (_, texts) in groups.items()
+        for text in texts
+    )
+    values["input_lengths"] = _lines(_length(model, type) for _, type in model.inputs)
+    return values
+
+
+def _length(model: ExportedModel, type: TensorType) -> str:
+    """A factor, and the power of each symbol. A factor of zero says that the bytes are no such product."""
+    powers = [type.shape.count(symbol.expr) for symbol in model.symbols]
+    fixed = [size for size in type.shape if isinstance(size, int)]
+    factor = math.prod(fixed) * type.dtype.size * (len(fixed) + sum(powers) == len(type.shape))
+    return f"{{{factor}, {{{', '.join(map(str, [*powers, 0]))}}}}},"
+
+
+def _program(model: ExportedModel) -> dict[str, str]:
+    """For checking sizes, and for calling the host program."""
+    positions = {symbol.name: position for position, symbol in enumerate(model.symbols)}
+
+    def size(value: Dim) -> str:
+        return expression(value, positions)
+
+    def checks() -> Iterator[str]:
+        for symbol in model.symbols:
+            highest = "INT64_MAX" if symbol.high >= 1 << 63 else int(symbol.high)
+            for high in (highest, *map(size, symbol.ceilings)):
+                yield f"tilewrightCheck({size(symbol.expr)}, {symbol.low}, {high}, {string(symbol.name)});"
+        for each in model.requirements:
+            subject = string(f"the sizes do not fit the model ({each.reason}): a size")
+            yield f"tilewrightCheck({size(each.left)}, {size(each.right)}, {size(each.right)}, {subject});"
+
+    def tensors() -> Iterator[str]:
+        for number, (name, type) in enumerate(model.inputs):
+            arguments = f"&inputs[{number}], {string(name)}, {size(type.bytes)}, {type.dtype.size}"
+            yield f"buffers[{number}] = take_input({arguments});"
+        if model.is_random:
+            yield f"buffers[{len(model.inputs)}] = take_key();"
+        for number, (name, type) in enumerate(model.outputs):
+            if variables(*type.shape) <= set(model.symbols):
+                subject = string(f"the inputs are too small: a size of output '{name}'")
+                shape = [
+                    size(n) if bounds(n)[0] >= 0 else f"tilewrightCheck({size(n)}, 0, INT64_MAX, {subject})"
+                    for n in type.shape
+                ]
+                array = f"(int64_t[]){{{', '.join(shape or '0')}}}"
+                yield f"buffers[{first_output + number}] = tilewrightProvide({number}, {array});"
+
+    first_output = len(model.inputs) + model.is_random
+    buffers = [f"buffers[{n}]" for n in range(first_output + len(model.outputs))]
+    return {
+        "checks": _lines(checks()),
+        "tensors": _lines(tensors()),
+        "parameters": ", ".join(["void *"] * (1 + len(buffers)) + ["int64_t"] * len(positions)),
+        "arguments": ", ".join(["current->weights", *buffers, *(f"sizes[{n}]" for n in positions.values())]),
+        "output_types": _lines(f"{{{len(type.shape)}, {type.dtype.size}}}," for _, type in model.outputs),
+        "most_axes": str(max([1, *(len(type.shape) for _, type in model.outputs)])),
+    }
+
+
+def _kernels(model: ExportedModel) -> dict[str, str]:
+    """For the wrappers."""
+    kernels, on_cpu = model.kernels, model.family == "cpu"
+    code = [each.name if on_cpu else f"image_{each.image}" for each in kernels]
+    declaration = "cpu_kernel PRIVATE({});\n" if on_cpu else "extern const char PRIVATE({})[];\n"
+    layout = [
+        f"{words.__name__.upper()}_{name} = {int(offset)},"
+        for words in (native.Pool, native.Lane, native.Header, native.Encoded)
+        for name, offset in words.__members__.items()
+    ]
+    limits = [f"{name} = {getattr(native, name)}," for name in ("MAX_THREADS", "MAX_UNITS", "TRANSFER_BYTES")]
+    return {
+        "kernel_declarations": "".join(map(declaration.format, dict.fromkeys(code))),
+        "kernels": _lines(
+            f"{{{string(each.name)}, PRIVATE({name}){f', {each.buffers}' * on_cpu}}},"
+            for each, name in zip(kernels, code, strict=True)
+        ),
+        "kernel_count": str(len(kernels)),
+        "pool_layout": _lines(layout + limits),
+        "features": _lines(f"REQUIRE({feature});" for feature in model.features),
+    }

@@ -1,0 +1,27 @@
+"""Where each constant of a program lies in its one block of weights."""
+
+import numpy as np
+
+from tilewright.base.dtypes import Array
+from tilewright.base.symbolic import evaluate, round_up
+from tilewright.ir import hal
+from tilewright.ir.primitives import Constant, static
+from tilewright.runtime.memory import allocate
+from tilewright.runtime.program import ALIGNMENT
+
+
+class WeightLayout:
+    def __init__(self, program: hal.ProgramOp) -> None:
+        self.offsets: dict[Constant, int] = {}
+        self.bytes = 0
+        for op in program.walk():
+            if isinstance(op, hal.WeightOp) and op.record not in self.offsets:
+                self.offsets[op.record] = self.bytes
+                self.bytes += evaluate(round_up(op.record.type.bytes, ALIGNMENT), {})
+
+    def packed(self) -> Array:
+        memory = allocate(self.bytes)
+        for constant, offset in self.offsets.items():
+            type = constant.type
+            np.ndarray(static(type.shape), type.dtype.numpy, memory, offset)[...] = constant.weight.read()
+        return memory

@@ -1,0 +1,107 @@
+"""Exports that this machine runs only in an emulator or the simulator, or only links."""
+
+import platform
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import exports
+from support.export_models import encoder, encoder_inputs, flow, flow_inputs
+from support.exports import Export, Failure, needs
+from support.onnx_models import assert_close, make_model, node, random, run_onnxruntime
+from support.simulated_libcuda import SimulatedLibcuda
+
+pytestmark = needs("cc", "make")
+
+
+@needs("aarch64-linux-gnu-gcc", "qemu-aarch64")
+def test_arm_under_qemu(tmp_path):
+    nodes = [
+        node("Conv", "x filters", "c", pads=[1] * 4),
+        node("Tanh", "c", "y"),
+        node("MatMulInteger", "q table", "dots"),
+        node("MatMul", "rows w", "h"),
+        node("Softmax", "h", "p"),
+    ]
+    inputs = {"x": random(1, 32, 23, 21), "q": random(9, 70, dtype=np.uint8) * 25, "rows": random(13, 24)}
+    constants = {
+        "filters": random(32, 32, 3, 3) / 17,
+        "table": random(70, 19, dtype=np.int8),
+        "w": random(24, 41),
+    }
+    model = make_model(nodes, inputs, constants, outputs=["y", "dots", "p"], shapes={"rows": ["n", 24]})
+    export = Export(model, tmp_path, "cpu:neoverse-n1").make("LDFLAGS=-static")
+    assert any("winograd" in kernel.name for kernel in export.model.kernels)
+    actual = export.example(inputs.values(), "--threads", 2, under=["qemu-aarch64", "-cpu", "neoverse-n1"])
+    assert_close(actual, [array.ravel() for array in run_onnxruntime(model, inputs)], atol=1e-4)
+    old = ["qemu-aarch64", "-cpu", "cortex-a53"]
+    assert "needs dotprod, which this CPU lacks" in export.example(inputs.values(), under=old, status=2)
+
+
+@needs("qemu-x86_64")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs a C compiler for x86-64")
+def test_an_x86_that_lacks_a_feature_is_told(tmp_path):
+    export = Export(make_model([node("Neg", "x", "y")], {"x": random(3)}), tmp_path, "cpu:x86-64-v4").make()
+    message = export.example([random(3)], under=["qemu-x86_64", "-cpu", "Haswell"], status=2)
+    assert "needs avx512f, which this CPU lacks" in message
+
+
+@pytest.fixture(scope="module")
+def cuda(tmp_path_factory):
+    """NVIDIA's header, and the simulator as the library."""
+    if not (find_spec("nvidia") and (package := find_spec("nvidia.cuda_runtime"))):
+        pytest.skip("needs cuda.h, from nvidia-cuda-runtime-cu12")
+    home = tmp_path_factory.mktemp("cuda home")
+    (home / "include").symlink_to(Path(package.submodule_search_locations[0], "include"))
+    driver = SimulatedLibcuda(home / "lib64" / "stubs")
+
+    def build(model, folder):
+        export = Export(model, folder, "cuda:sm_80").make(f"CUDA_HOME={home}")
+        driver.calls.clear()
+        return export.link("-isystem", home / "include", driver.path), driver.calls
+
+    return build
+
+
+def test_cuda_in_the_simulator(cuda, tmp_path):
+    export, calls = cuda(encoder(), tmp_path)
+    with export.create(0) as run:
+        ids, scale = encoder_inputs(2, 3).values()
+        assert run.failure(ids + 10, scale, batch=2, length=3)[0] == exports.BAD_INDEX
+        for batch, length in [(0, 2), (3, 7)]:
+            inputs = encoder_inputs(batch, length)
+            actual = run(*inputs.values(), batch=batch, length=length)
+        assert_close(actual, run_onnxruntime(encoder(), inputs))
+    names = [call[0] for call in calls]
+    assert {"cuMemsetD8Async", "cuMemsetD16Async", "cuMemsetD32Async", "cuLaunchKernel"} <= set(names)
+    assert min(call[3] for call in calls if call[0] == "cuFuncSetAttribute") > 48 << 10
+    assert names.count("cuStreamCreate") == 1
+    for taken, returned in [
+        ("cuMemAlloc", "cuMemFree"),
+        ("cuModuleLoadData", "cuModuleUnload"),
+        ("cuStreamCreate", "cuStreamDestroy"),
+        ("cuCtxPushCurrent", "cuCtxPopCurrent"),
+        ("cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRelease"),
+    ]:
+        assert names.count(taken) == names.count(returned)
+    with pytest.raises(Failure, match="cuDeviceGet failed with code 101") as raised:
+        export.create(1)
+    assert raised.value.args[0] == exports.DEVICE_FAILED
+
+
+def test_cuda_follows_control_flow(cuda, tmp_path):
+    export, _ = cuda(flow(), tmp_path)
+    with export.create(0) as run:
+        for call in [(3, True, [2, 3]), (1, False, [4, 1])]:
+            inputs = flow_inputs(*call)
+            assert_close(run(*inputs.values()), run_onnxruntime(flow(), inputs))
+
+
+@needs("ld.lld-22")
+@pytest.mark.skipif(not Path("/usr/include/hip/hip_runtime_api.h").exists(), reason="needs libamdhip64-dev")
+def test_hip_links_and_reports_a_missing_gpu(tmp_path):
+    export = Export(encoder(), tmp_path, "rocm:gfx942").make()
+    assert b"hipMemsetD32Async" in (tmp_path / "example").read_bytes()
+    message = export.example(encoder_inputs(1, 2).values(), "--gpu", 999, status=2)
+    assert "error: hip" in message and "failed with code" in message

@@ -1,0 +1,111 @@
+"""Export a model, build it, and call it: through `example`, or as a shared library."""
+
+import ctypes
+import shutil
+import subprocess
+from ctypes import POINTER, c_int, c_int64, c_size_t, c_void_p
+
+import numpy as np
+import onnx
+import pytest
+
+from tilewright.base.settings import Settings
+from tilewright.export.folder import export_model
+
+STRICT = "-O0 -std=c11 -Wall -Wextra -Wpedantic -Werror"
+OK, BAD_ARGUMENT, BAD_SIZE, BAD_INDEX, OUT_OF_MEMORY, UNREADABLE, TRUNCATED, FOREIGN, _, DEVICE_FAILED = (
+    range(10)
+)
+
+
+def needs(*programs):
+    missing = [each for each in programs if not shutil.which(each)]
+    return pytest.mark.skipif(bool(missing), reason=f"needs {', '.join(missing)}")
+
+
+def command(*arguments, cwd, status=0):
+    result = subprocess.run(list(map(str, arguments)), cwd=cwd, capture_output=True, errors="replace")
+    assert result.returncode == status, result.stderr
+    return result
+
+
+class Input(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("bytes", c_size_t))
+
+
+class Output(ctypes.Structure):
+    _fields_ = (*Input._fields_, ("rank", c_int), ("shape", POINTER(c_int64)))
+
+
+class Failure(Exception):
+    """Its arguments are the status and the message."""
+
+
+class Export:
+    def __init__(self, model, folder, target="cpu", name="model", **settings):
+        folder.mkdir(exist_ok=True)
+        onnx.save(model, folder / "source.onnx")
+        self.model, _ = export_model(folder / "source.onnx", Settings(target, **settings), folder, name)
+        self.folder, self.name = folder, self.model.name
+
+    def make(self, *variables):
+        command("make", f"CFLAGS={STRICT}", *variables, cwd=self.folder)
+        return self
+
+    def example(self, inputs, *options, under=(), status=0):
+        """The outputs, flat, or after a failure the message."""
+        names = [f"in{n}.bin" for n in range(len(inputs))]
+        for name, array in zip(names, inputs, strict=True):
+            array.tofile(self.folder / name)
+        types = {f"out{n}.bin": type.dtype.numpy for n, (_, type) in enumerate(self.model.outputs)}
+        result = command(
+            *under, self.folder / "example", *options, *names, *types, cwd=self.folder, status=status
+        )
+        return result.stderr if status else [np.fromfile(self.folder / n, t) for n, t in types.items()]
+
+    def link(self, *flags):
+        sources = f"{self.name}_runtime.c", f"{self.name}.o"
+        shared = "-shared", "-fPIC", "-pthread", "-lm", "-o", "model.so"
+        command("cc", *STRICT.split(), *sources, *flags, *shared, cwd=self.folder)
+        self.library = ctypes.CDLL(self.folder / "model.so")
+        self.function("error").restype = ctypes.c_char_p
+        return self
+
+    def function(self, name):
+        return getattr(self.library, f"tw_{self.name}_{name}")
+
+    def call(self, name, *arguments):
+        if status := self.function(name)(*arguments):
+            raise Failure(status, self.function("error")().decode())
+
+    def create(self, number=2, weights=None):
+        return Instance(self, weights or self.folder / f"{self.name}.weights", number)
+
+
+class Instance:
+    def __init__(self, export, weights, number):
+        self.export, self.handle = export, c_void_p()
+        export.call("create", ctypes.byref(self.handle), bytes(weights), number)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.export.function("destroy")(self.handle)
+
+    def __call__(self, *arrays, **sizes):
+        """The outputs are views of the instance's memory."""
+        model = self.export.model
+        values = (c_int64 * len(sizes))(*(sizes[symbol.name] for symbol in model.symbols))
+        inputs = (Input * len(arrays))(*((array.ctypes.data, array.nbytes) for array in arrays))
+        outputs = (Output * len(model.outputs))()
+        self.export.call("run", self.handle, values, inputs, outputs)
+        return [
+            np.ndarray(o.shape[: o.rank], type.dtype.numpy, (ctypes.c_char * o.bytes).from_address(o.data))
+            for o, (_, type) in zip(outputs, model.outputs, strict=True)
+        ]
+
+    def failure(self, *arrays, **sizes):
+        with pytest.raises(Failure) as raised:
+            self(*arrays, **sizes)
+        return raised.value.args
