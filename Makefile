@@ -7,7 +7,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 override MODEL := $(value MODEL)
 export MODEL
 
-.PHONY: demo extras test lint
+# Where `make lavapipe` has installed a software Vulkan driver, the tests run on it.
+LAVAPIPE := .lavapipe/share/vulkan/icd.d/lvp_icd.$(shell uname -m).json
+
+.PHONY: demo extras lavapipe tools test lint
 .NOTPARALLEL:
 
 demo: .venv/has-package
@@ -16,14 +19,22 @@ demo: .venv/has-package
 # PyTorch, JAX, Ray and XGBoost are large. Without them, the tests that need them are skipped.
 extras: .venv/has-extras
 
+# Debian 12's own lavapipe ends long loops early, so Tilewright refuses it.
+lavapipe: $(LAVAPIPE)
+
+tools: .venv/has-test .venv/has-lint
+
 test: .venv/has-test
-	$(BIN)/python -m pytest -n auto
+	$(if $(wildcard $(LAVAPIPE)),VK_ICD_FILENAMES="$$PWD/$(LAVAPIPE)") $(BIN)/python -m pytest -n auto
 
 lint: .venv/has-lint .venv/has-extras
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+$(LAVAPIPE):
+	micromamba create --yes --quiet --prefix "$$PWD/.lavapipe" --channel conda-forge 'mesa-lavapipe>=26'
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Tilewright needs Python 3.11 or later: run make with PYTHON=path")'

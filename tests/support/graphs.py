@@ -23,6 +23,10 @@ CPU_TARGETS = ["cpu", "cpu:x86-64-v3"] if llvm.get_host_cpu_features().get("avx5
 
 GPU_TARGETS = {"cuda:sm_80": "cuda" if "cuda" in AVAILABLE else "cuda-sim"}
 """Each with the device that runs it."""
+if "rocm" in AVAILABLE:
+    GPU_TARGETS["rocm"] = "rocm"
+if "vulkan" in AVAILABLE:
+    GPU_TARGETS["vulkan"] = "vulkan"
 
 
 def random(*shape, dtype=DType.f32, seed=0):

@@ -173,13 +173,16 @@ class Binary:
     """The machine code of all kernels, and what a device needs in order to run it."""
 
     driver: str
-    """The kind of device: `cpu` or `cuda`."""
+    """The kind of device: `cpu`, `cuda`, `rocm` or `vulkan`."""
     architecture: str
     """For a CPU, the LLVM triple. For CUDA, a name such as `sm_80`."""
     features: tuple[str, ...]
-    """For a CPU, LLVM's names of the features that the code may use. For CUDA, perhaps `no-unroll`."""
+    """For a CPU, LLVM's names of the features that the code may use. For CUDA, perhaps `no-unroll`.
+
+    For Vulkan, which of `f64` and `i64` it needs.
+    """
     images: tuple[bytes, ...]
-    """For a CPU, relocatable objects that are linked together. For CUDA, PTX modules."""
+    """For a CPU, relocatable objects that are linked together. For a GPU, PTX, code objects or WGSL."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """StableHLO's public test data, and two whole models, from `../shared`.
 
-TILEWRIGHT_SLOW_TESTS=1 also runs BERT on the simulator.
+TILEWRIGHT_SLOW_TESTS=1 also runs BERT on the simulator, and both models on Vulkan.
 """
 
 import os
@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from support.graphs import GPU_TARGETS
 from targets.test_cuda import assemble
 
 import tilewright as tw
@@ -106,3 +107,10 @@ def test_model_assembles_for_cuda(name, tmp_path):
 @pytest.mark.timeout(3600 if EVERYTHING else 300)
 def test_model_on_the_simulator(name):
     assert_expected(tw.compile(SHARED / f"models/{name}.mlir", "cuda:sm_80", device="cuda-sim"), name)
+
+
+@pytest.mark.skipif(not EVERYTHING or "vulkan" not in GPU_TARGETS, reason="slow, and needs a Vulkan adapter")
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.timeout(3600)
+def test_model_on_vulkan(name):
+    assert_expected(tw.compile(SHARED / f"models/{name}.mlir", "vulkan"), name)

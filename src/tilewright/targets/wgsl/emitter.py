@@ -161,6 +161,7 @@ class _Emitter:
         if kind == "splat":
             return operands[0] * lanes
         source = _dtype(op.operands[-1])
+        assert len(operands[0]) == lanes, "a bitcast may not regroup lanes"
         if kind == "rem" and dtype.is_float:
             self.globals[f"remainder_{dtype}"] = scalars.remainder(dtype)
         columns = list(zip(*operands, strict=True))

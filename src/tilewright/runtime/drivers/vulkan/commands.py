@@ -11,7 +11,7 @@ from tilewright.runtime import hal
 from tilewright.runtime.drivers.vulkan.context import Context, VulkanBuffer
 from tilewright.runtime.drivers.vulkan.executable import Pipeline
 from tilewright.runtime.drivers.vulkan.transfers import as_dispatches
-from tilewright.runtime.program import Barrier, Command, Dispatch
+from tilewright.runtime.program import Command, Copy, Dispatch, Fill
 
 
 class Window(NamedTuple):
@@ -48,12 +48,9 @@ class VulkanCommandBuffer(hal.CommandBuffer):
         """For each command."""
         words: list[int] = []
         for number, command in enumerate(commands):
-            if isinstance(command, Dispatch | Barrier):
-                dispatches = (
-                    [command] if isinstance(command, Dispatch) and sizes[command.workgroups] > 0 else []
-                )
-            else:
-                dispatches = list(as_dispatches(command, sizes, context.window_bytes))
+            dispatches = [command] if isinstance(command, Dispatch) and sizes[command.workgroups] > 0 else []
+            if isinstance(command, Fill | Copy):
+                dispatches += as_dispatches(command, sizes, context.window_bytes)
             self.launches.append([self._launch(d, find(d.kernel), number, sizes, words) for d in dispatches])
         self.parameters = VulkanBuffer(context, 4 * len(words)).write(np.array(words, np.uint32))
         self.status = VulkanBuffer(context, 4 * len(commands))
