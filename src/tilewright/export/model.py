@@ -77,8 +77,9 @@ def compile_for_export(module: ModuleOp, name: str, settings: Settings) -> Expor
     signature, weights, code = program.record, WeightLayout(program).packed(), kernel_code(module)
 
     parts = []
+    images: Sequence[bytes] = ()
     if isinstance(target, CpuTarget):
-        machine, features, images = target.llvm_machine(), target.features, ()
+        machine, features = target.llvm_machine(), target.features
         parts += [optimised(target.emit(code), machine), _parsed(native.build_module(target.triple), machine)]
     else:
         machine, features = target_machine(llvm.get_process_triple(), "", ""), ()
