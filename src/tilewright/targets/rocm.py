@@ -1,5 +1,6 @@
 """AMD GPUs, through LLVM's AMDGPU and `ld.lld`."""
 
+import os
 import shutil
 import subprocess
 import tempfile
@@ -126,7 +127,7 @@ def find_linker() -> str | None:
 def _linked(linker: str, relocatable: bytes) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernels.o").write_bytes(relocatable)
-        command = [Path(linker).absolute(), "-shared", "--no-undefined", "kernels.o", "-o", "kernels.hsaco"]
+        command = [os.path.abspath(linker), "-shared", "--no-undefined", "kernels.o", "-o", "kernels.hsaco"]
         result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         if result.returncode:
             reason = result.stderr.strip()
