@@ -60,6 +60,7 @@ class GenerateKernels(ModulePass):
                     summary.operations(group),
                     summary.layouts(group),
                     builder.threads,
+                    tensor_maps=tuple(builder.tensor_maps),
                 )
                 kernels[key] = tile.KernelOp.of(launch, regions=[Region(builder.entry)])
             updates = any(isinstance(o, RecordOp) and isinstance(o.record, Update) for o in fused.body.ops)

@@ -122,11 +122,9 @@ def _command(
     references = tuple(places[operand] for operand in op.operands)
     match op:
         case hal.DispatchOp(record=hal.Grid(kernel, dims, workgroups, scratch, threads)):
-            flops, moved = kernels[kernel].flops, kernels[kernel].bytes_moved
-            extents = tuple(map(byte_count, op.operands))
-            return rt.Dispatch(
-                kernel, references, dims, workgroups, scratch, op.nodes, flops, moved, threads, extents
-            )
+            launch, extents = kernels[kernel], tuple(map(byte_count, op.operands))
+            rest = op.nodes, launch.flops, launch.bytes_moved, threads, extents, launch.tensor_maps
+            return rt.Dispatch(kernel, references, dims, workgroups, scratch, *rest)
         case hal.FillOp(record=hal.Pattern(data)):
             return rt.Fill(
                 references[0], int.from_bytes(data, "little"), len(data), element_count(op.operands[0])

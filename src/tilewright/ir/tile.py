@@ -17,6 +17,7 @@ from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.base.pipelines import PipelinedLoop
 from tilewright.base.symbolic import Dim, Shape
+from tilewright.base.tensor_maps import TensorMap
 from tilewright.ir.graph import RecordOp, ops_of
 
 ELEMENT_TYPES: dict[DType, Attribute] = {
@@ -89,6 +90,7 @@ class Launch:
     layouts: tuple[str, ...] = ()
     threads: int = 1
     pipelines: tuple[PipelinedLoop, ...] = ()
+    tensor_maps: tuple[TensorMap, ...] = ()
 
 
 @dataclass(frozen=True)

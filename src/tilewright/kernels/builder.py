@@ -11,6 +11,7 @@ from xdsl.ir import Block, Region, SSAValue
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape, at_most, bounds, product, round_up, unravel
+from tilewright.base.tensor_maps import TensorMap
 from tilewright.ir import tile
 from tilewright.kernels.arithmetic import from_stored, to_stored
 from tilewright.kernels.indexing import Guard, IndexBuilder, below
@@ -97,6 +98,7 @@ class KernelBuilder(IndexBuilder):
         self.workgroups: Dim = 1
         self.threads = 1
         self.scratch_bytes: Dim = 0
+        self.tensor_maps: list[TensorMap] = []
 
     def buffer_argument(self, dtype: DType) -> Buffer:
         return Buffer(self.entry.insert_arg(tile.buffer_type(dtype), len(self.entry.args)), dtype, self)

@@ -14,6 +14,7 @@ from tilewright.base.pipelines import (  # noqa: F401 (the manifest stores the r
 )
 from tilewright.base.signature import Requirement, TensorType
 from tilewright.base.symbolic import Dim
+from tilewright.base.tensor_maps import TensorMap
 
 ALIGNMENT = 64
 """The weights, the arena and scratch start at multiples of this, as does each tensor planned in them."""
@@ -46,9 +47,9 @@ class Dispatch:
     eight bytes are zero when a worker starts on a dispatch, and it is kept between that worker's
     workgroups, so that they can share staged data. A kernel that fails stores a non-zero `status`.
 
-    A GPU kernel takes each binding as a pointer (aligned to 16 bytes), each of `dims` as an int64, and
-    then `status`. Grid and block have one dimension: `workgroups` of `threads`, each with `scratch_bytes`
-    of dynamic shared memory.
+    A GPU kernel takes each binding as a pointer (aligned to 16 bytes), each of `dims` as an int64,
+    `status`, and each of `tensor_maps` as a 128-byte `CUtensorMap`. Grid and block have one dimension:
+    `workgroups` of `threads`, each with `scratch_bytes` of dynamic shared memory.
     """
 
     kernel: str
@@ -62,6 +63,7 @@ class Dispatch:
     threads: int = 1
     extents: tuple[Dim, ...] = ()
     """The bytes of each binding, for a device that cannot address a whole buffer at once."""
+    tensor_maps: tuple[TensorMap, ...] = ()
 
 
 @dataclass(frozen=True)
