@@ -234,7 +234,8 @@ def test_code_that_cannot_be_loaded(monkeypatch):
 def test_launch_limits(api):
     np.testing.assert_array_equal(on_gpu(adding(scratch_bytes=100_000))(A, B)[0], A + B)
     for changes, message in [
-        ({"scratch_bytes": 200_000}, "200,000 bytes of shared memory.* 166,912: compile with"),
+        ({"scratch_bytes": 240_000}, "240,000 bytes of shared memory.* 232,448: compile with"),
+        ({"scratch_bytes": 200_000}, "200000 bytes of shared memory are outside the limit of 166912"),
         ({"threads": 2048}, "2,048 threads"),
         ({"workgroups": 2**31}, "blocks.*use smaller inputs"),
     ]:

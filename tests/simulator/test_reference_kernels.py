@@ -7,7 +7,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from support.ptx import launch
+from support.ptx import Mapped, launch
 
 from tilewright.simulator.memory import Fault
 
@@ -25,11 +25,20 @@ def run(name, grid, arguments, edit):
     return launch(ptx, [*arguments, *scratch], grid, setting["threads"], setting["dynamic_shared_bytes"])
 
 
-def matmul(kind, depth=320, edit=str):
+def matmul(kind, depth=320, edit=str, variant="sm80"):
     random = np.random.default_rng(0)
     a, b = (random.standard_normal(shape).astype(OPERANDS[kind]) for shape in [(128, depth), (depth, 192)])
     c = np.full((128, 192), np.nan, np.float32)
-    counters = run(f"matmul_{kind}_sm80", (2, 3, 1), [a, b, c, np.int32(192), np.int32(depth)], edit)
+    operands = [a, b]
+    if "tma" in variant:  # Each map is followed by its tensor's sizes and strides.
+        operands = [
+            part
+            for x in (a, b)
+            for part in (Mapped(x, (64, 64)), *np.int32(x.shape), *np.int64([x.shape[1], 1]))
+        ]
+    counters = run(
+        f"matmul_{kind}_{variant}", (2, 3, 1), [*operands, c, np.int32(192), np.int32(depth)], edit
+    )
     if kind == "tf32":
         a, b = ((x.view(np.uint32) >> 13 << 13).view(np.float32) for x in (a, b))
     np.testing.assert_allclose(c, a.astype(np.float64) @ b.astype(np.float64), atol=1e-4, rtol=0)
@@ -56,6 +65,31 @@ def without(pattern, occurrence):
 @pytest.mark.parametrize("kind", OPERANDS)
 def test_matmul(kind, depth):
     matmul(kind, depth)
+
+
+@pytest.mark.parametrize(
+    ("variant", "depth"), [("sm90", 64), ("sm90", 448), ("tma_sm90", 64), ("tma_sm90", 456)]
+)
+def test_matmul_on_wgmma(variant, depth):
+    matmul("f16", depth, variant=variant)
+
+
+@pytest.mark.parametrize(
+    ("variant", "removed", "occurrence", "message"),
+    [
+        ("sm90", r"fence\.proxy", 0, "wgmma reads .* no fence.proxy.async"),
+        ("sm90", r"cp\.async\.wait_group", 0, "wgmma reads .* before the wait for the cp.async"),
+        ("sm90", r"bar\.sync", 0, "race: wgmma reads"),
+        ("sm90", r"bar\.sync", 1, "race: writes .* wgmma of warpgroup 0"),
+        ("sm90", r"wgmma\.fence", 0, "wgmma.fence must come"),
+        ("tma_sm90", r"wgmma\.wait_group", 0, "race: a tensor copy writes .* wgmma of warpgroup 0"),
+        ("tma_sm90", r"wgmma\.wait_group", 1, "accumulator before the wait"),
+        ("tma_sm90", r"@%p28 mbarrier", 0, "deadlock"),
+    ],
+)
+def test_what_is_removed_from_a_wgmma_matmul_is_reported(variant, removed, occurrence, message):
+    with pytest.raises(Fault, match=message):
+        matmul("f16", edit=without(removed, occurrence), variant=variant)
 
 
 @pytest.mark.parametrize("columns", [1, 77, 512])

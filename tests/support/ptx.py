@@ -1,13 +1,29 @@
 """Run PTX on the simulator."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tilewright.simulator.memory import GlobalMemory
 from tilewright.simulator.module import Module
+from tilewright.simulator.tensor_maps import TiledMap
 
 
 def triple(size):
     return size if isinstance(size, tuple) else (size, 1, 1)
+
+
+class Mapped(NamedTuple):
+    """An argument that is passed as a tensor map. The box has the innermost axis first."""
+
+    array: np.ndarray
+    box: tuple
+
+    def encode(self, memory):
+        array, packed = self.array, self.array.ravel("K").view(np.uint8)
+        address = memory.allocate(packed.size)
+        memory.view(address, packed.size)[:] = packed
+        return np.void(TiledMap(address, array.shape[::-1], array.strides[::-1], self.box).encode())
 
 
 def launch(ptx, arguments, grid=1, block=32, shared_bytes=0):
@@ -16,7 +32,9 @@ def launch(ptx, arguments, grid=1, block=32, shared_bytes=0):
     (kernel,) = Module(ptx, memory).kernels.values()
     raw, copies = [], []
     for argument in arguments:
-        if isinstance(argument, np.ndarray):
+        if isinstance(argument, Mapped):
+            argument = argument.encode(memory)
+        elif isinstance(argument, np.ndarray):
             address = memory.allocate(argument.nbytes)
             host, device = argument.reshape(-1).view(np.uint8), memory.view(address, argument.nbytes)
             device[:] = host

@@ -10,7 +10,7 @@ from tilewright.simulator.counters import Counts
 from tilewright.simulator.lanes import WARP, LaneFault, Mask, by_warp
 from tilewright.simulator.memory import POISON, Array, Fault, GlobalMemory
 from tilewright.simulator.operands import UNDEFINED, Scope
-from tilewright.simulator.shared_memory import SharedMemory
+from tilewright.simulator.shared_memory import LockStepMemory, SharedMemory
 from tilewright.simulator.shared_patterns import Patterns
 
 Triple = tuple[int, int, int]
@@ -27,10 +27,10 @@ class Launch:
     shared_granule: int
     local_bytes: int
     counts: dict[int, Counts] | None
-    patterns: Patterns = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.patterns = Patterns(prod(self.block), self.shared_bytes, self.shared_granule)
+    registers: int | None
+    """Those that each thread starts with, if the kernel's directives fix that."""
+    patterns: dict[int, Patterns] = field(default_factory=dict)
+    """By the number of threads that run together."""
 
 
 def coordinates(index: int, extents: Triple) -> Triple:
@@ -38,10 +38,13 @@ def coordinates(index: int, extents: Triple) -> Triple:
 
 
 class Batch:
-    def __init__(self, launch: Launch, block_ids: range) -> None:
+    def __init__(self, launch: Launch, block_ids: range, thread_ids: range) -> None:
         self.launch = launch
-        self.block_ids = block_ids
-        self.threads, self.blocks = self.shape = prod(launch.block), len(block_ids)
+        self.block_ids, self.thread_ids = block_ids, thread_ids
+        self.threads, self.blocks = self.shape = len(thread_ids), len(block_ids)
+        self.patterns = launch.patterns.setdefault(
+            self.threads, Patterns(self.threads, launch.shared_bytes, launch.shared_granule)
+        )
         self.registers: list[Array] = []
         self.mask: Mask = None
         self.waiting = False
@@ -50,7 +53,7 @@ class Batch:
 
     @cached_property
     def shared(self) -> SharedMemory:
-        return SharedMemory(self.launch.patterns, self.blocks)
+        return LockStepMemory(self.patterns, self.blocks)
 
     @cached_property
     def local(self) -> Array:
@@ -62,7 +65,7 @@ class Batch:
             self.registers[slot] = self._special(name[1:]).astype(np.uint32)
 
     def _special(self, name: str) -> Array:
-        threads = np.arange(self.threads)[:, None]
+        threads = np.arange(self.thread_ids.start, self.thread_ids.stop)[:, None]
         if name in ("laneid", "warpid"):
             return threads % WARP if name == "laneid" else threads // WARP
         extents = self.launch.grid if "cta" in name else self.launch.block
@@ -95,7 +98,7 @@ class Batch:
     def located(self, fault: LaneFault) -> Fault:
         launch = self.launch
         block = coordinates(self.block_ids[fault.block], launch.grid)
-        thread = coordinates(fault.thread, launch.block)
+        thread = coordinates(self.thread_ids[fault.thread], launch.block)
         return Fault(
             f"kernel '{launch.kernel}', PTX line {self.line}, block {block}, thread {thread}: {fault}"
         )

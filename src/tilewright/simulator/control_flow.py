@@ -1,10 +1,11 @@
 """A kernel as basic blocks of decoded steps, and the loop that runs them.
 
 Threads that part at a branch run one side after the other, and meet at the branch's immediate
-post-dominator. The sides still to run are a stack of `Path`s.
+post-dominator. The sides still to run are a stack of `Path`s. In a kernel with roles each warpgroup has
+a stack of its own, and runs until it must wait for another.
 """
 
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,8 +17,10 @@ import tilewright.simulator.instructions  # noqa: F401
 from tilewright.simulator.batch import Batch
 from tilewright.simulator.decoding import Instruction, Step
 from tilewright.simulator.lanes import LaneFault, Mask, both, narrowed
-from tilewright.simulator.memory import Array
+from tilewright.simulator.memory import Array, Fault
 from tilewright.simulator.operands import Scope, Unsupported
+from tilewright.simulator.roles.barriers import Blocked
+from tilewright.simulator.roles.warpgroup import Block
 from tilewright.simulator.syntax import Entry, InvalidPtx, Statement
 
 EXIT = -1
@@ -59,8 +62,9 @@ class Program:
     def __init__(self, entry: Entry, scope: Scope) -> None:
         self.scope = scope
         self.blocks = [BasicBlock()]
-        self._labels: dict[str, int] = {}
-        self._branches: list[tuple[BasicBlock, str, Statement]] = []
+        self._labels: ChainMap[str, int] = ChainMap()
+        """A label belongs to the braces around it."""
+        self._branches: list[tuple[BasicBlock, str, ChainMap[str, int], Statement]] = []
         self._temporaries: dict[int, tuple[BasicBlock, list[int]] | None] = {}
         for statement in entry.body:
             try:
@@ -76,28 +80,34 @@ class Program:
         line, text = statement
         if text == "{":
             self.scope.open()
+            self._labels = self._labels.new_child()
         elif text == "}":
             self.scope.close()
+            self._labels = self._labels.parents
         elif text[0] == ".":
             self.scope.declare(text)
         elif text[-1] == ":":
-            if text[:-1] in self._labels:
+            if text[:-1] in self._labels.maps[0]:
                 raise Unsupported("the label is defined twice")
             if self.blocks[-1].lines:
                 self._fall_through()
             self._labels[text[:-1]] = len(self.blocks) - 1
         else:
             instruction, block = Instruction(text, self.scope), self.blocks[-1]
-            block.lines.append(line)
             guard = instruction.predicate(instruction.guard) if instruction.guard else None
             if instruction.name in ("bra", "ret", "exit"):
+                block.lines.append(line)
                 self._temporaries.update(dict.fromkeys(instruction.reads))
                 self._fall_through()
                 block.condition, block.taken = guard, EXIT
                 if instruction.name == "bra":
-                    self._branches.append((block, instruction.expect(1)[0], statement))
+                    self._branches.append((block, instruction.expect(1)[0], self._labels, statement))
                 return
             step = instruction.decode()
+            if instruction.blocks and block.lines:  # A path can be taken up again only where a block starts.
+                self._fall_through()
+                block = self.blocks[-1]
+            block.lines.append(line)
             block.traps |= instruction.name == "trap" and not guard
             block.steps.append((guarded(step, guard) if guard else step, line, []))
             self._note_uses(instruction, block)
@@ -120,13 +130,13 @@ class Program:
             temporaries[slot] = here if last_use and last_use[0] is block else None
 
     def _link(self) -> None:
-        for block, label, statement in self._branches:
-            if label not in self._labels:
+        for block, label, labels, statement in self._branches:
+            if label not in labels:
                 raise InvalidPtx(*statement, "unknown label")
-            block.taken = self._labels[label]
+            block.taken = labels[label]
 
     def loops(self) -> list[range]:
-        starts = [(self.blocks[block.taken].lines, statement.line) for block, _, statement in self._branches]
+        starts = [(self.blocks[block.taken].lines, statement.line) for block, *_, statement in self._branches]
         return [range(lines[0], end + 1) for lines, end in starts if lines and lines[0] <= end]
 
     @cached_property
@@ -150,18 +160,42 @@ class Program:
 
     def run(self, batch: Batch) -> None:
         batch.start(self.scope)
+        self._resume(batch, [Path(0, EXIT, None)])
+
+    def run_roles(self, block: Block) -> None:
+        """The warpgroups take turns. A round in which none signals to another is a deadlock."""
+        stacks = {group: [Path(0, EXIT, None)] for group in block.warpgroups}
+        for group in stacks:
+            group.start(self.scope)
+        while any(stacks.values()):
+            signals = block.signals
+            waits = [(group, wait) for group, paths in stacks.items() if (wait := self._resume(group, paths))]
+            if waits and block.signals == signals:
+                raise Fault("deadlock: " + "; ".join(str(group.located(wait)) for group, wait in waits))
+        try:
+            for mbarrier in block.mbarriers.values():
+                mbarrier.check_idle()
+        except LaneFault as fault:
+            raise block.warpgroups[0].located(fault) from None
+        block.warpgroups.clear()  # They refer to the block, and would wait for the collector.
+
+    def _resume(self, batch: Batch, paths: list[Path]) -> Blocked | None:
+        """Runs until no path is left, or gives what the top one waits for."""
         visits: dict[int, int] = defaultdict(int)
-        paths = [Path(0, EXIT, None)]
+        waiting = None
         try:
             with np.errstate(all="ignore"):
                 while paths:
                     self._follow(batch, paths, visits)
+        except Blocked as wait:
+            waiting = wait.with_traceback(None)
         except LaneFault as fault:
             raise batch.located(fault) from None
         if batch.launch.counts is not None:
             for index, warps in visits.items():
                 for line in self.blocks[index].lines:
                     batch.launch.counts[line].instructions += warps
+        return waiting
 
     def _follow(self, batch: Batch, paths: list[Path], visits: dict[int, int]) -> None:
         """Runs the top path to its end, or to a branch that splits it."""
@@ -173,11 +207,15 @@ class Program:
         registers, initial = batch.registers, self.scope.initial
         while index != end and index != EXIT:
             block = self.blocks[index]
+            try:
+                for step, batch.line, dead in block.steps:
+                    step(batch)
+                    for slot in dead:
+                        registers[slot] = initial[slot]
+            except Blocked:
+                paths.append(Path(index, end, mask))
+                raise
             visits[index] += warps
-            for step, batch.line, dead in block.steps:
-                step(batch)
-                for slot in dead:
-                    registers[slot] = initial[slot]
             if block.condition is None:
                 index = block.taken
                 continue

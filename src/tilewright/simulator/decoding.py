@@ -7,6 +7,7 @@ from functools import lru_cache
 from tilewright.simulator.batch import Batch
 from tilewright.simulator.memory import Array
 from tilewright.simulator.operands import DTYPES, UNDEFINED, Scope, Unsupported, literal
+from tilewright.simulator.syntax import generation
 
 Step = Callable[[Batch], None]
 Decoder = Callable[["Instruction"], Step]
@@ -16,6 +17,7 @@ INTEGERS = tuple(f"{kind}{bits}" for kind in "bus" for bits in (8, 16, 32, 64))
 FLOATS = ("f16", "f16x2", "bf16", "bf16x2", "f32", "f64")
 DECODERS: dict[tuple[str, str], Decoder] = {}
 INSTRUCTION = re.compile(r"(?:@(!?[\w%$]+)\s+)?([\w.:]+)\s*(.*)", re.DOTALL)
+BULK_COPY = "cp.async.bulk"
 OPERAND = re.compile(r"\{[^}]*\}|\[[^\]]*\]|[^,\s]+")
 
 
@@ -31,14 +33,26 @@ def decodes(*names: str, types: Sequence[str] = ("",)) -> Callable[[Decoder], De
 
 @lru_cache(maxsize=1024)
 def split_opcode(opcode: str) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
-    name, *rest = opcode.split(".")
+    name = BULK_COPY if opcode.startswith(BULK_COPY) else opcode.partition(".")[0]
+    rest = opcode[len(name) :].split(".")[1:]
     return name, tuple(p for p in rest if p in DTYPES), tuple(p for p in rest if p not in DTYPES)
 
 
 class Instruction:
     """A decoder takes the modifiers that it understands, and any left over refuse the instruction."""
 
-    __slots__ = ("guard", "modifiers", "name", "operands", "reads", "scope", "type", "types", "writes")
+    __slots__ = (
+        "blocks",
+        "guard",
+        "modifiers",
+        "name",
+        "operands",
+        "reads",
+        "scope",
+        "type",
+        "types",
+        "writes",
+    )
 
     def __init__(self, text: str, scope: Scope) -> None:
         match = INSTRUCTION.fullmatch(text)
@@ -52,6 +66,8 @@ class Instruction:
         self.scope = scope
         self.reads: list[int] = []
         self.writes: list[int] = []
+        self.blocks = False
+        """Whether its step may raise `Blocked`."""
 
     def decode(self) -> Step:
         decoder = DECODERS.get((self.name, self.type))
@@ -74,6 +90,12 @@ class Instruction:
         if modifier := self.take(*choices):
             return modifier
         raise Unsupported(f"unknown instruction without .{' or .'.join(choices)}")
+
+    def needs(self, target: str) -> None:
+        """That or a later one, but with the suffix `a` only that."""
+        own = self.scope.target
+        if own != target and (target.endswith("a") or generation(own) < generation(target)):
+            raise Unsupported(f"the instruction needs .target {target}")
 
     def expect(self, count: int) -> list[str]:
         if len(self.operands) != count:

@@ -4,6 +4,7 @@ Where CUDA leaves a result undefined, this refuses. Unlike a GPU, it stays usabl
 `cuGetErrorString` tells what the thread's last failure was.
 """
 
+import ctypes
 from typing import Any
 
 from tilewright.base.errors import Error
@@ -24,6 +25,7 @@ from tilewright.simulator.driver_state import DeviceState, Size, UInt, UInt8, UI
 from tilewright.simulator.driver_types import CUresult, Refusal, require
 from tilewright.simulator.memory import OutOfMemory
 from tilewright.simulator.module import MAX_GRID, MAX_SHARED_BYTES, Module
+from tilewright.simulator.tensor_maps import ELEMENT_BYTES, MAP_BYTES, MAX_RANK, ROW_BYTES, TiledMap
 
 
 class DriverApi(DeviceState):
@@ -33,6 +35,10 @@ class DriverApi(DeviceState):
     CUDA_KERNEL_NODE_PARAMS = types.CUDA_KERNEL_NODE_PARAMS
     CUDA_MEMSET_NODE_PARAMS = types.CUDA_MEMSET_NODE_PARAMS
     CUDA_MEMCPY3D = types.CUDA_MEMCPY3D
+    CUtensorMapDataType, CUtensorMapInterleave = types.CUtensorMapDataType, types.CUtensorMapInterleave
+    CUtensorMapSwizzle, CUtensorMapL2promotion = types.CUtensorMapSwizzle, types.CUtensorMapL2promotion
+    CUtensorMapFloatOOBfill = types.CUtensorMapFloatOOBfill
+    cuuint32_t, cuuint64_t = types.cuuint32_t, types.cuuint64_t
 
     @entry("nothing")
     def cuInit(self, Flags: UInt) -> None:
@@ -243,6 +249,37 @@ class DriverApi(DeviceState):
         require(attrib is kind.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, "it is read-only")
         require(0 <= value <= MAX_SHARED_BYTES - hfunc.kernel.static_shared_bytes, "it is over the limit")
         hfunc.dynamic_shared_limit = value
+
+    @entry()
+    def cuTensorMapEncodeTiled(
+        self,
+        tensorDataType: types.CUtensorMapDataType,
+        tensorRank: UInt,
+        globalAddress: Size,
+        globalDim: list[types.cuuint64_t],
+        globalStrides: list[types.cuuint64_t],
+        boxDim: list[types.cuuint32_t],
+        elementStrides: list[types.cuuint32_t],
+        interleave: types.CUtensorMapInterleave,
+        swizzle: types.CUtensorMapSwizzle,
+        l2Promotion: types.CUtensorMapL2promotion,
+        oobFill: types.CUtensorMapFloatOOBfill,
+    ) -> types.CUtensorMap:
+        require(1 <= tensorRank <= MAX_RANK, "the rank must be from 1 to 5")
+        lengths = {len(globalDim), len(globalStrides) + 1, len(boxDim), len(elementStrides)}
+        require(lengths == {tensorRank}, "an array does not have the length that the rank gives it")
+        require(globalAddress and globalAddress % 16 == 0, "the address is null, or no multiple of 16")
+        require(all(1 <= size <= 2**32 for size in globalDim), "a size must be from 1 to 2^32")
+        require(
+            all(0 <= stride < 2**40 and stride % 16 == 0 for stride in globalStrides),
+            "a stride must be a multiple of 16 below 2^40",
+        )
+        require(all(1 <= extent <= 256 for extent in boxDim), "an extent of the box must be from 1 to 256")
+        # CUDA also takes narrower rows and element strides up to 8.
+        require(boxDim[0] * ELEMENT_BYTES == ROW_BYTES, "a row of the box must have the swizzle's 128 bytes")
+        require(set(elementStrides) == {1}, "the element strides must be 1")
+        tiled = TiledMap(globalAddress, tuple(globalDim), (ELEMENT_BYTES, *globalStrides), tuple(boxDim))
+        return types.CUtensorMap(ctypes.create_string_buffer(tiled.encode(), MAP_BYTES))
 
     @entry()
     def cuLaunchKernel(

@@ -1,5 +1,6 @@
 """The enums and structs of `cuda.bindings.driver` that the stand-in knows, under NVIDIA's names."""
 
+import ctypes
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -50,6 +51,42 @@ class CUevent_flags(IntEnum):
 
 class CUmemorytype(IntEnum):
     CU_MEMORYTYPE_DEVICE = 2
+
+
+class CUtensorMapDataType(IntEnum):
+    CU_TENSOR_MAP_DATA_TYPE_UINT16 = 1
+
+
+class CUtensorMapInterleave(IntEnum):
+    CU_TENSOR_MAP_INTERLEAVE_NONE = 0
+
+
+class CUtensorMapSwizzle(IntEnum):
+    CU_TENSOR_MAP_SWIZZLE_128B = 3
+
+
+class CUtensorMapL2promotion(IntEnum):
+    CU_TENSOR_MAP_L2_PROMOTION_L2_128B = 2
+
+
+class CUtensorMapFloatOOBfill(IntEnum):
+    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE = 0
+
+
+class cuuint32_t(int):
+    pass
+
+
+class cuuint64_t(int):
+    pass
+
+
+@dataclass(slots=True)
+class CUtensorMap:
+    opaque: "ctypes.Array[ctypes.c_char]"
+
+    def getPtr(self) -> int:
+        return ctypes.addressof(self.opaque)
 
 
 @dataclass(slots=True)

@@ -10,28 +10,55 @@ from tilewright.simulator.control_flow import Program
 from tilewright.simulator.counters import Counters
 from tilewright.simulator.memory import Fault, GlobalMemory
 from tilewright.simulator.operands import Scope, initial_bytes
-from tilewright.simulator.syntax import Entry, Variable, parse
+from tilewright.simulator.roles.clocks import WARPGROUP
+from tilewright.simulator.roles.warpgroup import Block
+from tilewright.simulator.syntax import Entry, Variable, generation, parse
 
 MAX_THREADS = 1024
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
-MAX_SHARED_BYTES = 163 * 1024
-"""What a block of an sm_80 device can opt in to."""
+SM_80_SHARED_BYTES = 163 * 1024
+MAX_SHARED_BYTES = 227 * 1024
+"""What a block can opt in to on sm_90 and sm_100. Code for any other target is held to sm_80's."""
+REGISTER_FILE = 65536
 
 LANES = 8192
 """Threads run at once: enough to hide NumPy's cost for each call, few enough to stay in cache."""
 
 
+def registers_at_entry(entry: Entry) -> int | None:
+    """Of each thread, in the units of 8 in which they are handed out."""
+    directives = entry.directives
+    if "maxnreg" in directives:
+        return -(-directives["maxnreg"][0] // 8) * 8
+    block = directives.get("reqntid") or directives.get("maxntid")
+    if block is None or "minnctapersm" not in directives:
+        return None
+    return min(256, REGISTER_FILE // register_lanes(block) // directives["minnctapersm"][0] // 8 * 8)
+
+
+def register_lanes(block: Sequence[int]) -> int:
+    """The file has four parts, and the fullest has a warp of every warpgroup."""
+    return -(-prod(block) // WARPGROUP) * WARPGROUP
+
+
 class Kernel:
     def __init__(
-        self, entry: Entry, shared: Sequence[Variable], addresses: dict[str, int], memory: GlobalMemory
+        self,
+        entry: Entry,
+        target: str,
+        shared: Sequence[Variable],
+        addresses: dict[str, int],
+        memory: GlobalMemory,
     ) -> None:
         self.name = entry.name
         self.parameter_sizes = tuple(parameter.nbytes for parameter in entry.parameters)
         self.required_block = entry.directives.get("reqntid")
         self.max_threads = min(MAX_THREADS, prod(entry.directives.get("maxntid", (MAX_THREADS,))))
         self._memory = memory
-        self._scope = Scope(entry, shared, addresses)
+        self._registers = registers_at_entry(entry)
+        self._shared_limit = MAX_SHARED_BYTES if 90 <= generation(target) < 110 else SM_80_SHARED_BYTES
+        self._scope = Scope(entry, target, shared, addresses)
         self._program = Program(entry, self._scope)
         self.static_shared_bytes = self._scope.sizes["shared"]
 
@@ -60,13 +87,17 @@ class Kernel:
             shared_granule=scope.shared_granule,
             local_bytes=scope.sizes["local"],
             counts=counters.by_line if count else None,
+            registers=self._registers,
         )
-        blocks = prod(grid)
-        batches = -(-blocks // (LANES // prod(block)))
-        for index in range(batches):
-            self._program.run(
-                Batch(launch, range(blocks * index // batches, blocks * (index + 1) // batches))
-            )
+        blocks, threads = prod(grid), prod(block)
+        if scope.has_roles:
+            for index in range(blocks):
+                self._program.run_roles(Block(launch, index))
+        else:
+            batches = -(-blocks // (LANES // threads))
+            for index in range(batches):
+                ids = range(blocks * index // batches, blocks * (index + 1) // batches)
+                self._program.run(Batch(launch, ids, range(threads)))
         for counts in counters.by_line.values():
             counters.add(counts)
         return counters
@@ -84,8 +115,10 @@ class Kernel:
             problem = f"block {block} is over the limit of {self.max_threads} threads"
         elif self.required_block not in (None, tuple(block)):
             problem = f"block {block} is not the {self.required_block} that .reqntid requires"
-        elif shared_bytes < 0 or shared > MAX_SHARED_BYTES:
-            problem = f"{shared} bytes of shared memory are outside the limit of {MAX_SHARED_BYTES}"
+        elif shared_bytes < 0 or shared > self._shared_limit:
+            problem = f"{shared} bytes of shared memory are outside the limit of {self._shared_limit}"
+        elif (self._registers or 0) * register_lanes(block) > REGISTER_FILE:
+            problem = f"block {block} with {self._registers} registers a thread is over the register file"
         elif sizes != self.parameter_sizes:
             problem = f"its parameters have {self.parameter_sizes} bytes, but the arguments have {sizes}"
         else:
@@ -109,7 +142,8 @@ class Module:
                     address = self._addresses[variable.name] = memory.allocate(variable.nbytes)
                     memory.view(address, variable.nbytes)[:] = initial_bytes(variable)
             self.kernels: dict[str, Kernel] = {
-                entry.name: Kernel(entry, shared, self._addresses, memory) for entry in source.entries
+                entry.name: Kernel(entry, self.target, shared, self._addresses, memory)
+                for entry in source.entries
             }
         except BaseException:
             self.unload()

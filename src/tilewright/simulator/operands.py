@@ -27,6 +27,9 @@ DTYPES: dict[str, np.dtype[Any]] = {
 UNSIGNED = {size: DTYPES[f"u{8 * size}"] for size in (1, 2, 4, 8)}
 UNDEFINED = {size: np.full((1, size), POISON, np.uint8).view(dtype) for size, dtype in UNSIGNED.items()}
 SPECIAL = re.compile(r"%(?:n?tid|n?ctaid)\.[xyz]|%laneid|%warpid")
+ROLES = re.compile(
+    r"(?:@\S+\s+)?(?:(?:mbarrier|wgmma|setmaxnreg|fence|cp\.async\.bulk)\.|bar(?:rier)?\.(?:warp|[^,]*,))"
+)
 REGISTERS = re.compile(r"\.reg\s+\.(\w+)\s+(.*)", re.DOTALL)
 
 
@@ -69,7 +72,12 @@ def initial_bytes(variable: Variable) -> Array:
 class Scope:
     """One kernel's registers, and the layout of its parameters and its shared and local variables."""
 
-    def __init__(self, entry: Entry, shared: Sequence[Variable], addresses: dict[str, int]) -> None:
+    def __init__(
+        self, entry: Entry, target: str, shared: Sequence[Variable], addresses: dict[str, int]
+    ) -> None:
+        self.target = target
+        self.has_roles = any(ROLES.match(statement.text) for statement in entry.body)
+        """Whether its warpgroups may wait for each other at different places, or work asynchronously."""
         self.initial: list[Array] = []
         self.special: dict[str, int] = {}
         self.addresses = dict(addresses)

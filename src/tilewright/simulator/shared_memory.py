@@ -1,8 +1,6 @@
-"""The shared memory of a batch, with a record of who touched it since the last barrier.
+"""The shared memory of a batch, with a record of who touched it."""
 
-The record has one column for all blocks for as long as they use the same addresses.
-"""
-
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -31,12 +29,11 @@ def who(code: int) -> str:
     return "several threads" if code == SEVERAL else f"thread {code - 1}"
 
 
-class SharedMemory:
-    def __init__(self, patterns: Patterns, blocks: int) -> None:
-        self.patterns, self.blocks = patterns, blocks
-        self.words = np.zeros((patterns.nbytes // 4 + 4, blocks), np.uint32)
-        self.writer = np.full((patterns.nbytes // patterns.granule + 1, 1), UNWRITTEN, np.int16)
-        self.reader = np.zeros_like(self.writer)
+class SharedMemory(ABC):
+    """The contents, as (words, blocks). A subclass keeps the record that finds races."""
+
+    def __init__(self, patterns: Patterns, words: Array) -> None:
+        self.patterns, self.words, self.blocks = patterns, words, words.shape[1]
         self.copies: list[Copy] = []
         self.committed = np.zeros((1, 1), np.int64)
 
@@ -78,7 +75,7 @@ class SharedMemory:
     def start_copy(self, pattern: Pattern, values: Sequence[Array]) -> None:
         """The data lands at once, but touching it is a fault until its thread has waited."""
         self.store(pattern, values)
-        self.writer[pattern.cells] = IN_FLIGHT
+        self._note_departure(pattern)
         self.copies.append(Copy(pattern, self.committed, pattern.active))
 
     def commit(self, mask: Mask) -> None:
@@ -97,6 +94,38 @@ class SharedMemory:
             if copy.lanes.any():
                 self.copies.append(copy)
 
+    @abstractmethod
+    def _note_read(self, pattern: Pattern, by_warp: bool) -> None: ...
+
+    @abstractmethod
+    def _note_write(self, pattern: Pattern) -> bool:
+        """Returns whether two threads write the same place."""
+
+    @abstractmethod
+    def _note_departure(self, pattern: Pattern) -> None:
+        """Of a cp.async."""
+
+    @abstractmethod
+    def _note_arrival(self, pattern: Pattern) -> None: ...
+
+    def _fault(self, pattern: Pattern, wrong: Array, message: str) -> NoReturn:
+        part, lane, column = np.argwhere(wrong)[0]
+        address = pattern.offsets[lane] + part * self.patterns.granule
+        block = column if pattern.uniform else pattern.blocks[lane]
+        raise LaneFault(message.format(f"shared address {address}"), int(pattern.threads[lane]), int(block))
+
+
+class LockStepMemory(SharedMemory):
+    """For blocks whose every barrier is for all their threads. It records who touched what since the last.
+
+    The record has one column for all blocks for as long as they use the same addresses.
+    """
+
+    def __init__(self, patterns: Patterns, blocks: int) -> None:
+        super().__init__(patterns, np.zeros((patterns.nbytes // 4 + 4, blocks), np.uint32))
+        self.writer = np.full((patterns.nbytes // patterns.granule + 1, 1), UNWRITTEN, np.int16)
+        self.reader = np.zeros_like(self.writer)
+
     def barrier(self, blocks: Array | None) -> None:
         """Orders what came before in these blocks, or in all."""
         if blocks is None:
@@ -111,6 +140,9 @@ class SharedMemory:
             self.writer = self.writer.repeat(self.blocks, axis=1)
             self.reader = self.reader.repeat(self.blocks, axis=1)
         return pattern.cells
+
+    def _note_departure(self, pattern: Pattern) -> None:
+        self.writer[pattern.cells] = IN_FLIGHT
 
     def _note_arrival(self, pattern: Pattern) -> None:
         cells = self._cells(pattern)
@@ -131,7 +163,6 @@ class SharedMemory:
         self._mark_several(self.reader, pattern, others)
 
     def _note_write(self, pattern: Pattern) -> bool:
-        """Returns whether two threads write the same place."""
         cells = self._cells(pattern)
         writer, reader = self.writer[cells], self.reader[cells]
         wrong = (writer != NOBODY) & (writer != UNWRITTEN) & (writer != pattern.ids)
@@ -165,9 +196,3 @@ class SharedMemory:
             else:
                 message = f"race: {verb} {{}}, which {who(code)} wrote with no barrier between"
             self._fault(pattern, wrong, message)
-
-    def _fault(self, pattern: Pattern, wrong: Array, message: str) -> NoReturn:
-        part, lane, column = np.argwhere(wrong)[0]
-        address = pattern.offsets[lane] + part * self.patterns.granule
-        block = column if pattern.uniform else pattern.blocks[lane]
-        raise LaneFault(message.format(f"shared address {address}"), int(pattern.threads[lane]), int(block))

@@ -5,6 +5,7 @@ and alignment, and has its bank conflicts counted, once for the whole launch.
 """
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ class Pattern:
         self.offsets = self.address[self.active]
         self.ids = (self.threads + 1).astype(np.int16)[:, None]
         granules = self.offsets // limits.granule + np.arange(size // limits.granule)[:, None]
-        self.cells = granules if self.uniform else (granules[..., None], self.blocks[:, None])
+        self.cells: Any = granules if self.uniform else (granules[..., None], self.blocks[:, None])
         """Indexes a table of (granules, blocks) to give (granules of one access, active lanes, blocks)."""
 
     @cached_property

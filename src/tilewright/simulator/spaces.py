@@ -93,7 +93,7 @@ def store_global(batch: Batch, address: Array, mask: Mask, values: Sequence[Arra
 
 
 def shared_pattern(batch: Batch, address: Array, mask: Mask, size: int) -> Pattern:
-    pattern = batch.launch.patterns.find(address, mask, size)
+    pattern = batch.patterns.find(address, mask, size)
     if counts := batch.counts():
         accesses, conflicts = pattern.cost
         repeats = batch.blocks if pattern.uniform else 1

@@ -52,7 +52,7 @@ class Source:
 
 
 COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
-HEADER = re.compile(r"\s*\.version\s+(\d+)\.(\d+)\s+\.target\s+(\w+)\s+\.address_size\s+64")
+HEADER = re.compile(r"\s*\.version\s+(\d+)\.(\d+)\s+\.target\s+(sm_\d+[af]?)\s+\.address_size\s+64")
 ENTRY = re.compile(r"(?:\.(?:visible|weak)\s+)?\.entry\s+([\w$%]+)\s*\(([^)]*)\)([^{]*)\{")
 STATEMENT = re.compile(r"\s*(?:([{}]|[\w$]+:(?!:))|([^;]+);)")
 VISIBLE = re.compile(r"\S")
@@ -67,6 +67,11 @@ VARIABLE = re.compile(
 
 def parse(ptx: str) -> Source:
     return Parser(COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), ptx)).source()
+
+
+def generation(target: str) -> int:
+    """90 for `sm_90a`."""
+    return int(target.removeprefix("sm_").rstrip("af"))
 
 
 def parse_variable(statement: Statement) -> Variable:

@@ -43,8 +43,8 @@ class _Agent:
         try:
             name = task.target
             if family != "cpu":
-                installed = full_name(family, job.device)
-                name = name if name.startswith(installed) else installed  # sm_90a is an sm_90.
+                installed = full_name(family, job.device)  # One GPU is both sm_90 and sm_90a.
+                name = name if name.removesuffix("a") == installed.removesuffix("a") else installed
             elif model:  # A named processor has one identity everywhere, but its code may not load.
                 Instance(task.build({}), open_device(family, job.threads))
             here = find_target(name).identity

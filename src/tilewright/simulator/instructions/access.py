@@ -1,4 +1,4 @@
-"""Loads, stores, asynchronous copies and barriers."""
+"""Loads, stores and asynchronous copies."""
 
 from collections.abc import Callable
 
@@ -151,25 +151,6 @@ def zero_filled(batch: Batch, address: Array, present: Array, size: int) -> list
                 value = spaces.gather_global(batch, address + byte, lanes, UNSIGNED[1], 1)[0] * lanes
                 words[byte // 4] = words[byte // 4] | value.astype(WORD) << byte % 4 * 8
     return words
-
-
-@decodes("bar", "barrier")
-def barrier(instruction: Instruction) -> Step:
-    instruction.take("cta")
-    instruction.require("sync")
-    instruction.take("aligned")
-    integer(instruction.expect(1)[0])
-
-    def step(batch: Batch) -> None:
-        blocks = None
-        if batch.mask is not None:
-            blocks = np.atleast_2d(batch.mask.any(axis=0))
-            refuse(
-                blocks & ~batch.mask, "this thread does not reach a barrier that others of its block wait at"
-            )
-        batch.shared.barrier(blocks)
-
-    return step
 
 
 @decodes("trap")

@@ -18,6 +18,7 @@ from tilewright.simulator.instructions.floats import high_half, low_half, widene
 from tilewright.simulator.instructions.integers import LOGIC
 from tilewright.simulator.memory import Array
 from tilewright.simulator.operands import DTYPES, Unsupported
+from tilewright.simulator.roles.warpgroup import in_warpgroup
 
 ORDERS: dict[str, Function] = {
     "eq": np.equal,
@@ -54,6 +55,8 @@ def move(instruction: Instruction) -> Step:
     if target[0] == "{" or source[0] == "{":
         return unpack(instruction) if target[0] == "{" else pack(instruction)
     a, d = instruction.source(source, instruction.type), instruction.target(target, instruction.type)
+    if instruction.scope.has_roles:
+        return in_warpgroup(lambda group: group.move(d, a))
     return lambda batch: batch.write(d, batch.registers[a])
 
 

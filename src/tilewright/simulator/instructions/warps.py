@@ -87,6 +87,25 @@ def vote(instruction: Instruction) -> Step:
     return step
 
 
+@decodes("elect")
+def elect(instruction: Instruction) -> Step:
+    """PTX leaves open which member it is. This takes the lowest."""
+    instruction.needs("sm_90")
+    instruction.require("sync")
+    targets, member_mask = instruction.expect(2)
+    m, (lane, _, chosen) = instruction.source(member_mask, "b32"), targets.partition("|")
+    d, p = instruction.target(lane, "b32"), instruction.target(chosen, "pred")
+
+    def step(batch: Batch) -> None:
+        members = batch.registers[m].view(WORD)
+        check_members(batch, members)
+        leader = np.bitwise_count(~members & (members - 1)).astype(WORD)
+        batch.write(d, leader)
+        batch.write(p, lane_ids(batch) == leader)
+
+    return step
+
+
 @decodes("ldmatrix", types=("b16",))
 def load_matrices(instruction: Instruction) -> Step:
     """Lane 8m + r names row r of matrix m. Lane 4g + t gets elements 2t and 2t + 1 of row g, or column g."""

@@ -7,6 +7,7 @@ from tilewright.runtime import hal
 from tilewright.runtime.drivers.cuda.executable import CudaExecutable
 from tilewright.runtime.drivers.cuda.operations import STATUS_SLOT, Launch, Memcpy, Memset, Operation, Place
 from tilewright.runtime.drivers.cuda.replay import Replay
+from tilewright.runtime.drivers.cuda.tensor_maps import sized_map
 from tilewright.runtime.program import Barrier, Command, Copy, Dispatch, Fill, Reference
 
 
@@ -67,4 +68,5 @@ class CudaCommandBuffer(hal.CommandBuffer):
         places = (*map(self._place, dispatch.bindings), Place(STATUS_SLOT, 4 * len(self.dispatches)))
         self.dispatches.append(dispatch)
         dims = tuple(self._sizes[dim] for dim in dispatch.dims)
-        return Launch(places, function.handle, dims, workgroups, dispatch.threads, shared_bytes)
+        maps = tuple(sized_map(tensor, self._sizes, dispatch.kernel) for tensor in dispatch.tensor_maps)
+        return Launch(places, function.handle, dims, workgroups, dispatch.threads, shared_bytes, maps)

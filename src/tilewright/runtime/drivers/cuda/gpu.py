@@ -8,6 +8,7 @@ from tilewright.runtime.program import Binary
 
 FIRST_SAFE_UNROLLING = 11040
 """Older drivers miscompile some unrolled loops (LLVM bug 48771)."""
+FIRST_SM_90A = 12000
 
 
 class Gpu:
@@ -26,6 +27,9 @@ class Gpu:
             attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, self.handle
         )
         self.architecture = f"sm_{self.major}{self.minor}"
+        """The best target for it."""
+        if self.architecture == "sm_90" and api.version >= FIRST_SM_90A:
+            self.architecture = "sm_90a"
 
     def describe(self) -> str:
         return (

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tilewright.runtime.drivers.cuda.context import Context
+from tilewright.runtime.drivers.cuda.tensor_maps import SizedMap
 
 Addresses = Sequence[int]
 STATUS_SLOT = -1
@@ -36,6 +37,14 @@ class Operation(ABC):
     def enqueue(self, context: Context, table: Addresses) -> None: ...
 
 
+class Arguments(NamedTuple):
+    """It must outlive the call that copies them."""
+
+    block: "ctypes.Array[ctypes.c_int64]"
+    """A pointer to each argument, then those that are integers."""
+    tensor_maps: list[Any]
+
+
 @dataclass(frozen=True)
 class Launch(Operation):
     """The last place is the status word."""
@@ -45,35 +54,39 @@ class Launch(Operation):
     workgroups: int
     threads: int
     shared_bytes: int
+    tensor_maps: tuple[SizedMap, ...] = ()
 
     def add(self, context: Context, graph: Any, after: list[Any], table: Addresses) -> Any:
-        arguments = self._arguments(table)
+        arguments = self._arguments(context, table)
         return context.api.cuGraphAddKernelNode(graph, after, len(after), self._node(context, arguments))
 
     def update(self, context: Context, executable: Any, node: Any, table: Addresses) -> None:
-        arguments = self._arguments(table)
+        arguments = self._arguments(context, table)
         context.api.cuGraphExecKernelNodeSetParams(executable, node, self._node(context, arguments))
 
     def enqueue(self, context: Context, table: Addresses) -> None:
-        arguments = self._arguments(table)
-        shape, pointers = (self.workgroups, 1, 1, self.threads, 1, 1), ctypes.addressof(arguments)
+        arguments = self._arguments(context, table)
+        shape, pointers = (self.workgroups, 1, 1, self.threads, 1, 1), ctypes.addressof(arguments.block)
         context.api.cuLaunchKernel(self.function, *shape, self.shared_bytes, context.stream, pointers, 0)
 
-    def _arguments(self, table: Addresses) -> "ctypes.Array[ctypes.c_int64]":
-        """A pointer to each argument, then the arguments. It must outlive the call that copies them."""
+    def _arguments(self, context: Context, table: Addresses) -> Arguments:
         *bindings, status = (place.within(table) for place in self.places)
         values = [*bindings, *self.dims, status]
-        block = (ctypes.c_int64 * (2 * len(values)))()
-        first = ctypes.addressof(block) + 8 * len(values)
-        block[:] = [*range(first, first + 8 * len(values), 8), *values]
-        return block
+        maps = [
+            each.encode(context.api, table[STATUS_SLOT] if each.binding is None else bindings[each.binding])
+            for each in self.tensor_maps
+        ]
+        block = (ctypes.c_int64 * (2 * len(values) + len(maps)))()
+        first = ctypes.addressof(block) + 8 * (len(values) + len(maps))
+        block[:] = [*range(first, first + 8 * len(values), 8), *(each.getPtr() for each in maps), *values]
+        return Arguments(block, maps)
 
-    def _node(self, context: Context, arguments: "ctypes.Array[ctypes.c_int64]") -> Any:
+    def _node(self, context: Context, arguments: Arguments) -> Any:
         node = context.api.module.CUDA_KERNEL_NODE_PARAMS()
         node.func, node.sharedMemBytes = self.function, self.shared_bytes
         node.gridDimX, node.gridDimY, node.gridDimZ = self.workgroups, 1, 1
         node.blockDimX, node.blockDimY, node.blockDimZ = self.threads, 1, 1
-        node.kernelParams = ctypes.addressof(arguments)
+        node.kernelParams = ctypes.addressof(arguments.block)
         return node
 
 
