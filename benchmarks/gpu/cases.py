@@ -103,6 +103,7 @@ CASES = dict(
         _kernel(gemm, "f16", 2000, 3000, 1000),
         _kernel(attention, "f16", 1, 12, 128, 64),
         _kernel(attention, "f16", 4, 16, 2048, 64),
+        _kernel(attention, "bf16", 4, 16, 2048, 128),
         ("bert-f16", Case(bert, "f16", is_network=True)),
         ("bert-f32", Case(bert, "f32", is_network=True)),
         ("mobilenet-f32", Case(mobilenet, "f32", is_network=True)),

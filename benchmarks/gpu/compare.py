@@ -34,6 +34,7 @@ def compare(case, target, device):
     start = time.perf_counter()
     model = tw.compile(problem.source, target, precision=case.precision, device=device)
     yield {"compile_seconds": time.perf_counter() - start}
+    yield {"schedules": [kernel.schedule for kernel in model.program.kernels]}
 
     result = torch.full_like(expected, torch.nan, dtype=torch.float32 if case.is_network else dtype)
     lend = _host_array if simulated else lambda x: x

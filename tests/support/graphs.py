@@ -13,6 +13,7 @@ from tilewright.ir.tensor import GraphBuilder
 from tilewright.runtime.drivers import list_devices
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import Dispatch
+from tilewright.targets import full_name
 
 TOLERANCE = {DType.f64: 1e-12, DType.f32: 1e-5, DType.f16: 2e-3, DType.bf16: 2e-2}
 
@@ -27,6 +28,14 @@ if "rocm" in AVAILABLE:
     GPU_TARGETS["rocm"] = "rocm"
 if "vulkan" in AVAILABLE:
     GPU_TARGETS["vulkan"] = "vulkan"
+
+HOPPER = "cuda:sm_90a"
+
+
+def device_for(target):
+    if target != HOPPER:
+        return GPU_TARGETS.get(target)
+    return "cuda" if "cuda" in AVAILABLE and full_name("cuda") == HOPPER else "cuda-sim"
 
 
 def random(*shape, dtype=DType.f32, seed=0):
@@ -50,7 +59,7 @@ def build(function, arrays, dynamic=()):
 
 def compiled(function, *arrays, dynamic=(), target="cpu", precision=None):
     program = compile_module(build(function, arrays, dynamic), Settings(target, precision=precision))
-    return Model(program, GPU_TARGETS.get(target))
+    return Model(program, device_for(target))
 
 
 def kernel_count(model):

@@ -35,6 +35,7 @@ def assemble(ptx, folder, architecture="sm_80"):
     command = [nvidia_tool("ptxas"), "-v", f"-arch={architecture}", "kernel.ptx", "-o", "kernel.cubin"]
     report = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stderr
     assert "0 bytes stack frame, 0 bytes spill stores" in report
+    assert "serialized" not in report and "ignored" not in report
     return folder / "kernel.cubin"
 
 
@@ -54,6 +55,20 @@ def test_the_large_gemm_uses_tensor_cores_and_async_copies(tmp_path):
     sass = subprocess.check_output([nvidia_tool("nvdisasm"), assemble(ptx, tmp_path)], text=True)
     assert all(instruction in sass for instruction in ("HMMA", "LDSM", "LDGSTS"))
     assert re.search(rb"^\.version 7\.0$", ptx, re.MULTILINE)
+
+
+def attention(q, k):
+    return matmul(softmax(matmul(q, k.move_axis(1, 2)), [-1]), k)
+
+
+HEADS = np.broadcast_to(np.float16(0), (64, 2048, 128))
+
+
+@pytest.mark.parametrize(("function", "operand"), [(matmul, LARGE), (attention, HEADS)])
+def test_hopper_kernels_use_warpgroups_and_tensor_maps(function, operand, tmp_path):
+    (ptx,) = program(function, operand, operand, target="cuda:sm_90a").binary.images
+    sass = subprocess.check_output([nvidia_tool("nvdisasm"), assemble(ptx, tmp_path, "sm_90a")], text=True)
+    assert all(instruction in sass for instruction in ("HGMMA", "UTMALDG", "USETMAXREG"))
 
 
 @pytest.mark.parametrize("dtype", [DType.f16, DType.f32])

@@ -2,10 +2,11 @@
 
 import os
 import pickle
+from itertools import product
 from random import Random
 
 import pytest
-from support.graphs import GPU_TARGETS, assert_matches, build, random
+from support.graphs import GPU_TARGETS, HOPPER, assert_matches, build, device_for, random
 
 from tilewright.base.dtypes import DType
 from tilewright.base.settings import Settings
@@ -51,8 +52,7 @@ def only_task(name, target):
     return pickle.loads(pickle.dumps(task))
 
 
-@pytest.mark.parametrize("target", ["cpu", *GPU_TARGETS])
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize(("name", "target"), [*product(KERNELS, ["cpu", *GPU_TARGETS]), ("narrow", HOPPER)])
 def test_random_schedules_are_right(name, target):
     task, chance = only_task(name, target), Random(0)
     space, inputs, expected = Space(task), task.inputs(), task.expected()
@@ -61,7 +61,7 @@ def test_random_schedules_are_right(name, target):
     assert len(candidates) > 1
     for candidate in candidates:
         assert space.complete(candidate.knobs) == candidate
-        (result,) = Model(task.build(candidate.knobs), GPU_TARGETS.get(target)).run(inputs)
+        (result,) = Model(task.build(candidate.knobs), device_for(target)).run(inputs)
         assert_matches(result, expected[0])
 
 
@@ -73,6 +73,11 @@ def test_a_tasks_knobs_reach_its_kernel_in_the_model(name):
     program = compile_module(build(function, arrays, dynamic), Settings(tuning={task.key: candidate.knobs}))
     assert program.kernels[0].schedule in candidate.schedule
     assert program.kernels[0].schedule not in space.default.schedule
+
+
+def test_both_of_hoppers_loops_are_in_the_space():
+    space, chance = Space(only_task("narrow", HOPPER)), Random(0)
+    assert {space.sample(chance).knobs["warpgroups"] for _ in range(20)} == {0, 1}
 
 
 def test_knobs_that_do_not_suit_give_the_default():

@@ -20,7 +20,10 @@ class PipelineEvent:
     """One thing that a step does. A loop of `n` iterations needs it in steps `first <= t < n + last`."""
 
     kind: str
-    """`run`, `barrier`, `commit`, `wait` or `rotate`. A run is of iteration `t - first`."""
+    """`run`, `barrier`, `commit`, `wait` or `rotate`; between roles, `acquire` and `release`.
+
+    A run is of iteration `t - first`.
+    """
     first: int = 0
     last: int = 0
     number: int = 0

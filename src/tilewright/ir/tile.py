@@ -129,10 +129,19 @@ class Placement:
 
 @dataclass(frozen=True)
 class Pipeline:
-    """Inside another pipeline, `parts` places this one's prologue, body and epilogue as its statements."""
-
     name: str
     parts: tuple[Placement, ...] = ()
+    """Inside another pipeline, these place this one's prologue, body and epilogue as its statements."""
+    producers: int = 0
+    """How many threads to add to the workgroup, one of which runs the statements that copy boxes."""
+
+
+@dataclass(frozen=True)
+class GroupProduct:
+    operand: DType
+    left_transposed: bool
+    right_transposed: bool
+    """Whether the depth is not the innermost axis."""
 
 
 class FunctionOp(RecordOp):
@@ -289,6 +298,74 @@ class MultiplyOp(RecordOp):
     record_type = Named
 
 
+class CopyBoxOp(RecordOp):
+    """`(shared, offset, coordinates..[, signal])`: starts to copy a box of the tensor map number `count`.
+
+    The signal, which `tile-pipeline` adds, counts the bytes as they arrive.
+    """
+
+    name = "tile.copy_box"
+    record_type = Count
+
+
+class SignalOp(RecordOp):
+    """`(signal[, number])`: a word of shared memory whose phase flips after enough arrivals and bytes.
+
+    `init` sets the arrivals of a phase; `arrive` is one; `expect` is one that announces a number of bytes;
+    `wait` blocks while the phase has the given parity.
+    """
+
+    name = "tile.signal"
+    record_type = Named
+
+
+class FenceOp(RecordOp):
+    """Shows this thread's stores to shared memory to box copies and to `tile.group_multiply`."""
+
+    name = "tile.fence"
+
+
+class TeamBarrierOp(RecordOp):
+    """A barrier among the first `count` threads."""
+
+    name = "tile.team_barrier"
+    record_type = Count
+
+
+class RoleOp(RecordOp):
+    """From here on the thread is a `producer` or a `consumer`. Producers may give up registers."""
+
+    name = "tile.role"
+    record_type = Named
+
+
+class DescribeOp(RecordOp):
+    """`(shared, offset)`: a word that names a swizzled matrix, whose panels are `count` bytes apart."""
+
+    name = "tile.describe"
+    record_type = Count
+
+
+class GroupMultiplyOp(RecordOp):
+    """`(a, b, totals..)`: a warpgroup starts to add `a b` to its totals, and gives those.
+
+    `b` is described, and `a` is described or a fragment.
+    """
+
+    name = "tile.group_multiply"
+    record_type = GroupProduct
+
+
+class GroupOrderOp(RecordOp):
+    """`(values..)`: gives its operands, no earlier than a step in the life of a batch of group multiplies.
+
+    The steps are `begin`, `commit`, `wait` for all batches, and `lag`, which waits for all but the newest.
+    """
+
+    name = "tile.group_order"
+    record_type = Named
+
+
 class PipelineOp(RecordOp):
     """`(count)`: a loop whose block takes the iteration, and holds statements, pure ops and arrays.
 
@@ -332,6 +409,14 @@ TILE = Dialect(
         ExchangeOp,
         LoadMatricesOp,
         MultiplyOp,
+        CopyBoxOp,
+        SignalOp,
+        FenceOp,
+        TeamBarrierOp,
+        RoleOp,
+        DescribeOp,
+        GroupMultiplyOp,
+        GroupOrderOp,
         PipelineOp,
         StatementOp,
     ],

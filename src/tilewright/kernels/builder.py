@@ -156,13 +156,15 @@ class KernelBuilder(IndexBuilder):
         body.add_op(scf.YieldOp.create())
         self.block.add_op(scf.ForOp.create(operands=ends, regions=[Region(body)]))
 
-    def pipeline(self, name: str, count: Dim, parts: Sequence[tile.Placement] = ()) -> Iterator[Dim]:
+    def pipeline(
+        self, name: str, count: Dim, parts: Sequence[tile.Placement] = (), producers: int = 0
+    ) -> Iterator[Dim]:
         """Like `loop`, for a body made of `statement`s. See `tile.PipelineOp`."""
         body, trips = Block(arg_types=[tile.value_type(self.index_type)]), self.index(count).ssa
         with self.inside(body):
             yield self.bind(Value(body.args[0], self.index_type, 1, self), 0, count - 1)
         self.block.add_op(
-            tile.PipelineOp.of(tile.Pipeline(name, tuple(parts)), [trips], regions=[Region(body)])
+            tile.PipelineOp.of(tile.Pipeline(name, tuple(parts), producers), [trips], regions=[Region(body)])
         )
 
     @contextmanager

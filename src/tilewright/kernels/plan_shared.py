@@ -10,6 +10,13 @@ from xdsl.passes import ModulePass
 from tilewright.ir import tile
 
 ALIGNMENT = 128
+SWIZZLE_ALIGNMENT = 1024
+"""Hardware swizzles repeat after this many bytes. Arrays of a multiple come first, which aligns them."""
+
+
+def _bytes(array: tile.SharedOp) -> int:
+    dtype, count = tile.elements_of(array.results[0].type)
+    return -(-count * dtype.size // ALIGNMENT) * ALIGNMENT
 
 
 @dataclass(frozen=True)
@@ -19,10 +26,9 @@ class PlanShared(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for kernel in tile.kernels_of(op):
             ends: dict[int, int] = defaultdict(int)
-            for array in kernel.walk():
-                if isinstance(array, tile.SharedOp):
-                    dtype, count = tile.elements_of(array.results[0].type)
-                    array.record = replace(array.record, offset=ends[array.record.phase])
-                    ends[array.record.phase] += -(-count * dtype.size // ALIGNMENT) * ALIGNMENT
+            arrays = [array for array in kernel.walk() if isinstance(array, tile.SharedOp)]
+            for array in sorted(arrays, key=lambda array: _bytes(array) % SWIZZLE_ALIGNMENT != 0):
+                array.record = replace(array.record, offset=ends[array.record.phase])
+                ends[array.record.phase] += _bytes(array)
             if ends:
                 kernel.record = replace(kernel.record, scratch_bytes=max(ends.values()))

@@ -28,8 +28,10 @@ def spell_synchronization(event: PipelineEvent) -> str:
             return f"wait, leaving {event.number} in flight" if event.number else "wait for all copies"
         case "commit":
             return "commit copies"
-        case "rotate":
-            return f"rotate {event.name}"
+        case "rotate" | "release":
+            return f"{event.kind} {event.name}"
+        case "acquire":
+            return f"wait until {event.name}"
     return event.kind
 
 

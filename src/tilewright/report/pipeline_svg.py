@@ -14,7 +14,14 @@ from tilewright.report.pipeline_steps import (
 )
 
 COLOURS = ("#9ecbf0", "#ffcf86", "#a8ddb5", "#e5b8e0", "#f5a9a0", "#d9d98c", "#c4c0f0")
-LINES = {"barrier": "#c0202a", "wait": "#1f5fbf", "commit": "#8a8a8a", "rotate": "#2a8a4a"}
+LINES = {
+    "barrier": "#c0202a",
+    "wait": "#1f5fbf",
+    "commit": "#8a8a8a",
+    "rotate": "#2a8a4a",
+    "acquire": "#1f5fbf",
+    "release": "#2a8a4a",
+}
 MARGIN, ROW, BOX, GAP, LETTER = 16, 24, 26, 8, 7
 
 

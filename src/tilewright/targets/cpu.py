@@ -26,7 +26,7 @@ from tilewright.kernels.knobs import Knobs
 from tilewright.runtime.program import Binary
 from tilewright.targets.kernel_cache import cached
 from tilewright.targets.llvm.backend import optimised, target_machine
-from tilewright.targets.llvm.emitter import Emitter, Operand, typed
+from tilewright.targets.llvm.emitter import Emitter, Operand, Result, typed
 
 KIB = 1024
 
@@ -192,7 +192,7 @@ class CpuEmitter(Emitter):
         self.lines.append(f"tail call void @{name}.body({', '.join(arguments + special)})")
         self.define(f"void @{name}(ptr %bindings, ptr %dims, {', '.join(special)}) {self.attributes}")
 
-    def operation(self, op: Operation, operands: list[Operand]) -> Operand | str | None:
+    def operation(self, op: Operation, operands: list[Operand]) -> Result:
         match op:
             case tile.SpecialOp():
                 return f"%{op.record.name}"

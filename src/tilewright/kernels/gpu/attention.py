@@ -1,14 +1,14 @@
 """Attention with online softmax: each warp takes some queries through all the keys, a tile at a time."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
 
 from tilewright.base.symbolic import Dim, ceil_div, estimate
 from tilewright.kernels.arithmetic import fold_lanes
 from tilewright.kernels.attention import Attention, larger, shift_for
-from tilewright.kernels.builder import Register
+from tilewright.kernels.builder import KernelBuilder, Register
 from tilewright.kernels.gpu.contraction_schedule import instruction_for, least_depth
 from tilewright.kernels.gpu.fragments import BlockProduct, BlockTiling, shared_tile
 from tilewright.kernels.gpu.machine import ACCESS_BYTES, GpuMachine, power_of_two_above
@@ -33,8 +33,17 @@ class AttentionSchedule:
     def shared_bytes(self) -> int:
         queries, keys, stages = self.scores.rows, self.scores.columns, 1 + self.copies_async
         first = (queries + stages * keys) * self.head * self.scores.instruction.operand.size
-        second = (queries + stages * self.mix.columns) * keys * self.mix.instruction.operand.size
+        second = (
+            (queries * (not keeps_weights(self.scores, self.mix)) + stages * self.mix.columns)
+            * keys
+            * self.mix.instruction.operand.size
+        )
         return max(first + second, self.mix.sums_bytes)
+
+
+def keeps_weights(scores: BlockTiling, mix: BlockTiling) -> bool:
+    """Whether scores lie as the second product's operands do, and so can stay in registers."""
+    return scores.instruction.result(5) == mix.instruction.left(5)
 
 
 def schedule_attention(group: Group, machine: GpuMachine, knobs: Knobs) -> AttentionSchedule:
@@ -65,14 +74,16 @@ def schedule_attention(group: Group, machine: GpuMachine, knobs: Knobs) -> Atten
 
 
 def generate_attention(group: Group, schedule: AttentionSchedule) -> None:
-    _Workgroup(group, schedule).write()
+    Workgroup(group, schedule).write()
 
 
 def _exp(x: Value) -> Value:
     return (x * math.log2(math.e)).apply("exp2")
 
 
-class _Workgroup:
+class Workgroup:
+    product = BlockProduct
+
     def __init__(self, group: Group, schedule: AttentionSchedule) -> None:
         self.group, self.schedule = group, schedule
         kernel, attention = self.kernel, self.attention = group.kernel, Attention(group)
@@ -81,7 +92,7 @@ class _Workgroup:
         )
         self.first_row = block * schedule.mix.rows
         self.thread = kernel.thread(schedule.mix.threads)
-        self.mixed = BlockProduct(kernel, schedule.mix, self.thread)
+        self.mixed = self.product(kernel, schedule.mix, self.thread)
         instruction, dtype = schedule.mix.instruction, attention.mix.dtype
         self.row_of_element = [self.mixed.rows[0] + row for row, _ in instruction.result(self.mixed.member)]
         rows = dict.fromkeys(self.row_of_element)
@@ -92,21 +103,21 @@ class _Workgroup:
         self.same_row = [bit for bit in bits if instruction.result(bit)[0][0] == instruction.result(0)[0][0]]
 
     def write(self) -> None:
+        self.go_through_keys()
+        totals = {row: self.across_row(Value.__add__, total.value) for row, total in self.sums.items()}
+        for register in self.mixed.totals.values():
+            register.value = self.attention.normalised(register.value, self.by_element(totals))
+        self.mixed.finish(self.group, self.attention.mix, self.batch, self.first_row, 0)
+
+    def go_through_keys(self) -> None:
         kernel, group, attention, schedule = self.kernel, self.group, self.attention, self.schedule
         first, second, keys = schedule.scores.instruction, schedule.mix.instruction, schedule.scores.columns
-        queries = Matrices.left(group, attention.scores)
-        q = shared_tile(kernel, queries.layout(first, schedule.scores.rows, schedule.head), "Q shared")
-        TileCopy(queries, q, self.thread, self.batch, self.first_row, 0).directly()
+        q = self.stage_queries(shared_tile)
         kernel.barrier()
-        key_source, value_source = (
-            Matrices.right(group, attention.scores),
-            Matrices.right(group, attention.mix),
-        )
-        stage = int(schedule.copies_async)
+        key_source, value_source = (Matrices.right(group, each) for each in (attention.scores, attention.mix))
         for step in kernel.pipeline("keys", ceil_div(attention.mix.depth, keys)):
             k = shared_tile(kernel, key_source.layout(first, keys, schedule.head), "K shared")
             v = shared_tile(kernel, value_source.layout(second, schedule.mix.columns, keys), "V shared")
-            weights = shared_tile(kernel, TileLayout(second, schedule.mix.rows, keys, True), "P shared")
             copies = {
                 "K": TileCopy(key_source, k, self.thread, self.batch, step * keys, 0),
                 "V": TileCopy(value_source, v, self.thread, self.batch, 0, step * keys),
@@ -114,14 +125,39 @@ class _Workgroup:
             for order, (name, copy) in enumerate(copies.items()):
                 with kernel.statement(f"copy {name} to shared", stage=0, order=order):
                     copy.asynchronously() if schedule.copies_async else copy.directly()
-            with kernel.statement("scores and softmax", stage, order=2):
-                self.weigh(q, k, step * keys, weights)
-            with kernel.statement("mix values", stage, order=3):
-                self.mixed.multiply_tiles(weights, v)
-        totals = {row: self.across_row(Value.__add__, total.value) for row, total in self.sums.items()}
-        for register in self.mixed.totals.values():
-            register.value = attention.normalised(register.value, self.by_element(totals))
-        self.mixed.finish(group, attention.mix, self.batch, self.first_row, 0)
+            self.attend(q, k, v, step * keys, int(schedule.copies_async))
+
+    def stage_queries(self, declare: Callable[[KernelBuilder, TileLayout, str], SharedTile]) -> SharedTile:
+        queries, tiling = Matrices.left(self.group, self.attention.scores), self.schedule.scores
+        q = declare(
+            self.kernel, queries.layout(tiling.instruction, tiling.rows, self.schedule.head), "Q shared"
+        )
+        TileCopy(queries, q, self.thread, self.batch, self.first_row, 0).directly()
+        return q
+
+    def attend(self, q: SharedTile, k: SharedTile, v: SharedTile, first_key: Dim, stage: int) -> None:
+        """The statements that take in one tile of keys."""
+        kernel, scores, mix = self.kernel, self.schedule.scores, self.schedule.mix
+        dtype, lanes = mix.instruction.operand, len(mix.instruction.left(0))
+        longest, shared, kept = min(4, ACCESS_BYTES // dtype.size), None, []
+        if keeps_weights(scores, mix):
+            kept = [kernel.local(dtype, lanes, "P registers") for _ in range(scores.column_steps)]
+        else:
+            shared = shared_tile(
+                kernel, TileLayout(mix.instruction, mix.rows, scores.columns, True), "P shared"
+            )
+        with kernel.statement("scores and softmax", stage, order=2):
+            products = self.product(kernel, scores, self.thread)
+            products.multiply_tiles(q, k)
+            weights = self.weigh(products.results(longest), first_key)
+            if shared:
+                for place, vector in weights.items():
+                    shared.buffer.store(shared.offset(*place), vector)
+            else:
+                for register, fragment in zip(kept, products.fragments(weights, longest), strict=True):
+                    register.store(kernel.lane(lanes), fragment)
+        with kernel.statement("mix values", stage, order=3):
+            self.mixed.multiply_tiles(shared or [each.load_raw(kernel.lane(lanes)) for each in kept], v)
 
     def across_row(self, combine: Callable[[Value, Value], Value], value: Value) -> Value:
         return reduce(lambda value, mask: combine(value, exchanged(value, mask)), self.same_row, value)
@@ -131,13 +167,13 @@ class _Workgroup:
         rows, (first, *others) = list(of_row), of_row.values()
         return first.shuffle([rows.index(row) for row in self.row_of_element], *others)
 
-    def weigh(self, q: SharedTile, k: SharedTile, first_key: Dim, weights: SharedTile) -> None:
-        """Store a tile of softmax numerators, and bring what was summed before to the same scale."""
+    def weigh(
+        self, products: Iterable[tuple[Dim, Dim, Value]], first_key: Dim
+    ) -> dict[tuple[Dim, Dim], Value]:
+        """Give the softmax's numerators, and bring what was summed before to the same scale."""
         kernel, attention = self.kernel, self.attention
-        products = BlockProduct(kernel, self.schedule.scores, self.thread)
-        products.multiply_tiles(q, k)
         scores: dict[Dim, dict[Dim, Value]] = {row: {} for row in self.peaks}
-        for row, column, product in products.results(min(4, ACCESS_BYTES // weights.layout.dtype.size)):
+        for row, column, product in products:
             query, key = self.first_row + row, first_key + column
             exists = below(key, attention.mix.depth)
             score = attention.score(
@@ -146,6 +182,7 @@ class _Workgroup:
             mask = kernel.mask(exists)
             scores[row][column] = mask.select(score, -math.inf) if mask else score
         factors = {}
+        weights: dict[tuple[Dim, Dim], Value] = {}
         for row, vectors in scores.items():
             before = self.peaks[row].value
             peak = self.across_row(
@@ -153,10 +190,10 @@ class _Workgroup:
             )
             shift, self.peaks[row].value = shift_for(peak), peak
             powers = {column: _exp(score - shift) for column, score in vectors.items()}
-            for column, power in powers.items():
-                weights.buffer.store(weights.offset(row, column), power)
+            weights |= {(row, column): power for column, power in powers.items()}
             factors[row] = _exp(before - shift)
             total = fold_lanes(Value.__add__, reduce(Value.__add__, powers.values()))
             self.sums[row].value = self.sums[row].value.fma(factors[row], total)
         for register in self.mixed.totals.values():
             register.value = register.value * self.by_element(factors)
+        return weights

@@ -37,6 +37,8 @@ DATA_REGISTERS = 200
 """Of a thread's 255, what accumulators, fragments and staged chunks may take. The rest hold addresses."""
 MASKED_DATA_REGISTERS = 136
 MIN_SPLIT_DEPTH = 256
+EDGE_COST = 64
+"""Loading an element takes as long as this many multiplications on matrix units."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def workgroups(product: Contraction, rows: int, columns: int) -> int:
 
 def predicted_time(product: Contraction, tiling: BlockTiling, machine: GpuMachine, splits: int = 1) -> float:
     """For each step of depth, a block multiplies its area and loads its edges, in waves."""
-    edge_cost, slowness = (16, 8) if tiling.instruction.name == "fma" else (64, 1)
+    edge_cost, slowness = (16, 8) if tiling.instruction.name == "fma" else (EDGE_COST, 1)
     waves = -(-splits * workgroups(product, tiling.rows, tiling.columns) // machine.multiprocessors)
     idle_schedulers = max(128 / tiling.threads, 1) if waves == 1 else 1
     step = tiling.rows * tiling.columns + edge_cost * (tiling.rows + tiling.columns)

@@ -1,6 +1,6 @@
 """A workgroup's share of a product, held in its warps' registers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tilewright.base.dtypes import DType
@@ -11,7 +11,7 @@ from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.gpu.machine import Layout, MatrixInstruction, vector_width
 from tilewright.kernels.gpu.tiles import SharedTile, TileLayout
 from tilewright.kernels.group import Group
-from tilewright.kernels.indexing import below
+from tilewright.kernels.indexing import below, within
 from tilewright.kernels.values import Value
 
 SUMS_PADDING = 8
@@ -27,6 +27,8 @@ class BlockTiling:
     columns: int
     row_warps: int
     column_warps: int
+    slabs: int = 1
+    """The results leave through shared memory in this many ranges of columns."""
 
     @property
     def threads(self) -> int:
@@ -42,7 +44,7 @@ class BlockTiling:
 
     @property
     def sums_bytes(self) -> int:
-        return self.rows * (self.columns + SUMS_PADDING) * self.instruction.total.size
+        return self.rows * (self.columns // self.slabs + SUMS_PADDING) * self.instruction.total.size
 
     @property
     def accumulator_registers(self) -> int:
@@ -73,6 +75,9 @@ def runs(layout: Layout, axis: int, longest: int) -> list[list[int]]:
 
 
 class BlockProduct:
+    sums_phase = 1
+    """The sums take the place of the operands' tiles."""
+
     def __init__(self, kernel: KernelBuilder, tiling: BlockTiling, thread: Dim) -> None:
         self.kernel, self.tiling, self.thread = kernel, tiling, thread
         instruction = self.instruction = tiling.instruction
@@ -130,38 +135,56 @@ class BlockProduct:
                     tile.MultiplyOp, name, [left, right, before], before.dtype, before.lanes
                 )
 
-    def multiply_tiles(self, left: SharedTile, right: SharedTile) -> None:
-        for depth in range(0, left.layout.depth, self.instruction.depth):
-            self.multiply(self.load_left(left, depth), self.load_right(right, depth))
+    def multiply_tiles(self, left: SharedTile | Sequence[Value], right: SharedTile) -> None:
+        """A warp with one step of rows may hold the left operand as a fragment for each step of depth."""
+        for step, depth in enumerate(range(0, right.layout.depth, self.instruction.depth)):
+            lefts = self.load_left(left, depth) if isinstance(left, SharedTile) else [left[step]]
+            self.multiply(lefts, self.load_right(right, depth))
 
-    def results(self, longest: int = 4) -> Iterator[tuple[Dim, Dim, Value]]:
-        """The row, the columns and the values of each of this thread's vectors of results."""
+    def _runs(self, row: Dim, column: Dim, longest: int) -> Iterator[tuple[Dim, Dim, list[int]]]:
         places = self.instruction.result(self.member)
+        for run in runs(self.instruction.result, 1, longest):
+            down, across = places[run[0]]
+            yield row + down, column + across + self.kernel.lane(len(run)), run
+
+    def results(self, longest: int = 4, slab: int | None = None) -> Iterator[tuple[Dim, Dim, Value]]:
+        """The row, the columns and the values of each of this thread's vectors of results."""
         for (row, column), total in self.totals.items():
-            value = total.value
-            for run in runs(self.instruction.result, 1, longest):
-                down, across = places[run[0]]
-                yield row + down, column + across + self.kernel.lane(len(run)), value.shuffle(run)
+            if slab in (None, self.columns.index(column) * self.tiling.slabs // len(self.columns)):
+                value = total.value
+                for down, across, run in self._runs(row, column, longest):
+                    yield down, across, value.shuffle(run)
+
+    def fragments(self, vectors: Mapping[tuple[Dim, Dim], Value], longest: int) -> Iterator[Value]:
+        """Put vectors that lie as those of `results` do back together."""
+        for place in self.totals:
+            parts = list(self._runs(*place, longest))
+            order = [number for _, _, run in parts for number in run]
+            first, *others = (vectors[row, column] for row, column, _ in parts)
+            yield first.shuffle([order.index(number) for number in range(len(order))], *others)
 
     def finish(self, group: Group, whole: Contraction, batch: Dim, first_row: Dim, first_column: Dim) -> None:
         """The sums pass through shared memory, so that the epilogue is a loop with wide, coalesced stores."""
         kernel, tiling = self.kernel, self.tiling
-        stride = tiling.columns + SUMS_PADDING
-        sums = kernel.shared(self.instruction.total, tiling.rows * stride, "sums", phase=1)
-        kernel.barrier()
-        for row, column, value in self.results():
-            sums.store(row * stride + column, value)
-        kernel.barrier()
+        width = tiling.columns // tiling.slabs
+        stride = width + SUMS_PADDING
+        sums = kernel.shared(self.instruction.total, tiling.rows * stride, "sums", self.sums_phase)
         lanes = max(vector_width(whole.columns, output.dtype) for output in group.outputs)
-        shape = tiling.rows, tiling.columns // lanes
-        for turn in kernel.loop(ceil_div(product(shape), tiling.threads)):
-            row, vector = unravel(turn * tiling.threads + self.thread, shape)
-            inside = below(row, tiling.rows) + below(first_row + row, whole.rows)
-            first_vector, vectors = first_column // lanes, whole.columns // lanes
-            with kernel.when(inside + below(first_vector + vector, vectors)):
-                lane = kernel.lane(lanes)
-                column = kernel.narrowed(first_vector + vector, vectors) * lanes + lane
-                index = whole.result_index(batch, kernel.narrowed(first_row + row, whole.rows), column)
-                value = sums.load(row * stride + vector * lanes + lane)
-                group.provide(whole.result, index, value.convert(whole.dtype))
-                group.finish({whole.result: index})
+        shape, vectors, lane = (tiling.rows, width // lanes), whole.columns // lanes, kernel.lane(lanes)
+        for slab in kernel.loop(tiling.slabs):
+            kernel.barrier()
+            for number in range(tiling.slabs):
+                with kernel.when(within(slab - number, 1)):
+                    for row, column, value in self.results(slab=number):
+                        sums.store(row * stride + column - number * width, value)
+            kernel.barrier()
+            first_vector = (first_column + slab * width) // lanes
+            for turn in kernel.loop(ceil_div(product(shape), tiling.threads)):
+                row, vector = unravel(turn * tiling.threads + self.thread, shape)
+                inside = below(row, tiling.rows) + below(first_row + row, whole.rows)
+                with kernel.when(inside + below(first_vector + vector, vectors)):
+                    column = kernel.narrowed(first_vector + vector, vectors) * lanes + lane
+                    index = whole.result_index(batch, kernel.narrowed(first_row + row, whole.rows), column)
+                    value = sums.load(row * stride + vector * lanes + lane)
+                    group.provide(whole.result, index, value.convert(whole.dtype))
+                    group.finish({whole.result: index})

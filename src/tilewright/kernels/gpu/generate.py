@@ -1,42 +1,103 @@
 """Pick the generator and the schedule for a fused group."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tilewright.kernels.contraction import Contraction
+from tilewright.kernels.gpu import warpgroup_contraction as warpgroups
 from tilewright.kernels.gpu.attention import generate_attention, schedule_attention
+from tilewright.kernels.gpu.boxes import Unmappable
 from tilewright.kernels.gpu.contraction import generate_contraction
 from tilewright.kernels.gpu.contraction_schedule import depth_splits, predicted_time, schedule_contraction
 from tilewright.kernels.gpu.machine import GpuMachine
 from tilewright.kernels.gpu.pointwise import generate_pointwise, schedule_pointwise
 from tilewright.kernels.gpu.reduction import generate_reduction, schedule_reduction
+from tilewright.kernels.gpu.warpgroup_attention import (
+    generate_warpgroup_attention,
+    relative_time,
+    schedule_warpgroup_attention,
+)
 from tilewright.kernels.group import Group
 from tilewright.kernels.knobs import Knobs
 
 
-def _generator(
-    group: Group,
-) -> tuple[Callable[[Group, GpuMachine, Knobs], Any], Callable[[Group, Any], None]]:
+@dataclass(frozen=True)
+class _Choice:
+    schedule: Any
+    generator: Callable[[Group, Any], None]
+    time: float = 1
+    reason: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.schedule}; no warpgroups, since {self.reason}" if self.reason else str(self.schedule)
+
+
+def _choose(group: Group, machine: GpuMachine, knobs: Knobs, splits: int = 1) -> _Choice:
     match group.kind:
         case "attend":
-            return schedule_attention, generate_attention
+            return _choose_attention(group, machine, knobs)
         case "contract":
-            return schedule_contraction, generate_contraction
+            return _choose_contraction(group, machine, knobs, splits)
         case "reduce":
-            return schedule_reduction, generate_reduction
-    return schedule_pointwise, generate_pointwise
+            return _Choice(schedule_reduction(group, machine, knobs), generate_reduction)
+    return _Choice(schedule_pointwise(group, machine, knobs), generate_pointwise)
+
+
+def _choose_contraction(group: Group, machine: GpuMachine, knobs: Knobs, splits: int) -> _Choice:
+    product = Contraction(group.anchors[0])
+
+    def by_warps(knobs: Knobs) -> _Choice:
+        schedule = schedule_contraction(group, machine, knobs)
+        return _Choice(
+            schedule, generate_contraction, predicted_time(product, schedule.tiling, machine, splits)
+        )
+
+    def by_warpgroups(knobs: Knobs) -> _Choice:
+        schedule = warpgroups.schedule_warpgroups(group, machine, knobs)
+        time = warpgroups.predicted_time(product, schedule.tiling, machine, splits)
+        return _Choice(schedule, warpgroups.generate_warpgroups, time)
+
+    return _either(machine, knobs, by_warps, by_warpgroups)
+
+
+def _choose_attention(group: Group, machine: GpuMachine, knobs: Knobs) -> _Choice:
+    def by_warps(knobs: Knobs) -> _Choice:
+        return _Choice(schedule_attention(group, machine, knobs), generate_attention)
+
+    def by_warpgroups(knobs: Knobs) -> _Choice:
+        schedule = schedule_warpgroup_attention(group, machine, knobs)
+        return _Choice(schedule, generate_warpgroup_attention, relative_time(group))
+
+    return _either(machine, knobs, by_warps, by_warpgroups)
+
+
+def _either(
+    machine: GpuMachine,
+    knobs: Knobs,
+    by_warps: Callable[[Knobs], _Choice],
+    by_warpgroups: Callable[[Knobs], _Choice],
+) -> _Choice:
+    if not machine.warpgroups:
+        return by_warps(knobs)
+    try:
+        is_faster = by_warpgroups(Knobs()).time < by_warps(Knobs()).time
+    except Unmappable as obstacle:
+        return replace(by_warps(knobs), reason=str(obstacle))
+    if knobs.switch("warpgroups", is_faster):
+        return by_warpgroups(knobs)
+    reason = "tuning chose so" if is_faster else "their blocks are too large for these sizes"
+    return replace(by_warps(knobs), reason=reason)
 
 
 def generate(group: Group, machine: GpuMachine, knobs: Knobs) -> object:
     """Write the group's kernel, and return its schedule."""
-    scheduler, generator = _generator(group)
-    generator(group, schedule := scheduler(group, machine, knobs))
-    return schedule
+    choice = _choose(group, machine, knobs)
+    choice.generator(group, choice.schedule)
+    return choice
 
 
 def decide(group: Group, machine: GpuMachine, knobs: Knobs) -> tuple[object, float]:
-    if group.kind != "contract":
-        return _generator(group)[0](group, machine, knobs), 1
-    product = Contraction(group.anchors[0])
-    splits, schedule = depth_splits(product, machine, knobs), schedule_contraction(group, machine, knobs)
-    return (f"{splits} splits", schedule), predicted_time(product, schedule.tiling, machine, splits)
+    splits = depth_splits(Contraction(group.anchors[0]), machine, knobs) if group.kind == "contract" else 1
+    choice = _choose(group, machine, knobs, splits)
+    return (f"{splits} splits", choice.schedule) if group.kind == "contract" else choice.schedule, choice.time

@@ -68,6 +68,8 @@ class GpuMachine:
     instructions: tuple[MatrixInstruction, ...] = ()
     """One that takes f32 operands rounds them to tf32."""
     copies_async: bool = False
+    warpgroups: bool = False
+    """Whether boxes can be copied to shared memory, and groups of four warps multiply from there."""
 
     def instruction(self, operand: DType, total: DType, tf32: bool) -> MatrixInstruction:
         fitting = (i for i in self.instructions if (i.operand, i.total) == (operand, total))

@@ -189,7 +189,7 @@ class Emitter:
                 values[value] = self._memory[unused[value]][0].ssa
             elif isinstance(op, Operation) and op.parent in self._blocks:
                 operands = [resolve(operand) for operand in op.operands]
-                results = kernel.once((op, *operands), lambda: _append_copy(op, operands, home).results)
+                results = kernel.once((op, *operands), lambda: append_copy(op, operands, home).results)
                 values.update(zip(op.results, results, strict=True))
             return values.get(value, value)
 
@@ -200,7 +200,7 @@ class Emitter:
                 operands = [resolve(operand) for operand in op.operands]
                 regions = [Region([copy_block(block) for block in region.blocks]) for region in op.regions]
                 values.update(
-                    zip(op.results, _append_copy(op, operands, target, regions).results, strict=True)
+                    zip(op.results, append_copy(op, operands, target, regions).results, strict=True)
                 )
 
         def copy_block(source: Block) -> Block:
@@ -212,7 +212,7 @@ class Emitter:
         copy(reader.statements[action.statement].body, home)
 
 
-def _append_copy(
+def append_copy(
     op: Operation, operands: list[SSAValue], block: Block, regions: list[Region] | None = None
 ) -> Operation:
     copy = op.create(

@@ -13,6 +13,7 @@ from tilewright.ir import tile
 from tilewright.kernels.pipelining.emission import Emitter
 from tilewright.kernels.pipelining.plan import Plan
 from tilewright.kernels.pipelining.reading import Reader, needs_closing_barrier
+from tilewright.kernels.pipelining.roles import split_roles
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,8 @@ class PipelineLoops(ModulePass):
             if isinstance(each, ModuleOp):
                 self.apply(ctx, each)
             elif isinstance(each, tile.KernelOp | tile.FunctionOp):
-                loops = [loop for loop in _lower_within(each) if loop.depth and loop.count]
+                lowered = split_roles(each) + _lower_within(each)
+                loops = [loop for loop in lowered if loop.depth and loop.count]
                 if loops and isinstance(each, tile.KernelOp):
                     each.record = replace(each.record, pipelines=tuple(loops))
 

@@ -28,13 +28,15 @@ def _root(buffer: SSAValue) -> SSAValue:
 def accesses(op: Operation) -> Iterator[Access]:
     for each in op.walk():
         match each:
-            case tile.LoadOp() | tile.LoadMatricesOp():
+            case tile.LoadOp() | tile.LoadMatricesOp() | tile.DescribeOp():
                 yield Access(_root(each.operands[0]), False)
             case tile.StoreOp():
                 yield Access(_root(each.operands[1]), True)
             case tile.AsyncCopyOp():
                 yield Access(_root(each.operands[0]), True, True)
                 yield Access(_root(each.operands[2]), False, True)
+            case tile.CopyBoxOp():
+                yield Access(_root(each.operands[0]), True, True)
             case tile.CallOp():
                 yield from (Access(_root(o), True) for o in each.operands if isinstance(o.type, MemRefType))
 

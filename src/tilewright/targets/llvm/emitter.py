@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
+from typing import TypeAlias
 
 import numpy as np
 from xdsl.dialects import scf
@@ -96,6 +97,10 @@ def typed(name: str, dtype: DType, lanes: int = 1) -> Operand:
     return Operand(name, type_name(dtype, lanes), dtype, lanes)
 
 
+Result: TypeAlias = Operand | str | list[Operand] | None
+"""What an op gives: a value or its name, several values, or nothing."""
+
+
 class Emitter:
     pointer = "ptr"
     """The type of a kernel's buffers."""
@@ -168,12 +173,14 @@ class Emitter:
     def block(self, block: Block) -> None:
         for op in block.ops:
             result = self.operation(op, [self.values[operand] for operand in op.operands])
-            if result is not None:
+            if isinstance(result, list):
+                self.values |= zip(op.results, result, strict=True)
+            elif result is not None:
                 self.values[op.results[0]] = (
                     result if isinstance(result, Operand) else self.describe(result, op.results[0])
                 )
 
-    def operation(self, op: Operation, operands: list[Operand]) -> Operand | str | None:
+    def operation(self, op: Operation, operands: list[Operand]) -> Result:
         match op:
             case tile.ComputeOp():
                 return self.compute(op.record.name, operands, *tile.elements_of(op.results[0].type))

@@ -6,7 +6,7 @@ from xdsl.ir import Operation
 
 from tilewright.base.dtypes import DType
 from tilewright.ir import tile
-from tilewright.targets.llvm.emitter import Emitter, Operand, typed
+from tilewright.targets.llvm.emitter import Emitter, Operand, Result, typed
 
 SHARED = "ptr addrspace(3)"
 
@@ -30,9 +30,12 @@ class GpuEmitter(Emitter):
 
     def add(self, op: tile.KernelOp) -> None:
         head = f"{self.convention} void @{op.record.name}"
-        self.function(head, op.body, [f"{self.pointer} %status"], self.attributes(op.record))
+        self.function(head, op.body, self.last_parameters(op.record), self.attributes(op.record))
 
-    def operation(self, op: Operation, operands: list[Operand]) -> Operand | str | None:
+    def last_parameters(self, launch: tile.Launch) -> list[str]:
+        return [f"{self.pointer} %status"]
+
+    def operation(self, op: Operation, operands: list[Operand]) -> Result:
         match op:
             case tile.SpecialOp(record=tile.Named("status")):
                 return "%status"
