@@ -8,7 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support import runtime_kernels
 from support.cuda import DeviceTensor, on_gpu, plug_in
+from support.ptx import box_kernel, expected_box
 from support.runtime_kernels import (
     TABLE,
     N,
@@ -21,6 +23,8 @@ from support.runtime_kernels import (
 
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
+from tilewright.base.signature import TensorType
+from tilewright.base.tensor_maps import TensorMap
 from tilewright.runtime.drivers import cuda, list_devices, open_device
 from tilewright.runtime.drivers.cuda import memory
 from tilewright.runtime.hal import Sizes
@@ -146,6 +150,64 @@ def test_device_tensors_are_used_in_place_and_the_graph_follows_them(api):
         np.testing.assert_array_equal(out["found"].array, TABLE[ids])
         np.testing.assert_array_equal(out["flipped"].array, TABLE[ids][::-1] + 1)
     assert not {"cuMemcpyHtoDAsync", "cuMemcpyDtoDAsync", "cuMemAlloc", "cuGraphInstantiate"} & set(api.calls)
+
+
+BOX = (64, 8)
+ROWS = TensorMap(1, 16, (64, N), (144,), BOX)
+"""All of x but its first 8 columns."""
+
+
+def boxing(tensor=ROWS):
+    dispatch = Dispatch("box", slots(3, 2), (), 1, 2048, threads=32, tensor_maps=(tensor,))
+    x, y = TensorType(DType.f16, (N, 72)), TensorType(DType.f16, BOX[::-1])
+    images = (box_kernel(BOX, (0, 0)).encode(),)
+    return on_gpu(
+        runtime_kernels.program({"x": x}, {"y": y}, [dispatch]), architecture="sm_90a", images=images
+    )
+
+
+@pytest.mark.parametrize("version", [11040, 13000])
+def test_tensor_maps_follow_buffers_and_sizes(monkeypatch, version):
+    api, model = plug_in(monkeypatch, DriverApi(version)), boxing()
+    for seed, rows in enumerate([5, 5, 11, 5]):
+        x = np.random.default_rng(seed).standard_normal((rows, 72)).astype(np.float16)
+        np.testing.assert_array_equal(model(DeviceTensor(api, x))[0], expected_box(x[:, 8:], BOX, (0, 0)))
+    assert api.calls["cuGraphInstantiate"] == (2 if version >= 12000 else 0)
+
+
+def test_tensor_maps_of_no_elements_and_of_too_many(api):
+    x = np.zeros((0, 72), np.float16)
+    boxing(replace(ROWS, offset=2**40, strides=(N,)))(x)
+    assert api.calls["cuTensorMapEncodeTiled"] == 1
+    with pytest.raises(Error, match="'box' reads a tensor with 2,147,483,648 elements along one axis"):
+        boxing(replace(ROWS, sizes=(64, N + 2**31)))(x)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"offset": 8}, "address is null, or no multiple of 16"),
+        ({"strides": (136,)}, "stride must be"),
+        ({"strides": (2**40,)}, "stride must be"),
+        ({"strides": ()}, "length"),
+        ({"box": (64, 257)}, "from 1 to 256"),
+        ({"box": (128, 8)}, "128 bytes"),
+        ({"sizes": (64,) * 6, "strides": (16,) * 5, "box": (64,) * 6}, "rank"),
+        ({"sizes": (64, N + 1)}, "out-of-bounds"),
+    ],
+)
+def test_wrong_tensor_maps(api, changes, message):
+    with pytest.raises(Error, match=message):
+        boxing(replace(ROWS, **changes))(np.zeros((5, 72), np.float16))
+
+
+@pytest.mark.parametrize(
+    ("capability", "version", "target"),
+    [((9, 0), 12000, "sm_90a"), ((9, 0), 11080, "sm_90"), ((10, 0), 13000, "sm_100")],
+)
+def test_the_target_of_a_gpu(monkeypatch, capability, version, target):
+    monkeypatch.setattr(cuda.CUDA, "_load_module", lambda: DriverApi(version, capability))
+    assert cuda.installed_architecture() == target
 
 
 LAYOUTS = [lambda x: x[1:2], lambda x: x.T, lambda x: x[::-2, 1::3]]

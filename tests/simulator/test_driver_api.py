@@ -12,6 +12,7 @@ from support.cuda import plug_in
 from support.runtime_kernels import cuda_binary, slots
 
 from tilewright.base.errors import Error
+from tilewright.base.tensor_maps import TensorMap
 from tilewright.runtime.drivers import open_device
 from tilewright.runtime.drivers.cuda.api import Api
 from tilewright.runtime.hal import Sizes
@@ -20,7 +21,7 @@ from tilewright.simulator import driver_types
 from tilewright.simulator.driver_api import DriverApi
 from tilewright.simulator.driver_objects import Handle
 
-FUNCTIONS = [name for name in vars(DriverApi) if name.startswith("cu")]
+FUNCTIONS = [name for name in vars(DriverApi) if re.match("cu[A-Z]", name)]
 HANDLES = {
     "Device": "CUdevice",
     "Context": "CUcontext",
@@ -63,6 +64,7 @@ def test_enums_and_structs_are_nvidias(real):
             assert [getattr(getattr(real, name), member.name) for member in own] == list(own)
         elif name.startswith("CU"):
             assert {field.name for field in dataclasses.fields(own)} <= set(dir(getattr(real, name)))
+    assert real.CUtensorMap().getPtr()
 
 
 class Tee:
@@ -77,6 +79,8 @@ class Tee:
             return getattr(self.real, HANDLES[kind])(1)
         if isinstance(value, IntEnum):
             return getattr(getattr(self.real, kind), value.name)
+        if kind.startswith("cuuint"):
+            return getattr(self.real, kind)(value)
         if isinstance(value, list):
             return list(map(self.convert, value))
         if not dataclasses.is_dataclass(value):
@@ -103,7 +107,8 @@ class Tee:
 def exercise_the_driver():
     device, other = open_device("cuda-sim"), open_device("cuda-sim")
     fills = [Fill(Reference(0, 16 * k), -2, 2**k, 2) for k in range(4)]
-    steps = [*fills, Barrier(), Dispatch("count", slots(0), (), 1), Copy(Reference(0, 8), Reference(1), 8)]
+    count = Dispatch("count", slots(0), (), 1, tensor_maps=(TensorMap(0, 0, (8, 4), (16,), (64, 8)),))
+    steps = [*fills, Barrier(), count, Copy(Reference(0, 8), Reference(1), 8)]
     commands = device.record(device.load(cuda_binary(), ["count"]), steps, Sizes({}))
     for table in [[device.upload(np.arange(8)), device.allocate(64)] for _ in range(2)]:
         device.submit(commands, table, timed=True).wait()

@@ -60,3 +60,36 @@ mad.lo.u32 %i, %i, %b, %t; mad.wide.u32 %mine, %i, 4, %data;
 {body}
 ret;
 }}"""
+
+
+def box_kernel(box, corner):
+    """One warp copies a box of its tensor map to shared memory, and stores those bytes in `out`."""
+    nbytes = 2 * int(np.prod(box))
+    words = "".join(
+        f"ld.shared.b32 %word, [%at+{row}]; st.global.b32 [%out+{row}], %word;"
+        for row in range(0, nbytes, 128)
+    )
+    return f""".version 8.0 .target sm_90a .address_size 64
+.extern .shared .align 1024 .b8 tile[];
+.visible .entry box(.param .u64 out, .param .u64 source, .param .u64 status, .param .align 64 .b8 map[128]) {{
+.reg .pred %first, done; .reg .b32 %at, %word; .reg .b64 %out, %map;
+ld.param.u64 %out, [out]; mov.b64 %map, map; cvta.param.u64 %map, %map; elect.sync _|%first, -1;
+@%first mbarrier.init.shared.b64 [tile+{nbytes}], 1; bar.sync 0;
+@%first mbarrier.arrive.expect_tx.shared.b64 _, [tile+{nbytes}], {nbytes};
+@%first cp.async.bulk.tensor.{len(corner)}d.shared::cluster.global.mbarrier::complete_tx::bytes
+[tile], [%map, {{{", ".join(map(str, corner))}}}], [tile+{nbytes}];
+spin: mbarrier.try_wait.parity.shared.b64 done, [tile+{nbytes}], 0; @!done bra spin;
+mov.u32 %at, %tid.x; mad.wide.u32 %out, %at, 4, %out; shl.b32 %at, %at, 2; {words}
+ret;
+}}"""
+
+
+def expected_box(array, box, corner):
+    """What `box_kernel` stores. In row r, the piece p of 16 bytes lies at p ^ (r % 8)."""
+    result = np.zeros(box[::-1], array.dtype)
+    for row, outer in enumerate(np.ndindex(result.shape[:-1])):
+        for column in range(64):
+            index = np.add((*outer, column), corner[::-1])
+            if (index >= 0).all() and (index < array.shape).all():
+                result[(*outer, column ^ row % 8 * 8)] = array[tuple(index)]
+    return result
