@@ -108,6 +108,14 @@ def test_threads_meet_again_after_a_branch_that_is_placed_out_of_line():
     np.testing.assert_array_equal(run(body)[0], np.where((IDS ^ 1) % 3, 1000, IDS ^ 1))
 
 
+def test_a_branch_through_a_table():
+    body = f"""rem.u32 %r4, %i, 3; mov.b32 %r0, 5; table: .branchtargets six, done, seven; brx.idx %r4, table;
+    six: mov.b32 %r0, 6; bra done; seven: mov.b32 %r0, 7; done: {BARRIER} {RESULT}"""
+    np.testing.assert_array_equal(run(body)[0], np.choose(IDS % 3, [6, 5, 7]))
+    with pytest.raises(Fault, match=r"thread \(3, 0, 0\): trap"):
+        run(body.replace("%i, 3", "%i, 4"))
+
+
 def test_blocks_pass_different_numbers_of_barriers():
     body = f"""{SAME_IN_EVERY_BLOCK} mov.b32 %r0, %i; mov.b32 %r3, 0;
     again: st.shared.b32 [%r1], %r0; {BARRIER} {READ_OTHER} {BARRIER}

@@ -8,14 +8,14 @@ a stack of its own, and runs until it must wait for another.
 from collections import ChainMap, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 import tilewright.simulator.instructions  # noqa: F401
 from tilewright.simulator.batch import Batch
-from tilewright.simulator.decoding import Instruction, Step
+from tilewright.simulator.decoding import Instruction, Step, elements
 from tilewright.simulator.lanes import LaneFault, Mask, both, narrowed
 from tilewright.simulator.memory import Array, Fault
 from tilewright.simulator.operands import Scope, Unsupported
@@ -65,6 +65,8 @@ class Program:
         self._labels: ChainMap[str, int] = ChainMap()
         """A label belongs to the braces around it."""
         self._branches: list[tuple[BasicBlock, str, ChainMap[str, int], Statement]] = []
+        self._last_label = ""
+        self._tables: dict[str, list[str]] = {}
         self._temporaries: dict[int, tuple[BasicBlock, list[int]] | None] = {}
         for statement in entry.body:
             try:
@@ -84,6 +86,8 @@ class Program:
         elif text == "}":
             self.scope.close()
             self._labels = self._labels.parents
+        elif text.startswith(".branchtargets"):
+            self._tables[self._last_label] = elements(text)[1:]
         elif text[0] == ".":
             self.scope.declare(text)
         elif text[-1] == ":":
@@ -91,10 +95,14 @@ class Program:
                 raise Unsupported("the label is defined twice")
             if self.blocks[-1].lines:
                 self._fall_through()
-            self._labels[text[:-1]] = len(self.blocks) - 1
+            self._last_label = text[:-1]
+            self._labels[self._last_label] = len(self.blocks) - 1
         else:
             instruction, block = Instruction(text, self.scope), self.blocks[-1]
             guard = instruction.predicate(instruction.guard) if instruction.guard else None
+            if instruction.name == "brx" and not guard:
+                self._add_switch(instruction, statement)
+                return
             if instruction.name in ("bra", "ret", "exit"):
                 block.lines.append(line)
                 self._temporaries.update(dict.fromkeys(instruction.reads))
@@ -111,6 +119,27 @@ class Program:
             block.traps |= instruction.name == "trap" and not guard
             block.steps.append((guarded(step, guard) if guard else step, line, []))
             self._note_uses(instruction, block)
+
+    def _add_switch(self, instruction: Instruction, statement: Statement) -> None:
+        """`brx.idx`, as a branch for each label of its table, and then a trap."""
+        instruction.require("idx")
+        operand, table = instruction.expect(2)
+        if table not in self._tables:
+            raise Unsupported("unknown table of labels")
+        slot = instruction.source(operand, "u32")
+        self._temporaries[slot] = None
+        self.blocks[-1].lines.append(statement.line)
+
+        def chosen(position: int, batch: Batch) -> Array:
+            holds: Array = batch.registers[slot].view(np.uint32) == position
+            return holds
+
+        for position, label in enumerate(self._tables[table]):
+            block = self.blocks[-1]
+            self._fall_through()
+            block.condition = partial(chosen, position)
+            self._branches.append((block, label, self._labels, statement))
+        self._add(Statement(statement.line, "trap"))
 
     def _fall_through(self) -> None:
         self.blocks[-1].taken = self.blocks[-1].otherwise = len(self.blocks)

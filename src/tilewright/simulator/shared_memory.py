@@ -33,7 +33,8 @@ class SharedMemory(ABC):
     """The contents, as (words, blocks). A subclass keeps the record that finds races."""
 
     def __init__(self, patterns: Patterns, words: Array) -> None:
-        self.patterns, self.words, self.blocks = patterns, words, words.shape[1]
+        self.patterns, self.words = patterns, words
+        self.blocks: int = words.shape[1]
         self.copies: list[Copy] = []
         self.committed = np.zeros((1, 1), np.int64)
 

@@ -143,7 +143,7 @@ class Parser:
             depth += (text == "{") - (text == "}")
             if depth < 0:
                 return entry
-            if text[0] != "." or text.startswith(".reg"):
+            if text[0] != "." or text.startswith((".reg", ".branchtargets")):
                 entry.body.append(statement)
             elif not text.startswith(".pragma"):
                 entry.variables.append(parse_variable(statement))

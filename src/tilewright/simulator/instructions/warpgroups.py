@@ -94,7 +94,8 @@ def register_operand(group: Warpgroup, slots: list[int]) -> Array:
 def numbers(bits: Array, type: str) -> Array:
     if type == "f16":
         return f16_values().take(bits)
-    return (bits.astype(WORD) << 16).view(np.float32).astype(np.float64)
+    words: Array = bits.astype(WORD) << 16
+    return words.view(np.float32).astype(np.float64)
 
 
 def earlier_product(values: list[Any]) -> Product | None:

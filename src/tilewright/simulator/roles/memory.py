@@ -16,7 +16,8 @@ CHUNK = 16
 
 def swizzled(chunks: Array) -> Array:
     """The 128-byte swizzle: bits 7 to 9 of an address flip its bits 4 to 6."""
-    return chunks ^ (chunks >> 3 & 7)
+    moved: Array = chunks ^ (chunks >> 3 & 7)
+    return moved
 
 
 class Record:
@@ -132,7 +133,8 @@ class OrderedMemory(SharedMemory):
             self._fault(pattern, wrong[..., None], record.after_write("writes", writer[wrong][0]))
         reader = record.reader[:, cells]
         if (wrong := self._unordered(pattern, ids, reader, record.read[:, cells])).any():
-            self._fault(pattern, wrong.any(axis=0)[..., None], record.after_read("writes", reader[wrong][0]))
+            message = record.after_read("writes", reader[wrong][0])
+            self._fault(pattern, wrong.max(axis=0)[..., None], message)
         finished = self._wgmmas_finished(self.clocks.least(pattern.threads))
         if (wrong := record.multiplied[:, pattern.offsets // CHUNK] > finished[:, None]).any():
             group = int(wrong.any(axis=1).argmax())
