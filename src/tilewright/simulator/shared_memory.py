@@ -49,7 +49,8 @@ class SharedMemory(ABC):
         if size == 4:
             return words
         if size == 8:
-            return words[::2] | words[1::2].astype(np.uint64) << 32
+            pairs: Array = words[::2] | words[1::2].astype(np.uint64) << 32
+            return pairs
         offsets = np.arange(0, pattern.size, size)
         shifts = (pattern.address + offsets[:, None, None]) % 4 * 8
         return (words[offsets // 4] >> shifts.astype(np.uint32)).astype(dtype)
