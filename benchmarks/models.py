@@ -14,6 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
+sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
+
 FOLDER = Path(os.environ.get("TILEWRIGHT_MODELS", Path.home() / ".cache" / "tilewright-models"))
 
 
@@ -78,6 +80,12 @@ def export_gpt2(path: Path) -> None:
     export(module, {"input_ids": token_inputs(1, 128)["input_ids"]}, path)
 
 
+def export_smollm2(path: Path) -> None:
+    from causal_lm import export_pretrained
+
+    export_pretrained(path)
+
+
 def export_mobilenet(path: Path) -> None:
     from mobilenet import seeded_mobilenet_v3_large
 
@@ -101,6 +109,8 @@ RECIPES: dict[str, Callable[[Path], None]] = {
     "whisper-encoder": export_whisper_encoder,
     "vit": partial(export_classifier, "google/vit-base-patch16-224", 1),
     "distilgpt2": export_gpt2,
+    "smollm2": export_smollm2,
+    "piper": partial(download, "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
 }
 
 

@@ -3,5 +3,6 @@
 from tilewright.api import compile
 from tilewright.base.errors import Error
 from tilewright.runtime.model import Model, load
+from tilewright.runtime.session import Session
 
-__all__ = ["Error", "Model", "compile", "load"]
+__all__ = ["Error", "Model", "Session", "compile", "load"]

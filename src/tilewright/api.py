@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tilewright.base.settings import Settings, Shapes
@@ -28,6 +29,7 @@ def compile(
     shapes: Shapes | None = None,
     example_inputs: Any = None,
     precision: str | None = None,
+    state: Mapping[str, str] | None = None,
     tuning: str | os.PathLike[str] | None = None,
     device: str | None = None,
     threads: int | None = None,
@@ -37,14 +39,20 @@ def compile(
 
     `shapes` pins a symbol to a number, bounds it by a `range`, or pins the whole shape of an input. What
     is not pinned stays dynamic. A `torch.nn.Module` needs `example_inputs`. `precision` ("tf32", "f16" or
-    "bf16") narrows the operands of f32 contractions. `tuning` is the path of a database that
-    `tilewright tune` wrote. `threads` defaults to the processors that this process may use. `seed` makes
-    random ops repeatable.
+    "bf16") narrows the operands of f32 contractions, and "w8" only their weights. `state` maps outputs to the
+    inputs that they feed in a session's next call. `tuning` is the path of a database that `tilewright tune`
+    wrote. `threads` defaults to the processors that this process may use. `seed` makes random ops repeatable.
     """
     from tilewright.tune.database import read_winners
 
     settings = Settings(
-        target, shapes or {}, precision, device, seed=check_seed(seed), tuning=read_winners(tuning)
+        target,
+        shapes or {},
+        precision,
+        device,
+        seed=check_seed(seed),
+        tuning=read_winners(tuning),
+        state=state or {},
     )
     return compile_model(source, settings, threads, example_inputs)
 
@@ -62,7 +70,7 @@ def compile_model(
     try:
         module = opened.graph(settings.shapes, {})
     except NeedsValuesError as reason:
-        if not isinstance(opened, OnnxSource):
+        if settings.state or not isinstance(opened, OnnxSource):
             raise
         return SpecializingModel(opened.kept(), reason, settings, threads)
     return Model(compile_module(module, settings), settings.device, threads)

@@ -11,8 +11,11 @@ from tilewright.base.settings import Settings
 from tilewright.base.signature import RANDOM_KEY
 from tilewright.graph.fuse import Fuse
 from tilewright.graph.fuse_attention import FuseAttention
+from tilewright.graph.keep_state import KeepState
 from tilewright.graph.lower_precision import LowerPrecision
+from tilewright.graph.narrow_weights import NarrowWeights
 from tilewright.graph.reduce_thin_products import ReduceThinProducts
+from tilewright.graph.share_tables import ShareTables
 from tilewright.graph.simplify import Simplify
 from tilewright.graph.sink_transposes import SinkTransposes
 from tilewright.graph.split_reductions import SplitReductions
@@ -55,7 +58,12 @@ def pipeline(
     return [
         *graph_passes(target, precision),
         *([ApplyTuning(target, tuning)] if tuning else []),
-        *([SplitContractions(target)] if on_gpu else [ChooseWinograd(target), PackWeights(target)]),
+        ShareTables(),
+        *(
+            [SplitContractions(target)]
+            if on_gpu
+            else [ChooseWinograd(target), NarrowWeights(), PackWeights(target)]
+        ),
         Fuse(),
         GenerateKernels(target, tuning or {}),
         *([PipelineLoops(), PlanShared()] if on_gpu else []),
@@ -71,7 +79,8 @@ def compile_module(module: ModuleOp, settings: Settings) -> Program:
     target, dump = full_name(settings.target, settings.device), settings.dump
     backend, context = find_target(target), Context()
     repeat = [] if settings.repeats is None else [RepeatDispatches(settings.repeats)]
-    stages = [*pipeline(target, settings.precision, settings.tuning), *repeat]
+    state = [Simplify(), KeepState(settings.state)] if settings.state else []
+    stages = [*state, *pipeline(target, settings.precision, settings.tuning), *repeat]
     if dump:
         dump.mkdir(parents=True, exist_ok=True)
         (dump / "00-import.mlir").write_text(f"{module!s}\n")

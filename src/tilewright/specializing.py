@@ -18,7 +18,8 @@ from tilewright.ir.tensor import GraphBuilder
 from tilewright.runtime.arguments import TensorInfo, bind_symbols, convert_input, order_inputs
 from tilewright.runtime.drivers import open_device
 from tilewright.runtime.hal import AnyArray, Device
-from tilewright.runtime.model import Model, Outputs
+from tilewright.runtime.model import Model
+from tilewright.runtime.outputs import Outputs
 from tilewright.runtime.random_keys import RandomKeys
 
 CACHED_VARIANTS = 16

@@ -24,3 +24,5 @@ class Settings:
     """For random ops. It is stored with the program."""
     tuning: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     """The knobs for each tuned kernel, by its key."""
+    state: Mapping[str, str] = field(default_factory=dict)
+    """Which outputs feed which inputs, by name."""

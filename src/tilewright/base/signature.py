@@ -35,6 +35,22 @@ class Requirement:
     reason: str
 
 
+@dataclass(frozen=True)
+class State:
+    """The output of this number feeds the input of this number in a session's next call.
+
+    With an `axis`, the output is the input made longer. Kernels then ignore the input's buffer, and expect
+    its elements in the output's, whose size on that axis is the symbol `capacity`.
+    """
+
+    input: int
+    output: int
+    axis: int = -1
+    length: Dim = 0
+    new_length: Dim = 0
+    capacity: Dim = 0
+
+
 RANDOM_KEY = "tilewright.random_key"
 """The last input of a graph that draws random numbers. The runtime supplies it, and users never see it."""
 

@@ -312,7 +312,7 @@ def _divmod(value: Dim, divisor: Dim) -> tuple[Dim, Dim]:
     elif whole != 0 and len(terms(divisor)) > 1:  # Long division by a sum can take several steps.
         quotient, remainder = _divmod(rest, divisor)
         return whole + quotient, remainder
-    if at_most(0, rest) and at_most(rest + 1, divisor):
+    if rest == 0 or (at_most(0, rest) and at_most(rest + 1, divisor)):
         return whole, rest
     low, high = bounds(rest)
     if isinstance(divisor, int) and math.isfinite(high - low) and low // divisor == high // divisor:

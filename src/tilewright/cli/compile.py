@@ -22,6 +22,10 @@ def compile(
     shape: options.Shape = None,
     precision: options.Precision = None,
     tuning: options.Tuning = None,
+    state: Annotated[
+        list[str] | None,
+        Option("--state", metavar="OUTPUT=INPUT", help="What a session carries between calls. Repeatable."),
+    ] = None,
     no_unroll: Annotated[
         bool,
         Option("--no-unroll", help="Mark every loop as not to be unrolled, for CUDA drivers before 11.4."),
@@ -45,6 +49,7 @@ def compile(
         not no_unroll,
         dump,
         tuning=read_winners(tuning),
+        state=options.parse_state(state),
     )
     model = Model(compile_source(source, target, settings), device, threads)
     model.save(output)

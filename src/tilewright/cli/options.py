@@ -22,7 +22,9 @@ Device = Annotated[
 ]
 Precision = Annotated[
     str | None,
-    Option("--precision", metavar="TYPE", help="tf32, f16 or bf16 for the operands of contractions."),
+    Option(
+        "--precision", metavar="TYPE", help="tf32, f16 or bf16 for the operands of products; w8 for weights."
+    ),
 ]
 Tuning = Annotated[
     Path | None, Option("--tuning", metavar="DB", help="Use the schedules that `tilewright tune` found.")
@@ -74,6 +76,15 @@ def parse_shapes(texts: Sequence[str] | None) -> ShapePins:
         else:
             raise Error(f"cannot read --shape {text!r}: write NAME=128, NAME=1..512 or NAME=1x128")
     return shapes
+
+
+def parse_state(texts: Sequence[str] | None) -> dict[str, str]:
+    pairs = [[name.strip() for name in text.split("=")] for text in texts or ()]
+    if any(len(pair) != 2 for pair in pairs) or len({pair[0] for pair in pairs}) < len(pairs):
+        raise Error(
+            "cannot read --state: write OUTPUT=INPUT, such as 'present.*=past.*', once for each output"
+        )
+    return {output: input for output, input in pairs}
 
 
 def refuse_overwriting(output: Path, *read: Path | None) -> None:

@@ -2,17 +2,20 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tilewright.base.dtypes import DType
+from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
+from tilewright.base.signature import TensorType
 from tilewright.graph.rewriting import rewrite
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
+from tilewright.ir.weights import Weight
 
-PRECISIONS = ("tf32", "f16", "bf16")
+PRECISIONS = ("tf32", "f16", "bf16", "w8")
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,33 @@ class LowerPrecision(ModulePass):
             left, right = tensor.operands
             if right.dtype is not DType.f32 or product.tf32:
                 return None
+            if self.precision == "w8":
+                return _with_byte_weights(tensor, product)
             if self.precision == "tf32":
                 return left.apply(replace(product, tf32=True), right)
             return (left if isinstance(product, p.Attend) else narrowed(left)).apply(product, narrowed(right))
 
         rewrite(op, rule)
+
+
+def _with_byte_weights(result: Tensor, product: p.Contract) -> Tensor | None:
+    """Each column is scaled to fill -127..127, and the epilogue scales its sums back."""
+    left, right = result.operands
+    if not isinstance(right.primitive, p.Constant) or right.rank > 2 or result.dtype is not DType.f32:
+        return None
+    weight, builder, shape = (
+        right.primitive.weight,
+        result.builder,
+        (*[1] * (result.rank - 1), right.shape[-1]),
+    )
+    if not np.isfinite(largest := np.abs(weight.read()).max(axis=0)).all():
+        return None
+    steps = np.maximum(largest / 127, np.finfo(np.float32).tiny)
+
+    def quantised(values: Array) -> Array:
+        return np.asarray(np.rint(values / steps), np.int8)
+
+    stored = builder.apply(
+        p.Constant(TensorType(DType.i8, right.shape), Weight(weight.name, quantised, [weight]))
+    )
+    return left.apply(product, stored) * builder.constant(steps).reshape(shape)

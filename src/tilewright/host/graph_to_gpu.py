@@ -38,6 +38,9 @@ class GraphToGpu(ModulePass):
             types = tuple(tensor_type(value) for value in (*model.body.args, *yielded(model.body)))
             block, inputs = Block(arg_types=map(flat_type, types)), len(model.body.args)
             lowering = _Lowering(model.body, block, launches(op), dict(zip(model.body.args, block.args)))  # noqa: B905
+            for state in model.record.state:
+                if state.axis >= 0:
+                    lowering.hold(model.body.args[state.input], block.args[inputs + state.output])
             late = {variable_of(s) for o in model.body.ops if isinstance(o, ControlOp) for s in o.symbols}
             for buffer, type in zip(block.args[inputs:], types[inputs:], strict=True):
                 if awaited := late & variables(*type.shape):

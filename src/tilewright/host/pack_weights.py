@@ -1,5 +1,6 @@
 """Lay out the constant operand of each contraction in the panels that the target's kernel streams."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 
@@ -26,7 +27,11 @@ class PackWeights(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = find_target(self.target)
-        packed: dict[tuple[Tensor, tuple[int, int]], Tensor] = {}
+        packed: dict[p.Primitive, dict[tuple[int, int], p.Constant]] = defaultdict(dict)
+
+        def unpacked(right: Tensor, packing: tuple[int, int]) -> Tensor:
+            panels = right.builder.apply(packed[right.op.record][packing])
+            return panels.apply(p.Unpack(*p.static(right.shape[-1:]), packing[1]))
 
         def rule(tensor: Tensor) -> Tensor | None:
             if not isinstance(tensor.primitive, p.Contract) or isinstance(tensor.primitive, p.Attend):
@@ -36,19 +41,29 @@ class PackWeights(ModulePass):
                 return None
             if (packing := target.packing(tensor)) is None:
                 return None
-            if (right, packing) not in packed:
-                packed[right, packing] = _pack(right, constant, *packing)
-            return left.apply(tensor.primitive, packed[right, packing])
+            if packing not in packed[constant]:
+                packed[constant][packing] = _pack(constant, *packing)
+            return left.apply(tensor.primitive, unpacked(right, packing))
+
+        def table_rule(tensor: Tensor) -> Tensor | None:
+            """A table that is also a packed operand is read where it is packed."""
+            if not isinstance(tensor.primitive, p.Gather):
+                return None
+            table, *indices = tensor.operands
+            if not isinstance(table.primitive, p.Constant) or not (forms := packed[table.primitive]):
+                return None
+            return unpacked(table, next(iter(forms))).apply(tensor.primitive, *indices)
 
         rewrite(op, rule)
+        rewrite(op, table_rule)
 
 
-def _pack(right: Tensor, constant: p.Literal | p.Constant, width: int, interleave: int) -> Tensor:
-    *batch, depth, columns = p.static(right.shape)
-    source = folded_weight(p.Reshape(right.shape), [constant], right.type).weight
-    type = TensorType(right.dtype, (*batch, -(-columns // width), depth // interleave, width * interleave))
+def _pack(constant: p.Literal | p.Constant, width: int, interleave: int) -> p.Constant:
+    *batch, depth, columns = p.static(constant.type.shape)
+    source = folded_weight(p.Reshape(constant.type.shape), [constant], constant.type).weight
+    shape = (*batch, -(-columns // width), depth // interleave, width * interleave)
     weight = Weight(source.name, partial(_panels, width, interleave), [source])
-    return right.builder.apply(p.Constant(type, weight)).apply(p.Unpack(columns, interleave))
+    return p.Constant(TensorType(constant.type.dtype, shape), weight)
 
 
 def _panels(width: int, interleave: int, matrix: Array) -> Array:

@@ -1,6 +1,7 @@
 """Read a fully lowered module as the plain data that the runtime takes."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 
 from xdsl.dialects import scf
@@ -17,7 +18,14 @@ from tilewright.runtime import program as rt
 
 def read_program(module: ModuleOp, target: str, binary: rt.Binary) -> rt.Program:
     (program,) = ops_of(module, hal.ProgramOp)
-    interface, types = program.record.interface, program.record.types
+    interface, types = program.record.interface, list(program.record.types)
+    for state in interface.state:  # Callers see lengths, not capacities.
+        for number, length in (
+            (state.input, state.length),
+            (len(interface.inputs) + state.output, state.new_length),
+        ):
+            shape = tuple(length if axis == state.axis else n for axis, n in enumerate(types[number].shape))
+            types[number] = replace(types[number], shape=shape)
     reader = _Reader(program, launches(module))
     instructions = reader.block(program.body)
     return rt.Program(
@@ -34,6 +42,7 @@ def read_program(module: ModuleOp, target: str, binary: rt.Binary) -> rt.Program
             for each in reader.kernels.values()
         ),
         _temporaries(reader.commands, reader.arena),
+        state=interface.state,
     )
 
 

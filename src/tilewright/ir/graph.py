@@ -17,7 +17,7 @@ from xdsl.utils.exceptions import VerifyException
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.base.late_sizes import variable_of
-from tilewright.base.signature import Requirement, TensorType
+from tilewright.base.signature import Requirement, State, TensorType
 from tilewright.base.symbolic import Dim, Shape
 from tilewright.ir.attributes import GraphTensor, Held, decode, decode_fields, encode, encode_fields
 from tilewright.ir.primitives import Primitive
@@ -261,6 +261,7 @@ class Interface:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     requirements: tuple[Requirement, ...] = ()
+    state: tuple[State, ...] = ()
 
 
 class ModelOp(RecordOp):

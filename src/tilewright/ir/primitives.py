@@ -422,7 +422,8 @@ class Contract(Primitive):
     """`[batch.., rows.., depth..]` times `[batch.., depth, columns]` gives `[batch.., rows.., columns]`.
 
     The left operand's last `depth_axes` axes count as one. Batch axes of size 1 stretch. Products and
-    sums are taken in `dtype.computed_as`. With `tf32`, a target may round f32 operands to that.
+    sums are taken in `dtype.computed_as`. With `tf32`, a target may round f32 operands to that. Beside
+    an f32 left operand, the right one may be stored in a narrower type.
     """
 
     depth_axes: int
@@ -435,10 +436,9 @@ class Contract(Primitive):
         left, right = operands
         batch_axes, split = len(right.shape) - 2, len(left.shape) - self.depth_axes
         valid = 0 <= batch_axes <= split < len(left.shape) and product(left.shape[split:]) == right.shape[-2]
-        valid &= left.dtype is right.dtype is not DType.bool or {left.dtype, right.dtype} == {
-            DType.i8,
-            DType.u8,
-        }
+        is_mixed = {left.dtype, right.dtype} == {DType.i8, DType.u8}
+        is_mixed |= left.dtype is DType.f32 and right.dtype in (DType.f16, DType.bf16, DType.i8)
+        valid &= left.dtype is right.dtype is not DType.bool or is_mixed
         check(valid, f"cannot multiply {left} by {right}")
         batch = common_shape([left.shape[:batch_axes], right.shape[:batch_axes]])
         return TensorType(self.dtype, (*batch, *left.shape[batch_axes:split], right.shape[-1]))

@@ -14,7 +14,7 @@ from tilewright.base.symbolic import Dim, Shape, at_most, bounds, product, round
 from tilewright.base.tensor_maps import TensorMap
 from tilewright.ir import tile
 from tilewright.kernels.arithmetic import from_stored, to_stored
-from tilewright.kernels.indexing import Guard, IndexBuilder, below
+from tilewright.kernels.indexing import Guard, IndexBuilder, below, never_holds
 from tilewright.kernels.values import Value
 
 SCRATCH_ALIGNMENT = 64
@@ -207,6 +207,12 @@ class KernelBuilder(IndexBuilder):
             yield
         body.add_op(scf.YieldOp.create())
         self.block.add_op(scf.IfOp.create(operands=[bit.ssa], regions=[Region(body), Region()]))
+
+    def maybe(self, guard: Guard) -> Iterator[None]:
+        """`when` as a loop of at most one turn, so that no code is written if the guard never holds."""
+        if not never_holds(guard):
+            with self.when(guard):
+                yield
 
     def call(self, name: str, define: Callable[[KernelBuilder], None], *arguments: Buffer | Dim) -> None:
         """Call a shared function, which `define` writes if the name is new. Its buffers may not overlap."""

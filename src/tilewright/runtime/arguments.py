@@ -145,6 +145,20 @@ def bind_symbols(program: Program, shapes: Sequence[tuple[int, ...]]) -> Sizes:
     return sizes
 
 
+def first_sizes(program: Program, shapes: Mapping[str, tuple[int, ...]]) -> Sizes:
+    """What only some inputs and the requirements say of the symbols. The others are at their least."""
+    known: dict[str, int] = {}
+    for name, shape in shapes.items():
+        pairs = zip(map(_as_variable, program.inputs[name].shape), shape, strict=False)
+        known = {variable.name: size for variable, size in pairs if variable} | known
+    for each in program.requirements:
+        for side, other in (each.left, each.right), (each.right, each.left):
+            if (variable := _as_variable(side)) and isinstance(size := substitute(other, known), int):
+                known.setdefault(variable.name, size)
+    everything = variables(*(size for tensor in program.inputs.values() for size in tensor.shape))
+    return Sizes({variable.name: int(variable.low) for variable in everything} | known)
+
+
 def is_late(tensor: TensorType, symbols: Container[str]) -> bool:
     """Whether its shape needs more than the symbols that the inputs bind."""
     return any(variable.name not in symbols for variable in variables(*tensor.shape))

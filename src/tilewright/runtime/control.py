@@ -61,7 +61,9 @@ class _Segment:
         self.device, self.commands, self.read = device, commands, read
         issued = [*commands, rt.Barrier(), read] if read else commands
         self.names = sorted({v.name for command in issued for v in variables(*_dims(command))})
-        self.recorded = lru_cache(CACHED_RECORDINGS)(partial(_record, device, code, issued, self.names))
+        self.recorded = lru_cache(CACHED_RECORDINGS)(
+            partial(_record, device.recorder(code, issued), self.names)
+        )
 
     def __call__(self, call: _Call) -> None:
         recorded = self.recorded(*map(call.sizes.symbols.__getitem__, self.names))
@@ -73,9 +75,9 @@ class _Segment:
 
 
 def _record(
-    device: hal.Device, code: hal.Executable, commands: Sequence[rt.Command], names: list[str], *values: int
+    record: Callable[[hal.Sizes], hal.CommandBuffer], names: list[str], *values: int
 ) -> hal.CommandBuffer:
-    return device.record(code, commands, hal.Sizes(dict(zip(names, values, strict=True))))
+    return record(hal.Sizes(dict(zip(names, values, strict=True))))
 
 
 def _dims(command: rt.Command) -> list[Dim]:

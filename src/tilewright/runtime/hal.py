@@ -6,7 +6,8 @@ Arrays that cross this interface are C-contiguous, aligned and in the host's byt
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -125,6 +126,12 @@ class Device(ABC):
     @abstractmethod
     def record(self, executable: Executable, commands: Sequence[Command], sizes: Sizes) -> CommandBuffer:
         """Fix the commands at these sizes. The two ranges of a copy must not overlap."""
+
+    def recorder(
+        self, executable: Executable, commands: Sequence[Command]
+    ) -> Callable[[Sizes], CommandBuffer]:
+        """`record`, for commands that will be recorded at many sizes."""
+        return partial(self.record, executable, commands)
 
     @abstractmethod
     def submit(

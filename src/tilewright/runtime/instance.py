@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
+from tilewright.base.late_sizes import variable_of
 from tilewright.runtime import hal, memory
 from tilewright.runtime.arguments import LATE_SHAPE, bind_symbols, is_late
 from tilewright.runtime.buffer_pool import BufferPool
 from tilewright.runtime.control import ControlFlow, Submitted, Trace
-from tilewright.runtime.program import FIRST_ARGUMENT_SLOT, Command, Dispatch, Program, walk
+from tilewright.runtime.program import FIRST_ARGUMENT_SLOT, Command, Copy, Dispatch, Program, Reference, walk
 
 CACHED_PLANS = 128
 
@@ -26,6 +27,18 @@ class Plan:
     """None if the program has control flow."""
 
 
+class StateMove(NamedTuple):
+    """A tensor goes to a buffer that has more room on one axis."""
+
+    source: hal.Buffer
+    target: hal.Buffer
+    shape: tuple[int, ...]
+    axis: int
+    element_bytes: int
+    source_room: int
+    target_room: int
+
+
 class Instance:
     """It is in no reference cycle, so code and memory are freed as soon as the model is dropped."""
 
@@ -36,8 +49,11 @@ class Instance:
         self._commands = [command for command in program.commands if isinstance(command, Command)]
         is_straight = len(self._commands) == len(program.commands)
         self._flow = None if is_straight else ControlFlow(program, device, executable)
-        record = partial(device.record, executable, self._commands) if is_straight else None
-        self.plan = lru_cache(CACHED_PLANS)(partial(_make_plan, program, record))
+        self._program, self._executable = program, executable
+        self.plan_for = plan_for = partial(
+            _make_plan, device.recorder(executable, self._commands) if is_straight else None
+        )
+        self.plan = lru_cache(CACHED_PLANS)(lambda *shapes: plan_for(program, shapes))
         self._weights = device.upload(memory.aligned(program.weights))
         self._arenas = BufferPool(device.allocate)
 
@@ -46,26 +62,73 @@ class Instance:
     ) -> None:
         """An output whose shape depends on data is replaced in the list. With a `trace`, the run is timed."""
         device = self.device
-        results = list(map(device.mirror, outputs))
+        buffers, results = list(map(device.upload, inputs)), list(map(device.mirror, outputs))
+        if self._program.state:
+            self.move_state(
+                [
+                    StateMove(
+                        buffers[s.input],
+                        results[s.output],
+                        x.shape,
+                        s.axis,
+                        x.dtype.itemsize,
+                        x.shape[s.axis],
+                        plan.sizes[s.capacity],
+                    )
+                    for s in self._program.state
+                    if s.axis >= 0 and (x := inputs[s.input]) is not None
+                ]
+            )
+        for index, result in enumerate(self.execute(plan, buffers, results, outputs, trace)):
+            result.download(outputs[index])
+
+    def execute(
+        self,
+        plan: Plan,
+        inputs: list[hal.Buffer],
+        results: list[hal.Buffer],
+        outputs: list[Any],
+        trace: Trace | None = None,
+    ) -> list[hal.Buffer]:
+        """Give the buffers that hold the outputs."""
         arena = self._arenas.take(plan.arena_bytes)
-        table = [self._weights, arena, *map(device.upload, inputs), *results]
+        table = [self._weights, arena, *inputs, *results]
         # If the wait is interrupted the device may still use the arena, so only success gives it back.
         if plan.commands is not None:
-            spans = device.submit(plan.commands, table, (), trace is not None).wait()
+            spans = self.device.submit(plan.commands, table, (), trace is not None).wait()
             if trace is not None:
                 trace.submissions.append(Submitted(self._commands, plan.sizes, spans))
         elif self._flow:
             self._flow.run(table, outputs, plan.sizes, trace)
             results = table[FIRST_ARGUMENT_SLOT + len(inputs) :][: len(outputs)]
         self._arenas.give_back(arena)
-        for index, result in enumerate(results):
-            result.download(outputs[index])
+        return results
+
+    def move_state(self, moves: Sequence[StateMove]) -> None:
+        copies = []
+        for number, (_, _, shape, axis, element_bytes, source_room, target_room) in enumerate(moves):
+            step = math.prod(shape[axis + 1 :]) * element_bytes
+            for row in range(math.prod(shape[:axis]) if shape[axis] * step else 0):
+                source, target = row * source_room * step, row * target_room * step
+                copies.append(
+                    Copy(Reference(2 * number, source), Reference(2 * number + 1, target), shape[axis] * step)
+                )
+        table = [buffer for move in moves for buffer in (move.source, move.target)]
+        self.device.submit(self.device.record(self._executable, copies, hal.Sizes({})), table).wait()
 
 
 def _make_plan(
-    program: Program, record: Callable[[hal.Sizes], hal.CommandBuffer] | None, *shapes: tuple[int, ...]
+    record: Callable[[hal.Sizes], hal.CommandBuffer] | None,
+    program: Program,
+    shapes: Sequence[tuple[int, ...]],
+    room_for: Callable[[int], int] = int,
 ) -> Plan:
+    """`room_for` gives the capacity for a state of some length."""
     sizes = bind_symbols(program, shapes)
+    rooms = {
+        variable_of(s.capacity).name: room_for(sizes[s.new_length]) for s in program.state if s.axis >= 0
+    }
+    sizes.symbols = {**sizes.symbols, **rooms}
     output_shapes = tuple(
         LATE_SHAPE if is_late(tensor, sizes.symbols) else tuple(sizes[dim] for dim in tensor.shape)
         for _, tensor in program.outputs

@@ -1,11 +1,11 @@
 """The callable model."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import repeat
 from numbers import Integral
 from operator import attrgetter
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 
@@ -17,45 +17,12 @@ from tilewright.runtime.control import Trace
 from tilewright.runtime.drivers import find_driver, open_device
 from tilewright.runtime.hal import AnyArray
 from tilewright.runtime.instance import Instance, Plan
+from tilewright.runtime.outputs import Outputs, new_output
 from tilewright.runtime.program import ARENA_SLOT, Program
 from tilewright.runtime.random_keys import RandomKeys, check_seed
+from tilewright.runtime.session import Session
 
 _shape_of = attrgetter("shape")
-
-
-class Outputs(Sequence[Array]):
-    """The results of a call: a sequence that is also indexed by name. `dict(outputs)` works."""
-
-    __slots__ = ("_arrays", "_names")
-
-    def __init__(self, names: tuple[str, ...], arrays: list[Array]) -> None:
-        self._names, self._arrays = names, arrays
-
-    @overload
-    def __getitem__(self, key: int | str) -> Array: ...
-    @overload
-    def __getitem__(self, key: slice) -> Sequence[Array]: ...
-    def __getitem__(self, key: int | str | slice) -> Array | Sequence[Array]:
-        if not isinstance(key, str):
-            return self._arrays[key]
-        if key not in self._names:
-            raise Error(f"the model has no output {key!r}: it gives {', '.join(map(repr, self._names))}")
-        return self._arrays[self._names.index(key)]
-
-    def __len__(self) -> int:
-        return len(self._arrays)
-
-    def __iter__(self) -> Iterator[Array]:
-        return iter(self._arrays)
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._names if isinstance(key, str) else any(key is array for array in self._arrays)
-
-    def keys(self) -> tuple[str, ...]:
-        return self._names
-
-    def __repr__(self) -> str:
-        return f"Outputs({dict(self)!r})"
 
 
 class Model:
@@ -94,7 +61,7 @@ class Model:
         out = {} if out is None else out
         targets = check_out(instance.device, self.program, plan.output_shapes, out)
         outputs: list[Any] = [
-            _empty(shape, dtype) if target is None else _place_to_write(target, dtype, arrays)
+            new_output(shape, dtype) if target is None else _place_to_write(target, dtype, arrays)
             for target, shape, dtype in zip(targets, plan.output_shapes, self._output_types, strict=True)
         ]
         instance.run(plan, arrays, outputs)
@@ -110,6 +77,12 @@ class Model:
                 outputs[index] = out[self._output_names[index]] if isinstance(out, Mapping) else out[index]
         return Outputs(self._output_names, outputs)
 
+    def session(self) -> Session:
+        """A new, empty state. All sessions share the model's weights."""
+        if not self.program.state:
+            raise Error("the model has no state: compile it with one, such as state={'present.*': 'past.*'}")
+        return Session(self.program, self._loaded, self._keys)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         twm.save(self.program, path)
 
@@ -123,6 +96,13 @@ class Model:
             raise Error(f"run takes a mapping from names to inputs, not a {type(inputs).__name__}")
         return inputs
 
+    def _loaded(self) -> Instance:
+        if self._instance is None:
+            # First calls that race each make one, and all but one are dropped: `fork` could strand a lock.
+            made = Instance(self.program, open_device(self._device, self._threads))
+            self._instance = self._instance or made
+        return self._instance
+
     def _specialized(self, positional: Sequence[Any], named: Mapping[str, Any]) -> "Model":
         return self
 
@@ -132,10 +112,7 @@ class Model:
         names = self.program.inputs
         if named or len(positional) != len(names):
             positional = order_inputs(names, positional, named)
-        instance = self._instance
-        if instance is None:
-            # First calls that race each make one, and all but one are dropped: `fork` could strand a lock.
-            instance = self._instance = Instance(self.program, open_device(self._device, self._threads))
+        instance = self._instance or self._loaded()
         arrays = list(map(convert_input, repeat(instance.device), names, positional, self._input_types))
         plan = instance.plan(*map(_shape_of, arrays))
         if self.program.is_random:
@@ -143,14 +120,7 @@ class Model:
         return instance, plan, arrays
 
     def _new_outputs(self, plan: Plan) -> list[Array]:
-        return list(map(_empty, plan.output_shapes, self._output_types))
-
-
-def _empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    try:
-        return np.empty(shape, dtype)
-    except (MemoryError, ValueError):
-        raise Error(f"cannot allocate an output of shape {shape}: use smaller inputs") from None
+        return list(map(new_output, plan.output_shapes, self._output_types))
 
 
 def _place_to_write(target: AnyArray, dtype: np.dtype[Any], inputs: Sequence[AnyArray]) -> AnyArray:
@@ -159,7 +129,7 @@ def _place_to_write(target: AnyArray, dtype: np.dtype[Any], inputs: Sequence[Any
     if isinstance(target, np.ndarray):
         flags = target.flags
         plain = flags.c_contiguous and flags.aligned and target.dtype.isnative
-        return target if plain and apart else _empty(target.shape, dtype)
+        return target if plain and apart else new_output(target.shape, dtype)
     return target if target.is_plain and apart else target.empty_like(dtype)
 
 

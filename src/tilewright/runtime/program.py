@@ -12,7 +12,7 @@ from tilewright.base.pipelines import (  # noqa: F401 (the manifest stores the r
     PipelineStatement,
     PipelineUse,
 )
-from tilewright.base.signature import Requirement, TensorType
+from tilewright.base.signature import Requirement, State, TensorType
 from tilewright.base.symbolic import Dim
 from tilewright.base.tensor_maps import TensorMap
 
@@ -227,3 +227,4 @@ class Program:
     is_random: bool = False
     """Whether a random key follows the inputs in the binding table: the seed and the call's number."""
     seed: int | None = None
+    state: tuple[State, ...] = ()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tilewright.base.symbolic import Dim, Shape, ceil_div, estimate, round_up
+from tilewright.base.symbolic import Dim, Shape, ceil_div, estimate, minimum, round_up
 from tilewright.kernels import functions
 from tilewright.kernels.arithmetic import combine_lanes, fold_lanes
 from tilewright.kernels.attention import Attention, larger, shift_for
@@ -20,13 +20,14 @@ from tilewright.kernels.cpu.contraction_schedule import (
 )
 from tilewright.kernels.cpu.loops import share
 from tilewright.kernels.cpu.machine import CpuMachine
-from tilewright.kernels.cpu.microkernels import Matrix, RegisterTile
+from tilewright.kernels.cpu.microkernels import Matrix, RegisterTile, sum_each
 from tilewright.kernels.cpu.staging import in_place, left_rows, once_for, stage_panel
-from tilewright.kernels.group import Group
+from tilewright.kernels.group import Group, probe
 from tilewright.kernels.indexing import below
 from tilewright.kernels.knobs import Knobs
 
 BLOCK_KEYS = 384
+DIRECT_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class AttentionSchedule:
     mix: RegisterTile
     block_rows: int
     block_keys: int
+    direct_rows: int
+    """With no more queries than this, turning the keys into panels would cost more than it saves."""
 
 
 def schedule_attention(group: Group, machine: CpuMachine, knobs: Knobs) -> AttentionSchedule:
@@ -48,7 +51,18 @@ def schedule_attention(group: Group, machine: CpuMachine, knobs: Knobs) -> Atten
     batches = estimate(attention.mix.batches)
     block_rows = row_blocks(attention.mix.rows, scores.rows, MAX_BLOCK_ROWS, batches, machine, knobs)
     keys = knobs.choose("block_keys", BLOCK_KEYS, (128, 256, 512, 1024))
-    return AttentionSchedule(scores, mix, block_rows, keys // scores.columns * scores.columns)
+    direct_rows = DIRECT_ROWS if _keys_are_whole_vectors(group, attention.scores, scores.lanes) else 0
+    return AttentionSchedule(scores, mix, block_rows, keys // scores.columns * scores.columns, direct_rows)
+
+
+def _keys_are_whole_vectors(group: Group, scores: Contraction, lanes: int) -> bool:
+    if not isinstance(scores.depth, int) or scores.depth % lanes:
+        return False
+    depth = probe("depth", scores.depth)
+    index = scores.right_index(
+        probe("batch", scores.batches).expr, depth.expr, probe("key", scores.columns).expr
+    )
+    return not group.scattered_reads(scores.right, index, depth)
 
 
 def generate_attention(group: Group, schedule: AttentionSchedule) -> None:
@@ -71,6 +85,9 @@ class _Workgroup:
         """A vector for each row, whose lanes are added only at the end."""
         self.peaks = kernel.scratch(mix.dtype, schedule.block_rows)
         self.new_peaks = kernel.local(mix.dtype, schedule.mix.rows)
+        few = schedule.direct_rows
+        self.has_few_rows = below(mix.rows, few + 1) if few else (-1,)
+        self.has_many_rows = below(few, mix.rows) if few else ()
 
     def write(self) -> None:
         kernel, schedule, scores, mix = self.kernel, self.schedule, self.attention.scores, self.attention.mix
@@ -83,13 +100,10 @@ class _Workgroup:
             first_key, count = share(mix.depth, schedule.block_keys, block)
             for step in kernel.loop(ceil_div(self.rows, schedule.mix.rows)):
                 row, rows = step * schedule.mix.rows, schedule.mix.height(mix.rows, self.rows, step)
-                for panel in kernel.loop(ceil_div(count, schedule.scores.columns)):
-                    column = panel * schedule.scores.columns
-                    b = keys.below(
-                        (first_key + column) // schedule.scores.columns * self.padded(scores.depth)
-                    )
-                    c = self.weights.right_of(column)
-                    schedule.scores.multiply_rows(rows, mix.rows, queries.below(row), b, c, scores.depth, 0)
+                for _ in kernel.maybe(self.has_few_rows):
+                    self.score_directly(queries.below(row), rows, first_key, count)
+                for _ in kernel.maybe(self.has_many_rows):
+                    self.score_by_panels(queries.below(row), rows, keys, first_key, count)
                 self.weigh(row, rows, first_key, count)
                 for panel in kernel.loop(self.width // schedule.mix.columns):
                     b, c = (
@@ -98,6 +112,30 @@ class _Workgroup:
                     )
                     schedule.mix.multiply_rows(rows, mix.rows, self.weights, b, c, count, 1)
         self.finish()
+
+    def score_by_panels(self, queries: Matrix, rows: Dim, keys: Matrix, first_key: Dim, count: Dim) -> None:
+        tile, scores = self.schedule.scores, self.attention.scores
+        for panel in self.kernel.loop(ceil_div(count, tile.columns)):
+            b = keys.below((first_key // tile.columns + panel) * self.padded(scores.depth))
+            c = self.weights.right_of(panel * tile.columns)
+            tile.multiply_rows(rows, self.attention.mix.rows, queries, b, c, scores.depth, 0)
+
+    def score_directly(self, queries: Matrix, rows: Dim, first_key: Dim, count: Dim) -> None:
+        """Vectors run along the depth, and the sums for a vector's worth of keys are folded at once."""
+        kernel, lanes, scores = self.kernel, self.lanes, self.attention.scores
+        lane, partial_sums = kernel.lane(lanes), kernel.scratch(scores.dtype, lanes * lanes)
+        for run, row in kernel.loops((ceil_div(count, lanes), rows)):
+            depths = [start + lane for start in range(0, estimate(scores.depth), lanes)]
+            query = [queries.buffer.load(row * queries.stride + depth) for depth in depths]
+            for number in kernel.loop(minimum(lanes, count - run * lanes)):
+                key = kernel.narrowed(first_key + run * lanes + number, scores.columns)
+                total = kernel.constant(0, scores.dtype, lanes)
+                for part, depth in zip(query, depths, strict=True):
+                    other = self.group.read(scores.right, scores.right_index(self.batch, depth, key))
+                    total = part.fma(other.convert(scores.dtype), total)
+                partial_sums.store(number * lanes + lane, total)
+            folded = sum_each([partial_sums.load(number * lanes + lane) for number in range(lanes)])
+            self.weights.buffer.store(row * self.weights.stride + run * lanes + lane, folded)
 
     def padded(self, depth: Dim) -> Dim:
         return round_up(depth, self.lanes)
@@ -118,7 +156,8 @@ class _Workgroup:
         ]
         with once_for(self.kernel, self.batch):
             for (product, width), target in zip(staged, panels, strict=True):
-                self.stage(product, width, target)
+                for _ in self.kernel.maybe(self.has_many_rows if product is scores else ()):
+                    self.stage(product, width, target)
         if whole := values:
             return panels[0], lambda panel: whole.right_of(panel * schedule.mix.columns)
         return panels[0], lambda panel: panels[1].below(panel * self.padded(mix.depth))

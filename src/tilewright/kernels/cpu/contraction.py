@@ -1,13 +1,15 @@
 """Matrix products and convolutions. A workgroup multiplies a block of rows by one panel of columns."""
 
+from dataclasses import replace
+
 from tilewright.base.symbolic import Dim, Shape, ceil_div, estimate, maximum, minimum, ravel
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.cpu.contraction_schedule import ContractionSchedule
 from tilewright.kernels.cpu.loops import even_blocks, share
-from tilewright.kernels.cpu.microkernels import Matrix
+from tilewright.kernels.cpu.microkernels import Matrix, widen
 from tilewright.kernels.cpu.staging import left_rows, stage_panel
 from tilewright.kernels.group import Group
-from tilewright.kernels.indexing import below
+from tilewright.kernels.indexing import below, never_holds
 
 MAX_UNROLLED_EPILOGUE = 8
 """Ops. Unrolled across a row, a short epilogue loads its biases once for all rows."""
@@ -30,6 +32,9 @@ class _Workgroup:
         self.block_number = self.batch * blocks + block
         self.first_row, self.rows = share(product.rows, each, block)
         self.first_column, self.columns = share(product.columns, self.tile.columns, self.panel)
+        few = schedule.streamed_rows
+        self.has_few_rows = below(product.rows, few + 1) if few else (-1,)
+        self.has_many_rows = below(few, product.rows) if few else ()
 
     def write(self) -> None:
         kernel, tile, product, schedule = self.kernel, self.tile, self.product, self.schedule
@@ -52,15 +57,19 @@ class _Workgroup:
             start = number * schedule.block_depth
             depth = minimum(schedule.block_depth, product.depth - start)
             right = self.right_panel(start, depth)
+            wide = self.widened(right, depth)
             steps = ceil_div(self.rows, tile.rows)
             for step in kernel.loop(steps):
                 row = step * tile.rows
                 rows = tile.height(product.rows, self.rows, step)
                 c = Matrix(sums if passes == 1 else sums.view(row * tile.columns), tile.columns)
                 ahead = tile.ahead(right.buffer, depth, step, steps) if schedule.prefetches else None
-                tile.multiply_rows(
-                    rows, product.rows, left.below(row).right_of(start), right, c, depth, number, ahead
-                )
+                a = left.below(row).right_of(start)
+                for _ in kernel.maybe(self.has_few_rows):
+                    streaming = replace(tile, rows=schedule.streamed_rows, streams=True)
+                    streaming.multiply_rows(rows, product.rows, a, right, c, depth, number)
+                for _ in kernel.maybe(self.has_many_rows):
+                    tile.multiply_rows(rows, product.rows, a, wide, c, depth, number, ahead)
                 with kernel.when(below(passes - 2, number)):
                     self.epilogue(c, row, rows)
 
@@ -81,6 +90,16 @@ class _Workgroup:
 
         stage_panel(group, product.right, index_of, depth, self.columns, panel, self.tile.lanes)
         return panel
+
+    def widened(self, panel: Matrix, depth: Dim) -> Matrix:
+        """Converting inside the register tile would take turns from its FMAs."""
+        tile, dtype = self.tile, self.product.dtype
+        if tile.dot or panel.buffer.dtype is dtype or never_holds(self.has_many_rows):
+            return panel
+        wide = self.kernel.scratch(dtype, self.schedule.block_depth * tile.columns)
+        with self.kernel.when(self.has_many_rows):
+            widen(panel.buffer, wide, depth * tile.vectors, tile.lanes)
+        return Matrix(wide, panel.stride)
 
     def epilogue(self, sums: Matrix, first_row: Dim, rows: Dim) -> None:
         kernel, product, lanes = self.kernel, self.product, self.tile.lanes

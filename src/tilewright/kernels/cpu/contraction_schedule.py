@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Dim, at_most, estimate
+from tilewright.base.symbolic import Dim, at_most, bounds, estimate
 from tilewright.ir import primitives as p
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.cpu.machine import CpuMachine, Dot
@@ -22,6 +22,7 @@ MAX_BLOCK_ROWS = 192
 
 SHORT_BLOCK_BYTES = 64 << 10
 FEW_ROWS = 64
+STREAMED_ROWS = 4
 BLOCK_TILES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 BYTES_PER_CYCLE = 4
 """How fast one core reads weights that are not in its own caches."""
@@ -41,6 +42,8 @@ class ContractionSchedule:
     stages_left: bool
     """Whether to copy the left operand to scratch even where it could be read in place."""
     prefetches: bool
+    streamed_rows: int
+    """A product with no more rows than this is bound by reading its weights, and streams them as they are."""
 
 
 def accumulators_fit(rows: int, vectors: int, registers: int) -> bool:
@@ -99,16 +102,22 @@ def choose_tile(contraction: Contraction, machine: CpuMachine, knobs: Knobs) -> 
     suits = dot and dot.takes(left.dtype, right.dtype) and contraction.depth_shape[-1] % dot.depth == 0
     dot = dot if suits and is_constant and contraction.is_quantised else None
     rows, columns = max(estimate(contraction.rows), 1), max(estimate(contraction.columns), 1)
-    sharers = machine.cores if keeps_rows_together(contraction, machine) else 1
+    sharers = (
+        machine.cores if keeps_rows_together(contraction, machine, int(bounds(contraction.rows)[0])) else 1
+    )
     return best_tile(rows, columns, contraction.dtype, machine, knobs, dot, sharers)
 
 
-def keeps_rows_together(contraction: Contraction, machine: CpuMachine) -> bool:
+def is_heavy(contraction: Contraction, machine: CpuMachine) -> bool:
+    """Elements are counted as the left operand's, so that storing the weights narrower changes no choice."""
+    size = estimate(contraction.right.type.count) * contraction.left.dtype.size
+    return size > machine.l2_bytes // 8 and contraction.batches == 1
+
+
+def keeps_rows_together(contraction: Contraction, machine: CpuMachine, rows: Dim) -> bool:
     """Each block of rows reads all the weights. With few rows, that costs more than uneven work does."""
-    columns = estimate(contraction.columns)
-    is_heavy = estimate(contraction.right.type.bytes) > machine.l2_bytes // 8 and contraction.batches == 1
-    has_panels = columns >= 2 * machine.cores * machine.lanes(contraction.dtype)
-    return is_heavy and has_panels and at_most(contraction.rows, FEW_ROWS)
+    has_panels = estimate(contraction.columns) >= 2 * machine.cores * machine.lanes(contraction.dtype)
+    return is_heavy(contraction, machine) and has_panels and at_most(rows, FEW_ROWS)
 
 
 def row_blocks(
@@ -140,7 +149,7 @@ def schedule_contraction(contraction: Contraction, machine: CpuMachine, knobs: K
     if weights_stay_cached:
         # Nothing is gained by tall blocks, and short ones keep their staged rows and results close by.
         most_rows = max(SHORT_BLOCK_BYTES // ((depth + estimate(contraction.columns)) * size), 4 * tile.rows)
-    if keeps_rows_together(contraction, machine):
+    if keeps_rows_together(contraction, machine, contraction.rows):
         most_rows, panels = FEW_ROWS, 4 * machine.cores
     block_rows = row_blocks(
         contraction.rows, tile.rows, min(most_rows, MAX_BLOCK_ROWS), panels, machine, knobs
@@ -158,6 +167,7 @@ def schedule_contraction(contraction: Contraction, machine: CpuMachine, knobs: K
         knobs.switch("panels_outermost", False, estimate(contraction.columns) > tile.columns),
         knobs.switch("stages_left", False),
         knobs.switch("prefetches", is_constant, is_constant),
+        min(STREAMED_ROWS, tile.rows) if is_constant and is_heavy(contraction, machine) else 0,
     )
 
 

@@ -1,5 +1,6 @@
 """The inner loops of contractions. Each is compiled once and called by every kernel that needs it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,6 +11,10 @@ from tilewright.kernels.builder import Buffer, KernelBuilder, Register
 from tilewright.kernels.cpu.machine import Dot
 from tilewright.kernels.indexing import below
 from tilewright.kernels.values import Value
+
+LINE_BYTES = 64
+STREAM_BYTES = 4096
+"""How far ahead a streaming tile prefetches."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class RegisterTile:
     unroll: int
     dot: Dot | None = None
     """With it, a step covers several elements of the depth, which lie together in B's rows too."""
+    streams: bool = False
+    """Whether B is read only once, so that its arrival from memory sets the pace."""
 
     @property
     def interleave(self) -> int:
@@ -70,10 +77,11 @@ class RegisterTile:
         Each step of the depth also prefetches a line of a buffer, and moves on by a number of elements.
         """
         kernel, (ahead, pace) = c.buffer.kernel, prefetch or (b.buffer, 0)
-        types = a.buffer.dtype, b.buffer.dtype, c.buffer.dtype
+        types = a.buffer.dtype, b.buffer.dtype, c.buffer.dtype, ahead.dtype
         rest = all_rows % self.rows
         for height in sorted({self.rows, rest} - {0}) if isinstance(rest, int) else range(1, self.rows + 1):
-            name = f"multiply_{height}x{self.columns}_by{self.unroll * self.interleave}_" + "_".join(
+            verb = "stream" if self.streams else "multiply"
+            name = f"{verb}_{height}x{self.columns}_by{self.unroll * self.interleave}_" + "_".join(
                 map(str, types)
             )
             arguments = (
@@ -91,8 +99,10 @@ class RegisterTile:
             with kernel.when(below(height - 1, rows) + below(rows, height + 1)):
                 kernel.call(name, partial(replace(self, rows=height)._define, *types), *arguments)
 
-    def _define(self, a_type: DType, b_type: DType, dtype: DType, kernel: KernelBuilder) -> None:
-        a, b, c, ahead = (kernel.buffer_argument(type) for type in (a_type, b_type, dtype, b_type))
+    def _define(
+        self, a_type: DType, b_type: DType, dtype: DType, ahead_type: DType, kernel: KernelBuilder
+    ) -> None:
+        a, b, c, ahead = (kernel.buffer_argument(type) for type in (a_type, b_type, dtype, ahead_type))
         a_stride, b_stride, c_stride, depth, accumulate, ahead_step = (
             kernel.size_argument() for _ in range(6)
         )
@@ -104,6 +114,9 @@ class RegisterTile:
                 total.value = c.load(row * c_stride + column)
 
         def step(position: Dim) -> None:
+            if self.streams:
+                for start in range(0, self.columns * self.interleave, LINE_BYTES // b_type.size):
+                    b.prefetch(position * b_stride + start + STREAM_BYTES // b_type.size)
             if self.dot:
                 word, bytes_ = kernel.lane(self.interleave), kernel.lane(self.lanes * self.interleave)
                 starts = {c: n * self.lanes * self.interleave + bytes_ for n, c in enumerate(columns)}
@@ -118,7 +131,8 @@ class RegisterTile:
                     )
 
         for turn in kernel.loop(depth // self.unroll):
-            ahead.prefetch(turn * self.unroll * ahead_step)
+            if not self.streams:
+                ahead.prefetch(turn * self.unroll * ahead_step)
             for offset in range(self.unroll):
                 step(turn * self.unroll + offset)
         for position in kernel.loop(depth, depth // self.unroll * self.unroll):
@@ -133,6 +147,25 @@ class RegisterTile:
         return total.builder.pure(
             tile.MultiplyOp, tile.Named("dot"), [words, right, total], total.dtype, self.lanes
         )
+
+
+def widen(source: Buffer, target: Buffer, vectors: Dim, lanes: int) -> None:
+    def define(kernel: KernelBuilder) -> None:
+        narrow, wide = kernel.buffer_argument(source.dtype), kernel.buffer_argument(target.dtype)
+        for vector in kernel.loop(kernel.size_argument()):
+            place = vector * lanes + kernel.lane(lanes)
+            wide.store(place, narrow.load(place).convert(target.dtype))
+
+    source.kernel.call(f"widen_{lanes}_{source.dtype}_{target.dtype}", define, source, target, vectors)
+
+
+def sum_each(vectors: Sequence[Value]) -> Value:
+    """Lane `i` of the result is the sum of vector `i`. There are as many vectors as lanes."""
+    while len(vectors) > 1:
+        evens, odds = (range(start, 2 * vectors[0].lanes, 2) for start in (0, 1))
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [a.shuffle(evens, b) + a.shuffle(odds, b) for a, b in pairs]
+    return vectors[0]
 
 
 def transpose_square(source: Buffer, target: Matrix, lanes: int) -> None:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from tilewright.base.symbolic import estimate
+from tilewright.ir.primitives import Attend
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.gpu.fragments import BlockTiling
 from tilewright.kernels.gpu.machine import (
@@ -52,7 +53,8 @@ class ContractionSchedule:
 
 
 def instruction_for(product: Contraction, machine: GpuMachine) -> MatrixInstruction:
-    return machine.instruction(product.right.dtype, product.dtype, product.tf32)
+    operand = product.right if isinstance(product.result.primitive, Attend) else product.left
+    return machine.instruction(operand.dtype, product.dtype, product.tf32)
 
 
 def least_depth(instruction: MatrixInstruction) -> int:

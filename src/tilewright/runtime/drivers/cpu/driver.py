@@ -11,7 +11,7 @@ from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.runtime import hal, memory
 from tilewright.runtime.buffer_pool import BufferPool
-from tilewright.runtime.drivers.cpu.commands import CpuCommandBuffer
+from tilewright.runtime.drivers.cpu.commands import CpuCommandBuffer, Template
 from tilewright.runtime.drivers.cpu.cores import usable_cores
 from tilewright.runtime.drivers.cpu.linker import Library, check_runs_here
 from tilewright.runtime.drivers.cpu.native import MAX_THREADS
@@ -68,8 +68,11 @@ class CpuDevice(hal.Device):
     def record(
         self, executable: hal.Executable, commands: Sequence[Command], sizes: hal.Sizes
     ) -> CpuCommandBuffer:
+        return self.recorder(executable, commands)(sizes)
+
+    def recorder(self, executable: hal.Executable, commands: Sequence[Command]) -> Template:
         assert isinstance(executable, Library)
-        return CpuCommandBuffer(executable, commands, sizes)
+        return Template(executable, commands)
 
     def submit(
         self,

@@ -1,0 +1,153 @@
+"""Calls that carry a model's state from one to the next, on the device."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from tilewright.base.dtypes import Array
+from tilewright.base.errors import Error
+from tilewright.base.signature import State, TensorType
+from tilewright.runtime import hal
+from tilewright.runtime.arguments import LATE_SHAPE, convert_input, describe, first_sizes, order_inputs
+from tilewright.runtime.instance import Instance, Plan, StateMove
+from tilewright.runtime.outputs import Outputs, new_output
+from tilewright.runtime.program import Program
+
+LEAST_ROOM = 64
+
+Shape = tuple[int, ...]
+
+
+class _Family:
+    """State tensors of the same types, which therefore always have the same shape."""
+
+    def __init__(self, members: Sequence[State], type: TensorType) -> None:
+        self.members, self.type, self.appends = members, type, members[0].axis >= 0
+        self.shape: Shape = ()
+        self.room = 0
+        self.buffers: list[hal.Buffer] = []
+        self.spares: list[hal.Buffer] = []
+        """A replaced state is written to these, which then change places with `buffers`."""
+
+
+class Session:
+    """It takes the model's inputs and gives its outputs, without those that are state.
+
+    The state starts empty along each size that only it has, and as zeros otherwise. A call that fails leaves
+    it as it was. Sessions are independent of each other; calls on one take turns.
+    """
+
+    def __init__(self, program: Program, instance: Callable[[], Instance], keys: Iterator[Array]) -> None:
+        self._program, self._instance, self._keys, self._lock = program, instance, keys, threading.Lock()
+        inputs, outputs = list(program.inputs.items()), program.outputs
+        self._given = [n for n in range(len(inputs)) if all(each.input != n for each in program.state)]
+        self._taken = [n for n in range(len(outputs)) if all(each.output != n for each in program.state)]
+        self._names = dict(inputs[n] for n in self._given)
+        self.inputs = tuple(describe(*inputs[n]) for n in self._given)
+        self.outputs = tuple(describe(*outputs[n]) for n in self._taken)
+        alike: dict[tuple[TensorType, TensorType, int], list[State]] = {}
+        for each in program.state:
+            alike.setdefault((inputs[each.input][1], outputs[each.output][1], each.axis), []).append(each)
+        self._families = [_Family(members, type) for (type, _, _), members in alike.items()]
+        firsts = [family.members[0] for family in self._families]
+        self._signature = replace(
+            program,
+            inputs=dict(inputs[each.input] for each in firsts) | self._names,
+            outputs=tuple(outputs[n] for n in (*(each.output for each in firsts), *self._taken)),
+            state=tuple(firsts),
+        )
+        """With one tensor for each family, so that a call checks few shapes."""
+
+    def reset(self) -> None:
+        """Forget the state, and free its memory."""
+        with self._lock:
+            for family in self._families:
+                family.buffers, family.spares = [], []
+
+    def __call__(self, /, *positional: Any, **named: Any) -> Outputs:
+        instance, values = self._instance(), order_inputs(self._names, positional, named)
+        types = (info.dtype for info in self.inputs)
+        arrays = list(map(convert_input, repeat(instance.device), self._names, values, types))
+        with self._lock:
+            return self._step(instance, arrays)
+
+    def _plan(self, instance: Instance, shapes: list[Shape]) -> Plan:
+        is_fresh = not all(family.buffers for family in self._families)
+        if is_fresh:
+            sizes = first_sizes(self._signature, dict(zip(self._names, shapes, strict=True)))
+            for family in self._families:
+                family.shape, family.room = tuple(sizes[size] for size in family.type.shape), 0
+        try:
+            return instance.plan_for(
+                self._signature, [*(f.shape for f in self._families), *shapes], _room_for
+            )
+        except Error as reason:
+            if is_fresh:
+                raise
+            raise Error(
+                f"the call does not fit the session's state, which reset() clears: {reason}"
+            ) from None
+
+    def _step(self, instance: Instance, arrays: list[hal.AnyArray]) -> Outputs:
+        device, program, families = instance.device, self._program, self._families
+        plan = self._plan(instance, [array.shape for array in arrays])
+        inputs: list[Any] = [None] * len(program.inputs)
+        results: list[Any] = [None] * len(program.outputs)
+        outputs: list[Any] = results.copy()
+        for number, array in zip(self._given, arrays, strict=True):
+            inputs[number] = device.upload(array)
+        for number, info, shape in zip(
+            self._taken, self.outputs, plan.output_shapes[len(families) :], strict=True
+        ):
+            outputs[number] = new_output(shape, info.dtype)
+            results[number] = device.mirror(outputs[number])
+        for family, shape in zip(families, plan.output_shapes, strict=False):
+            for each, old, new in zip(family.members, *_buffers(instance, family, plan, shape), strict=True):
+                inputs[each.input], results[each.output] = old, new
+        if program.is_random:
+            inputs.append(device.upload(next(self._keys)))
+        results = instance.execute(plan, inputs, results, outputs)
+        for number in self._taken:
+            results[number].download(outputs[number])
+        for family, shape in zip(families, plan.output_shapes, strict=False):
+            first = family.members[0]
+            family.shape = shape if outputs[first.output] is None else outputs[first.output].shape
+            family.room, family.spares = plan.sizes[first.capacity], [] if family.appends else family.buffers
+            family.buffers = [results[each.output] for each in family.members]
+        return Outputs(tuple(info.name for info in self.outputs), [outputs[number] for number in self._taken])
+
+
+def _room_for(length: int) -> int:
+    """Doubling makes the copies cost a constant for each element, however long the state gets."""
+    return max(1 << (length - 1).bit_length(), LEAST_ROOM)
+
+
+def _buffers(
+    instance: Instance, family: _Family, plan: Plan, shape: Shape
+) -> tuple[list[hal.Buffer], list[hal.Buffer]]:
+    """Those that the call reads, and those that it writes."""
+    device, dtype, first = instance.device, family.type.dtype.numpy, family.members[0]
+    room = plan.sizes[first.capacity]
+    if family.appends and family.buffers and room == family.room:
+        return family.buffers, family.buffers
+    old = family.buffers or [device.upload(np.zeros(family.shape, dtype)) for _ in family.members]
+    if family.appends:
+        shape = (*shape[: first.axis], room, *shape[first.axis + 1 :])
+    nbytes = 0 if shape == LATE_SHAPE else dtype.itemsize * int(np.prod(shape, dtype=object))
+    if family.spares and family.spares[0].nbytes >= nbytes:
+        return old, family.spares
+    new = [device.allocate(nbytes) for _ in family.members]
+    if not family.appends:
+        return old, new
+    pitch = family.room if family.buffers else family.shape[first.axis]
+    instance.move_state(
+        [
+            StateMove(a, b, family.shape, first.axis, dtype.itemsize, pitch, room)
+            for a, b in zip(old, new, strict=True)
+        ]
+    )
+    return new, new
