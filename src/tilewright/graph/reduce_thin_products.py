@@ -15,6 +15,8 @@ from tilewright.ir.tensor import GraphBuilder, Tensor
 
 MAX_COLUMNS = 3
 MIN_DEPTH = 64
+MIN_RUN = 16
+"""Of a convolution's channels, along which the vectors run."""
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,19 @@ class ReduceThinProducts(ModulePass):
 
 def _as_reduction(result: Tensor) -> Tensor | None:
     """So is one row by a transposed matrix, which would otherwise be staged only to be read once."""
-    if result.primitive.__class__ is not p.Contract or result.op.record.depth_axes != 1:
+    if result.primitive.__class__ is not p.Contract:
         return None
     left, right = result.operands
     *batch, depth, columns = right.shape
-    rows = left.shape[len(batch) : -1]
+    count = result.op.record.depth_axes
+    rows, depths = left.shape[len(batch) : -count], left.shape[-count:]
     is_thin = at_most(columns, MAX_COLUMNS) or (set(rows) <= {1} and moves_innermost_axis(right))
-    if not is_thin or estimate(depth) < MIN_DEPTH or moves_innermost_axis(left):
+    if (
+        not is_thin
+        or estimate(depth) < MIN_DEPTH
+        or estimate(depths[-1]) < MIN_RUN
+        or moves_innermost_axis(left)
+    ):
         return None
     dtype = result.dtype.computed_as
     if isinstance(transpose := right.primitive, p.Transpose):
@@ -47,6 +55,6 @@ def _as_reduction(result: Tensor) -> Tensor | None:
         across = right.operands[0].transpose((*leading, along, down))
     else:
         across = right.move_axis(-1, -2)
-    across = across.reshape((*batch, *(1,) * len(rows), columns, depth))
-    products = left.reshape((*left.shape[:-1], 1, depth)).cast(dtype) * across.cast(dtype)
-    return products.reduce("add", [-1]).reshape(result.shape).cast(result.dtype)
+    across = across.reshape((*batch, *(1,) * len(rows), columns, *depths))
+    products = left.reshape((*left.shape[:-count], 1, *depths)).cast(dtype) * across.cast(dtype)
+    return products.reduce("add", range(-count, 0)).reshape(result.shape).cast(result.dtype)
