@@ -9,6 +9,7 @@ import pytest
 from support import exports
 from support.export_models import encoder, encoder_inputs, flow, flow_inputs
 from support.exports import Export, Failure, needs
+from support.graphs import assert_matches
 from support.onnx_models import assert_close, make_model, node, random, run_onnxruntime
 from support.simulated_libcuda import SimulatedLibcuda
 
@@ -56,8 +57,8 @@ def cuda(tmp_path_factory):
     (home / "include").symlink_to(Path(package.submodule_search_locations[0], "include"))
     driver = SimulatedLibcuda(home / "lib64" / "stubs")
 
-    def build(model, folder):
-        export = Export(model, folder, "cuda:sm_80").make(f"CUDA_HOME={home}")
+    def build(model, folder, target="cuda:sm_80"):
+        export = Export(model, folder, target).make(f"CUDA_HOME={home}")
         driver.calls.clear()
         return export.link("-isystem", home / "include", driver.path), driver.calls
 
@@ -96,6 +97,26 @@ def test_cuda_follows_control_flow(cuda, tmp_path):
         for call in [(3, True, [2, 3]), (1, False, [4, 1])]:
             inputs = flow_inputs(*call)
             assert_close(run(*inputs.values()), run_onnxruntime(flow(), inputs))
+
+
+def test_hopper_gets_its_tensor_maps(cuda, tmp_path):
+    nodes = [node("MatMul", "q k", "scores"), node("Softmax", "scores", "p"), node("MatMul", "p v", "y")]
+
+    def inputs(batch):
+        shapes = {"q": (64, 16), "k": (16, 40), "v": (40, 24)}
+        return {name: random(batch, *shape, dtype=np.float16) for name, shape in shapes.items()}
+
+    model = make_model(nodes, inputs(1), shapes={name: ["n", *x.shape[1:]] for name, x in inputs(1).items()})
+    export, calls = cuda(model, tmp_path, "cuda:sm_90a")
+    with export.create(0) as run:
+        for batch in (2, 3):
+            q, k, v = (x.astype(np.float64) for x in inputs(batch).values())
+            powers = np.exp(q @ k)
+            assert_matches(
+                run(*inputs(batch).values(), n=batch)[0],
+                (powers / powers.sum(2, keepdims=True) @ v).astype(np.float16),
+            )
+    assert [call[0] for call in calls].count("cuTensorMapEncodeTiled") == 4
 
 
 @needs("ld.lld-22")

@@ -36,6 +36,7 @@ MARK = "Written by tilewright export"
 @dataclass(frozen=True)
 class Kernel:
     name: str
+    launch: tile.Launch
     buffers: int
     image: int = 0
     """For a GPU, which of the object's images holds it."""
@@ -110,7 +111,9 @@ def compile_for_export(module: ModuleOp, name: str, settings: Settings) -> Expor
 def _kernel(op: tile.KernelOp, images: Sequence[bytes]) -> Kernel:
     name = op.record.name
     holders = (number for number, image in enumerate(images) if re.search(rb"\b%b\b" % name.encode(), image))
-    return Kernel(name, sum(isinstance(each.type, MemRefType) for each in op.body.args), next(holders, 0))
+    return Kernel(
+        name, op.record, sum(isinstance(each.type, MemRefType) for each in op.body.args), next(holders, 0)
+    )
 
 
 def _constants(images: Sequence[bytes]) -> Any:

@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 
+from tilewright.base.late_sizes import variable_of
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, bounds, variables
 from tilewright.export.c_text import constants, expression, string
-from tilewright.export.model import MARK, ExportedModel
+from tilewright.export.model import MARK, ExportedModel, Kernel
 from tilewright.runtime.arguments import describe
 from tilewright.runtime.drivers.cpu import native
 
@@ -32,9 +33,12 @@ def sources(model: ExportedModel, weights_header: bytes) -> dict[str, str]:
         **_kernels(model),
     }
     values["options"] = _filled([f"{model.family}.mk"], values).strip()
+    wrappers = list(WRAPPERS[model.family])
+    if any(kernel.launch.tensor_maps for kernel in model.kernels):  # Only these need CUDA 12.
+        wrappers.insert(1, "tensor_maps.c")
     templates = {
         f"{model.name}.h": ["model.h"],
-        f"{model.name}_runtime.c": ["instance.c", *WRAPPERS[model.family], "memory.c", "api.c"],
+        f"{model.name}_runtime.c": ["instance.c", *wrappers, "memory.c", "api.c"],
         "example.c": ["example.c"],
         "Makefile": ["Makefile"],
     }
@@ -142,14 +146,37 @@ def _kernels(model: ExportedModel) -> dict[str, str]:
         for words in (native.Pool, native.Lane, native.Header, native.Encoded)
         for name, offset in words.__members__.items()
     ]
+
+    def rest(kernel: Kernel) -> str:
+        maps = len(kernel.launch.tensor_maps)
+        return str(kernel.buffers) if on_cpu else f"{maps}, {f'maps_of_{kernel.name}' if maps else 'NULL'}"
+
     limits = [f"{name} = {getattr(native, name)}," for name in ("MAX_THREADS", "MAX_UNITS", "TRANSFER_BYTES")]
     return {
         "kernel_declarations": "".join(map(declaration.format, dict.fromkeys(code))),
         "kernels": _lines(
-            f"{{{string(each.name)}, PRIVATE({name}){f', {each.buffers}' * on_cpu}}},"
+            f"{{{string(each.name)}, PRIVATE({name}), {rest(each)}}},"
             for each, name in zip(kernels, code, strict=True)
         ),
+        "map_encoders": "\n".join(_map_encoder(each) for each in kernels if each.launch.tensor_maps),
         "kernel_count": str(len(kernels)),
         "pool_layout": _lines(layout + limits),
         "features": _lines(f"REQUIRE({feature});" for feature in model.features),
     }
+
+
+def _map_encoder(kernel: Kernel) -> str:
+    """A kernel's `dims` hold every symbol that its tensor maps mention."""
+    positions = {variable_of(dim).name: number for number, dim in enumerate(kernel.launch.dims)}
+
+    def array(type: str, values: Iterable[Dim]) -> str:
+        return f"({type}[]){{{', '.join(expression(value, positions) for value in values)}}}"
+
+    given = "".join(f"*(int64_t *)arguments[{kernel.buffers + number}], " for number in positions.values())
+    lines = [f"const int64_t sizes[] = {{{given}0}};", "(void)sizes;"]
+    for number, each in enumerate(kernel.launch.tensor_maps):
+        start = f"*(char **)arguments[{each.binding}] + {expression(each.offset, positions)}"
+        shape = array("int64_t", each.sizes), array("int64_t", each.strides), array("cuuint32_t", each.box)
+        lines.append(f"encode_map(maps[{number}], {start}, anywhere, {len(each.sizes)}, {', '.join(shape)});")
+    head = f"static void maps_of_{kernel.name}(void **arguments, void *anywhere, void **maps)"
+    return f"{head} {{\n{_lines(lines)}}}\n"

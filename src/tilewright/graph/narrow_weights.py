@@ -32,7 +32,7 @@ class NarrowWeights(ModulePass):
             constant = operand.primitive
             suits = isinstance(constant, p.Constant) and operand.dtype is DType.f32
             found = narrowed(constant) if suits and at_most(LEAST_ELEMENTS, operand.type.count) else None
-            return found and user.builder.apply(found)
+            return user.builder.apply(found) if found else None
 
         def rule(tensor: Tensor) -> Tensor | None:
             primitive, operands = tensor.primitive, tensor.operands

@@ -35,9 +35,9 @@ class ShareTables(ModulePass):
             if not isinstance(table, p.Constant) or table in matrices:
                 return None
             matrix = next((each for each in matrices if _is_transpose(each, table)), None)
-            return matrix and tensor.builder.apply(matrix).apply(
-                p.Gather(gather.follows[::-1], gather.shape), index
-            )
+            if matrix is None:
+                return None
+            return tensor.builder.apply(matrix).apply(p.Gather(gather.follows[::-1], gather.shape), index)
 
         rewrite(op, rule)
 

@@ -31,7 +31,7 @@ class PackWeights(ModulePass):
 
         def unpacked(right: Tensor, packing: tuple[int, int]) -> Tensor:
             panels = right.builder.apply(packed[right.op.record][packing])
-            return panels.apply(p.Unpack(*p.static(right.shape[-1:]), packing[1]))
+            return panels.apply(p.Unpack(p.static(right.shape)[-1], packing[1]))
 
         def rule(tensor: Tensor) -> Tensor | None:
             if not isinstance(tensor.primitive, p.Contract) or isinstance(tensor.primitive, p.Attend):

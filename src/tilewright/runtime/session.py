@@ -1,14 +1,13 @@
 """Calls that carry a model's state from one to the next, on the device."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.base.signature import State, TensorType
 from tilewright.runtime import hal
@@ -16,6 +15,7 @@ from tilewright.runtime.arguments import LATE_SHAPE, convert_input, describe, fi
 from tilewright.runtime.instance import Instance, Plan, StateMove
 from tilewright.runtime.outputs import Outputs, new_output
 from tilewright.runtime.program import Program
+from tilewright.runtime.random_keys import RandomKeys
 
 LEAST_ROOM = 64
 
@@ -41,7 +41,7 @@ class Session:
     it as it was. Sessions are independent of each other; calls on one take turns.
     """
 
-    def __init__(self, program: Program, instance: Callable[[], Instance], keys: Iterator[Array]) -> None:
+    def __init__(self, program: Program, instance: Callable[[], Instance], keys: RandomKeys) -> None:
         self._program, self._instance, self._keys, self._lock = program, instance, keys, threading.Lock()
         inputs, outputs = list(program.inputs.items()), program.outputs
         self._given = [n for n in range(len(inputs)) if all(each.input != n for each in program.state)]

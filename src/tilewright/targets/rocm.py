@@ -20,7 +20,7 @@ from tilewright.runtime.program import Binary
 from tilewright.targets.gpu import GpuTarget
 from tilewright.targets.kernel_cache import cached
 from tilewright.targets.llvm.backend import optimised, target_machine
-from tilewright.targets.llvm.emitter import Operand, typed
+from tilewright.targets.llvm.emitter import Operand, Result, typed
 from tilewright.targets.llvm.gpu_emitter import GpuEmitter
 
 SHARED_BYTES = 64 << 10
@@ -159,7 +159,7 @@ class RocmEmitter(GpuEmitter):
         lane = self.assign(f"xor {self.special('thread')}, {mask}")
         return self.amdgcn("ds.bpermute", "i32", _i32(self.assign(f"shl i32 {lane}, 2")), word)
 
-    def operation(self, op: Operation, operands: list[Operand]) -> Operand | str | None:
+    def operation(self, op: Operation, operands: list[Operand]) -> Result:
         match op:
             case tile.BarrierOp():
                 self.lines.append('fence syncscope("workgroup") release')

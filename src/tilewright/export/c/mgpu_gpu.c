@@ -6,8 +6,10 @@ enum { SHARES_HOST_MEMORY = false };
 static const struct kernel {
     const char *name;
     const char *image;
+    int maps;
+    void (*encode_maps)(void **arguments, void *anywhere, void **maps);
 } kernels[KERNELS + 1] = {
-@kernels@    {NULL, NULL}
+@kernels@    {NULL, NULL, 0, NULL}
 };
 
 struct device {
@@ -100,17 +102,20 @@ static void fill(void *target, uint64_t bits, int width, int64_t count) {
 
 void *mgpuModuleGetFunction(void *module, const char *name) {
     (void)module;
-    const struct kernel *kernel = bsearch(name, kernels, KERNELS, sizeof *kernels, compare_with_name);
-    return current->device->functions[kernel - kernels];
+    return bsearch(name, kernels, KERNELS, sizeof *kernels, compare_with_name);
 }
 
-/* Grids and blocks have one dimension. A kernel takes `status` after the host program's arguments. */
-void mgpuLaunchKernel(gpu_function function, intptr_t blocks, intptr_t blocks_y, intptr_t blocks_z,
+/* Grids and blocks have one dimension. After the host program's arguments come `status` and the maps. */
+void mgpuLaunchKernel(const struct kernel *kernel, intptr_t blocks, intptr_t blocks_y, intptr_t blocks_z,
     intptr_t threads, intptr_t threads_y, intptr_t threads_z, int32_t shared_bytes, struct device *device,
     void **arguments, void **extra, size_t count) {
     (void)blocks_y, (void)blocks_z, (void)threads_y, (void)threads_z, (void)extra;
-    void *all[count + 1];
+    if (blocks < 1) return;
+    void *all[count + 1 + kernel->maps];
+    _Alignas(128) char maps[kernel->maps + 1][128];
     memcpy(all, arguments, count * sizeof *all);
     all[count] = &device->status;
-    if (blocks > 0) gpu_launch(function, blocks, (unsigned)threads, shared_bytes, device->stream, all);
+    for (int n = 0; n < kernel->maps; n++) all[count + 1 + n] = maps[n];
+    if (kernel->maps) kernel->encode_maps(arguments, device->status, all + count + 1);
+    gpu_launch(device->functions[kernel - kernels], blocks, (unsigned)threads, shared_bytes, device->stream, all);
 }

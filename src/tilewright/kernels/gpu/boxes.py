@@ -76,6 +76,10 @@ class MappedMatrices:
     def copy(self, target: PanelTile, batch: Dim, first: Dim, first_depth: Dim) -> None:
         kernel, rows = target.buffer.kernel, target.panel_rows
         kernel.tensor_maps.append(replace(self.tensor_map, box=(PANEL, rows, *[1] * len(self.batch_axes))))
+        for variable in sorted(
+            variables(self.tensor_map.offset, *self.tensor_map.sizes, *self.tensor_map.strides)
+        ):
+            kernel.index(variable.expr)  # So that the launch's arguments are enough to encode the map.
         outer, inner = (first, first_depth) if self.depth_is_inner else (first_depth, first)
         batches = [substitute(axis, {"%batch": batch}) for axis in self.batch_axes]
         for panel in range(target.layout.extent * target.layout.depth // (rows * PANEL)):

@@ -1,7 +1,6 @@
 """Device memory, and the pinned host memory through which it is filled and read."""
 
 import ctypes
-import heapq
 import threading
 
 from tilewright.base.dtypes import Array
@@ -22,7 +21,7 @@ class Memory:
     def __init__(self, context: Context) -> None:
         self.context, self._api = context, context.api
         self._lock = threading.Lock()
-        # Each list is a heap. Taking the lowest address gives a call the buffers that the last one had.
+        # Taking the lowest address gives a call the buffers that the last one had.
         self._idle: dict[int, list[int]] = {}
         api = self._api
         context.tie(self, lambda idle: _free_all(context, idle), self._idle)
@@ -41,14 +40,15 @@ class Memory:
         """A buffer that is kept for reuse when it is collected."""
         with self.context, self._lock:
             if idle := self._idle.setdefault(nbytes, []):
-                return _PooledBuffer(self, heapq.heappop(idle), nbytes)
+                idle.remove(address := min(idle))
+                return _PooledBuffer(self, address, nbytes)
             if sum(size * len(blocks) for size, blocks in list(self._idle.items())) > MOST_IDLE_BYTES:
                 self._trim()
             return _PooledBuffer(self, self._new_block(nbytes), nbytes)
 
     def give_back(self, address: int, nbytes: int) -> None:
         """It takes no lock, because the collector may call it anywhere."""
-        heapq.heappush(self._idle[nbytes], address)
+        self._idle[nbytes].append(address)
 
     def write(self, address: int, array: Array) -> None:
         """Queue a copy to the device. The array may change as soon as this returns."""
