@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from tilewright.base.collector import rare_collections
 from tilewright.base.settings import Settings, Shapes
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import Program
@@ -57,6 +58,7 @@ def compile(
     return compile_model(source, settings, threads, example_inputs)
 
 
+@rare_collections()
 def compile_model(
     source: Source, settings: Settings, threads: int | None = None, example_inputs: Any = None
 ) -> Model:
@@ -76,6 +78,7 @@ def compile_model(
     return Model(compile_module(module, settings), settings.device, threads)
 
 
+@rare_collections()
 def compile_source(source: Source, settings: Settings) -> Program:
     """One program for all inputs, or an error that names those which decide the model's structure."""
     from tilewright.compiler import compile_module

@@ -1,9 +1,14 @@
 """Back ends: kernel IR to machine code."""
 
+from __future__ import annotations
+
 from functools import cache
+from typing import TYPE_CHECKING
 
 from tilewright.base.errors import Error
-from tilewright.targets.target import Target
+
+if TYPE_CHECKING:
+    from tilewright.targets.target import Target
 
 
 def full_name(name: str, device: str | None = None) -> str:

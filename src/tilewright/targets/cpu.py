@@ -2,7 +2,11 @@
 
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate, groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -23,12 +27,16 @@ from tilewright.kernels.cpu.machine import CpuMachine, Dot
 from tilewright.kernels.cpu.winograd_schedule import schedule_winograd, winograd_size
 from tilewright.kernels.group import Group
 from tilewright.kernels.knobs import Knobs
+from tilewright.runtime.drivers.cpu.cores import usable_cores
 from tilewright.runtime.program import Binary
 from tilewright.targets.kernel_cache import cached
 from tilewright.targets.llvm.backend import optimised, target_machine
 from tilewright.targets.llvm.emitter import Emitter, Operand, Result, typed
+from tilewright.targets.llvm.parallel import Machine, object_code, object_code_from_worker
 
 KIB = 1024
+OPS_PER_OBJECT = 12_000
+"""Objects compile in parallel. This is some seconds of LLVM's time, which pays for starting a process."""
 
 
 @dataclass(frozen=True)
@@ -74,8 +82,12 @@ class CpuTarget:
     def decide(self, group: Group, knobs: Knobs) -> tuple[object, float]:
         return decide(group, self.machine, knobs)
 
+    @property
+    def llvm_names(self) -> Machine:
+        return self.triple, self.baseline, ",".join(f"+{name}" for name in self.features)
+
     def llvm_machine(self) -> Any:
-        return target_machine(self.triple, self.baseline, ",".join(f"+{name}" for name in self.features))
+        return target_machine(*self.llvm_names)
 
     def build(
         self, code: Sequence[tile.KernelOp | tile.FunctionOp], dump: Path | None, unroll: bool
@@ -86,11 +98,20 @@ class CpuTarget:
                 module = optimised(self.emit([op]), machine, unroll)
                 (dump / f"{op.record.name}.ll").write_text(str(module))
                 (dump / f"{op.record.name}.s").write_text(machine.emit_assembly(module))
-        # One run of LLVM, and so one cache entry: a run for each kernel took 18% longer on Zen 3.
-        text = self.emit(code)
-        description = self.triple, self.baseline, self.features, unroll, text
-        image = cached(description, lambda: machine.emit_object(optimised(text, machine, unroll)))
-        return Binary("cpu", self.triple, self.features, (image,))
+        sizes = list(accumulate(sum(1 for _ in op.walk()) for op in code))
+        count = max(sum(sizes[-1:]) // OPS_PER_OBJECT, 1)
+        numbered = zip(code, ((size - 1) * count // sizes[-1] for size in sizes), strict=True)
+        texts = [self.emit([op for op, _ in part]) for _, part in groupby(numbered, itemgetter(1))]
+        workers = min(len(texts), usable_cores())
+        compile = object_code_from_worker if workers > 1 else object_code
+
+        def image(text: str) -> bytes:
+            return cached((self.llvm_names, unroll, text), partial(compile, text, self.llvm_names, unroll))
+
+        with ThreadPoolExecutor(max(workers, 1)) as pool:
+            return Binary(
+                "cpu", self.triple, self.features, tuple((pool.map if workers > 1 else map)(image, texts))
+            )
 
     def emit(self, code: Sequence[tile.KernelOp | tile.FunctionOp]) -> str:
         emitter = CpuEmitter(self)
