@@ -1,6 +1,6 @@
 """The passes that take a graph to a program, in order."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from xdsl.context import Context
@@ -74,7 +74,9 @@ def pipeline(
     ]
 
 
-def compile_module(module: ModuleOp, settings: Settings) -> Program:
+def compile_module(
+    module: ModuleOp, settings: Settings, after_pass: Callable[[ModulePass, ModuleOp], None] | None = None
+) -> Program:
     """Lowers the module in place."""
     target, dump = full_name(settings.target, settings.device), settings.dump
     backend, context = find_target(target), Context()
@@ -86,6 +88,8 @@ def compile_module(module: ModuleOp, settings: Settings) -> Program:
         (dump / "00-import.mlir").write_text(f"{module!s}\n")
     for number, stage in enumerate(stages, 1):
         stage.apply(context, module)
+        if after_pass:
+            after_pass(stage, module)
         if dump:
             (dump / f"{number:02}-{stage.name}.mlir").write_text(f"{module!s}\n")
     program = read_program(module, target, backend.build(kernel_code(module), dump, settings.unroll))

@@ -1,12 +1,13 @@
 """A model whose structure depends on its inputs, and which is therefore compiled when it is called."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.base.errors import Error
 from tilewright.base.settings import Settings
@@ -26,6 +27,8 @@ CACHED_VARIANTS = 16
 """Each holds its own packed weights."""
 
 _Value: TypeAlias = tuple[str, np.dtype[Any], tuple[int, ...], bytes]
+_Sizes: TypeAlias = tuple[tuple[str, int], ...]
+T = TypeVar("T")
 
 
 class SpecializingModel(Model):
@@ -50,7 +53,10 @@ class SpecializingModel(Model):
         self._reason = str(reason)
         self._symbols = {each.name for type in signature.inputs.values() for each in variables(*type.shape)}
         self._fixed = self._with_needs((frozenset(), frozenset()), reason)
-        self._variant = lru_cache(CACHED_VARIANTS)(partial(_compile, source, settings, threads, self._keys))
+        self._graph = partial(_graph, source, settings)
+        self._variant = lru_cache(CACHED_VARIANTS)(
+            partial(_compile, self._graph, settings, threads, self._keys)
+        )
 
     def __call__(self, /, *positional: Any, **named: Any) -> Outputs:
         return self._specialized(positional, named)(*positional, **named)
@@ -61,7 +67,18 @@ class SpecializingModel(Model):
     def save(self, path: str | os.PathLike[str]) -> None:
         raise Error(f"cannot save a model that is compiled when it is called: {self._reason}")
 
+    def graph_for(self, inputs: Mapping[str, Any]) -> ModuleOp:
+        return self._fitted(self._graph, (), inputs)
+
     def _specialized(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Model:
+        return self._fitted(self._variant, positional, named)
+
+    def _fitted(
+        self,
+        make: Callable[[_Sizes, tuple[_Value, ...]], T],
+        positional: Sequence[Any],
+        named: Mapping[str, Any],
+    ) -> T:
         names, device = self.program.inputs, open_device(self._device, self._threads)
         given = zip(names, order_inputs(names, positional, named), self._input_types, strict=True)
         arrays = {name: convert_input(device, name, value, dtype) for name, value, dtype in given}
@@ -70,7 +87,7 @@ class SpecializingModel(Model):
             inputs, symbols = fixed = self._fixed
             values = tuple(_frozen(device, name, arrays[name]) for name in sorted(inputs))
             try:
-                return self._variant(tuple((name, sizes[name]) for name in sorted(symbols)), values)
+                return make(tuple((name, sizes[name]) for name in sorted(symbols)), values)
             except NeedsValuesError as reason:
                 self._fixed = self._with_needs(fixed, reason)
 
@@ -93,16 +110,19 @@ def _frozen(device: Device, name: str, array: AnyArray) -> _Value:
     return name, array.dtype, array.shape, array.tobytes()
 
 
+def _graph(source: OnnxSource, settings: Settings, sizes: _Sizes, values: tuple[_Value, ...]) -> ModuleOp:
+    arrays = {name: np.frombuffer(data, dtype).reshape(shape) for name, dtype, shape, data in values}
+    return source.graph({**settings.shapes, **dict(sizes)}, arrays)
+
+
 def _compile(
-    source: OnnxSource,
+    graph: Callable[[_Sizes, tuple[_Value, ...]], ModuleOp],
     settings: Settings,
     threads: int | None,
     keys: RandomKeys,
-    sizes: tuple[tuple[str, int], ...],
+    sizes: _Sizes,
     values: tuple[_Value, ...],
 ) -> Model:
-    arrays = {name: np.frombuffer(data, dtype).reshape(shape) for name, dtype, shape, data in values}
-    module = source.graph({**settings.shapes, **dict(sizes)}, arrays)
-    model = Model(compile_module(module, settings), settings.device, threads)
+    model = Model(compile_module(graph(sizes, values), settings), settings.device, threads)
     model._keys = keys
     return model

@@ -47,6 +47,25 @@ def compare(actual: Array, expected: Array, precision: str | None = None) -> Com
     return Comparison(error <= tolerance, error if math.isfinite(error) else None, detail)
 
 
+def compare_each(actual: Array, expected: Array, _: str | None, *, rtol: float, atol: float) -> Comparison:
+    """Each float may differ by `atol`, and by `rtol` of the expected value."""
+    if actual.shape != expected.shape or not DType.of(actual.dtype).is_float:
+        return compare(actual, expected)
+    ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
+    wrong, whole = (
+        np.asarray(~np.isclose(ours, theirs, rtol, atol, equal_nan=True)),
+        compare(actual, expected),
+    )
+    if not wrong.any():
+        return Comparison(True, whole.relative_error, "every element is within the tolerance")
+    with np.errstate(invalid="ignore"):
+        excess = np.where(
+            wrong, np.nan_to_num(np.abs(ours - theirs) - rtol * np.abs(theirs), nan=np.inf), -np.inf
+        )
+    detail = f"{wrong.sum()} of {wrong.size} values differ; at worst {_element(actual, expected, excess)}"
+    return Comparison(False, whole.relative_error, detail)
+
+
 def _norm(values: Array) -> float:
     """Not `linalg.norm`: the threads of a BLAS would go on spinning, and disturb a timing that follows."""
     return math.sqrt(np.square(values).sum())

@@ -8,6 +8,7 @@ from typer.core import TyperGroup
 
 from tilewright.base.errors import Error
 from tilewright.cli.bench import bench
+from tilewright.cli.check import check
 from tilewright.cli.compile import compile
 from tilewright.cli.devices import devices
 from tilewright.cli.explain import explain
@@ -19,7 +20,7 @@ from tilewright.cli.profile import profile
 from tilewright.cli.run import run
 from tilewright.cli.tune import tune
 
-COMMANDS = (compile, run, bench, profile, explain, pipeline, tune, export, opt, devices)
+COMMANDS = (compile, run, check, bench, profile, explain, pipeline, tune, export, opt, devices)
 USER_ERROR = 2
 
 

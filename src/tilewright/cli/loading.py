@@ -30,9 +30,13 @@ def read_tuning(path: Path, database: Path | None) -> dict[str, dict[str, int]]:
     return read_winners(database)
 
 
-def compile_source(path: Path, target: str | None, settings: Settings) -> Program:
+def refuse_compiled(path: Path) -> None:
     if is_compiled(path):
         raise Error(f"'{path}' is a compiled model: this command takes the model's source file")
+
+
+def compile_source(path: Path, target: str | None, settings: Settings) -> Program:
+    refuse_compiled(path)
     return api.compile_source(path, _for_target(settings, target))
 
 

@@ -1,0 +1,108 @@
+"""`tilewright check`."""
+
+import math
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from tilewright.base.comparison import compare, compare_each
+from tilewright.base.errors import Error
+from tilewright.base.settings import Settings
+from tilewright.cli import options
+from tilewright.cli.inputs import gather_inputs
+from tilewright.cli.loading import refuse_compiled
+from tilewright.cli.printing import listed, report
+from tilewright.cli.run import COMPARISON_FAILED
+from tilewright.tune.database import read_winners
+
+if TYPE_CHECKING:
+    from tilewright.checking.model import Verdict
+
+
+def check(
+    source: options.Source,
+    values: options.Input = None,
+    archive: options.Inputs = None,
+    rtol: Annotated[
+        float | None, Option("--rtol", metavar="R", help="Judge each element: it may differ by R of itself.")
+    ] = None,
+    atol: Annotated[float | None, Option("--atol", metavar="A", help="Judge each element: and by A.")] = None,
+    target: options.Target = None,
+    shape: options.Shape = None,
+    precision: options.Precision = None,
+    tuning: options.Tuning = None,
+    device: options.Device = None,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+) -> None:
+    """Compare each kernel with the reference interpreter, and name the first node that differs."""
+    if not all(0 <= each < math.inf for each in (rtol or 0, atol or 0)):
+        raise Error("--rtol and --atol must be numbers of 0 or more")
+    refuse_compiled(source)
+    shapes = options.parse_shapes(shape)
+    settings = Settings(target or "cpu", shapes, precision, device, tuning=read_winners(tuning))
+    verdict, seeded = _checked(source, settings, threads, values, archive, rtol, atol)
+    found = verdict.difference
+    document = {
+        "seeded_inputs": seeded,
+        "matches": found is None,
+        "kernels": verdict.kernels,
+        "largest_kernel_error": verdict.largest_kernel_error,
+        "outputs": [{"name": name, **asdict(each)} for name, each in verdict.outputs.items()],
+        "difference": found and {"kernel": found.kernel, "nodes": found.nodes, **asdict(found.comparison)},
+    }
+    report(document, _lines(verdict), as_json)
+    if found:
+        raise Exit(COMPARISON_FAILED)
+
+
+def _checked(
+    path: Path,
+    settings: Settings,
+    threads: int | None,
+    values: list[str] | None,
+    archive: Path | None,
+    rtol: float | None,
+    atol: float | None,
+) -> tuple["Verdict", bool]:
+    from tilewright.checking.model import ModelChecker
+    from tilewright.frontend.sources import OnnxSource, open_source
+    from tilewright.frontend.specialization import NeedsValuesError
+    from tilewright.specializing import SpecializingModel
+
+    judge = compare if rtol is atol is None else partial(compare_each, rtol=rtol or 0, atol=atol or 0)
+    source = open_source(path)
+    try:
+        checker = ModelChecker(source.graph(settings.shapes, {}), settings, threads, judge)
+    except NeedsValuesError as reason:
+        if not isinstance(source, OnnxSource):
+            raise
+        model = SpecializingModel(source, reason, settings, threads)
+        inputs, seeded = gather_inputs(model.program, values, archive, {})
+        return ModelChecker(model.graph_for(inputs), settings, threads, judge).check(inputs), seeded
+    inputs, seeded = gather_inputs(checker.program, values, archive, {})
+    return checker.check(inputs), seeded
+
+
+def _lines(verdict: "Verdict") -> list[str]:
+    lines = [
+        f"output {name!r} {'matches' if each.matches else 'differs'}: {each.detail}"
+        for name, each in verdict.outputs.items()
+    ]
+    found = verdict.difference
+    if found is None or found.kernel is None:
+        error = f"{verdict.largest_kernel_error:.2g}"
+        lines.append(
+            f"all {verdict.kernels} dispatches match on their own inputs; the largest error is {error}"
+        )
+    if found is None:
+        return lines
+    subject = f"the first node that differs is {'among ' * (len(found.nodes) > 1)}{listed(found.nodes)}"
+    place = f", in kernel {found.kernel}" if found.kernel else ""
+    lines.append(f"{subject if found.nodes else 'no single node differs'}{place}: {found.comparison.detail}")
+    if found.kernel is None:
+        lines.append("so a rewrite of the graph or the memory plan is wrong, or the model amplifies rounding")
+    return lines
