@@ -14,7 +14,7 @@ from tilewright.ir.composites import convolve, matmul, softmax
 from tilewright.runtime.program import Dispatch
 from tilewright.targets import find_target
 from tilewright.targets.llvm.emitter import typed
-from tilewright.targets.rocm import RocmEmitter
+from tilewright.targets.llvm.rocm_emitter import RocmEmitter
 
 # From AMD's Matrix Instruction Calculator. For element n of a lane: (i, k) of A, which is also (j, k) of B,
 # and (i, j) of D.

@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import llvmlite.binding as llvm
-from xdsl.dialects.builtin import MemRefType
-from xdsl.ir import Operation
 
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
@@ -31,7 +29,7 @@ from tilewright.runtime.drivers.cpu.cores import usable_cores
 from tilewright.runtime.program import Binary
 from tilewright.targets.kernel_cache import cached
 from tilewright.targets.llvm.backend import optimised, target_machine
-from tilewright.targets.llvm.emitter import Emitter, Operand, Result, typed
+from tilewright.targets.llvm.cpu_emitter import CpuEmitter
 from tilewright.targets.llvm.parallel import Machine, object_code, object_code_from_worker
 
 KIB = 1024
@@ -114,7 +112,7 @@ class CpuTarget:
             )
 
     def emit(self, code: Sequence[tile.KernelOp | tile.FunctionOp]) -> str:
-        emitter = CpuEmitter(self)
+        emitter = CpuEmitter(self.machine, self.tuning)
         for op in code:
             emitter.add(op)
         return emitter.text()
@@ -180,59 +178,3 @@ def _host_target() -> CpuTarget:
     if level2.exists():
         machine = replace(machine, l2_bytes=int(level2.read_text().strip().removesuffix("K")) * KIB)
     return replace(family, triple=triple, machine=machine, tuning=llvm.get_host_cpu_name())
-
-
-class CpuEmitter(Emitter):
-    def __init__(self, target: CpuTarget) -> None:
-        super().__init__()
-        self.target = target
-        bits = 8 * target.machine.vector_bytes
-        self.attributes = (
-            f'noinline nounwind "tune-cpu"="{target.tuning}" "no-builtins" '
-            f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
-        )
-        self.defined: set[str] = set()
-
-    def add(self, op: tile.KernelOp | tile.FunctionOp) -> None:
-        """Behind a kernel's entry point is a function whose buffers are known not to overlap."""
-        name = op.record.name
-        self.defined.add(name)
-        self.declarations.pop(name, None)
-        if isinstance(op, tile.FunctionOp):
-            self.function(f"void @{name}", op.body, attributes=self.attributes)
-            return
-        special = ["i64 %workgroup", "ptr noalias %scratch", "ptr %status"]
-        self.function(f"internal void @{name}.body", op.body, special, self.attributes)
-        buffers = sum(isinstance(argument.type, MemRefType) for argument in op.body.args)
-        tables = [("ptr", "%bindings", buffers), ("i64", "%dims", len(op.body.args) - buffers)]
-        arguments = []
-        for type, table, size in tables:
-            for position in range(size):
-                address = self.assign(f"getelementptr {type}, ptr {table}, i64 {position}")
-                arguments.append(f"{type} {self.assign(f'load {type}, ptr {address}')}")
-        self.lines.append(f"tail call void @{name}.body({', '.join(arguments + special)})")
-        self.define(f"void @{name}(ptr %bindings, ptr %dims, {', '.join(special)}) {self.attributes}")
-
-    def operation(self, op: Operation, operands: list[Operand]) -> Result:
-        match op:
-            case tile.SpecialOp():
-                return f"%{op.record.name}"
-            case tile.PrefetchOp():
-                read, second_level, data = (typed(flag, DType.i32) for flag in "021")
-                self.intrinsic("llvm.prefetch.p0", "void", self.address(*operands), read, second_level, data)
-                return None
-            case tile.MultiplyOp():
-                return self.dot(*operands)
-            case tile.CallOp() if (name := op.record.name) not in self.defined:
-                self.declarations[name] = f"declare void @{name}({', '.join(o.type for o in operands)})"
-        return super().operation(op, operands)
-
-    def dot(self, a: Operand, b: Operand, total: Operand) -> str:
-        dot = self.target.dot
-        assert dot is not None
-        if dot.accumulates:
-            return self.intrinsic(f"llvm.{dot.name}", total.type, total, a, b)
-        return self.assign(f"add {total}, {self.intrinsic(f'llvm.{dot.name}', total.type, a, b)}")
-
-    def masks_cheaply(self, value: Operand) -> bool:
-        return "avx512bw" in self.target.features

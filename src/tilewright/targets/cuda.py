@@ -8,17 +8,16 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from tilewright.base.dtypes import DType
-from tilewright.base.errors import Error
 from tilewright.base.symbolic import Dim
 from tilewright.ir import tile
 from tilewright.kernels.gpu.machine import GpuMachine, MatrixInstruction
 from tilewright.runtime.drivers.cuda import driver_miscompiles_unrolled_loops
 from tilewright.runtime.program import Binary
-from tilewright.targets.cuda_emitter import CudaEmitter
-from tilewright.targets.gpu import GpuTarget
-from tilewright.targets.hopper import HopperEmitter
+from tilewright.targets.gpu import GpuTarget, row_of
 from tilewright.targets.kernel_cache import cached
 from tilewright.targets.llvm.backend import optimised, target_machine
+from tilewright.targets.llvm.cuda_emitter import CudaEmitter
+from tilewright.targets.llvm.hopper_emitter import HopperEmitter
 
 KIB = 1024
 
@@ -88,9 +87,7 @@ class CudaTarget(GpuTarget):
             return str(machine.emit_assembly(optimised(text, machine, unroll))).encode()
 
         images = []
-        for op in code:
-            assert isinstance(op, tile.KernelOp)
-            self.check_shared_memory(op.record)
+        for op in self.checked_kernels(code):
             emitter = HopperEmitter() if self.machine.warpgroups else CudaEmitter()
             emitter.add(op)
             text = emitter.text()
@@ -108,9 +105,7 @@ def _use_short_shared_pointers() -> None:
 
 
 def cuda_target(architecture: str) -> CudaTarget:
-    if architecture not in _ARCHITECTURES:
-        raise Error(f"unknown architecture '{architecture}'; use one of {', '.join(_ARCHITECTURES)}")
-    version, shared, multiprocessors = _ARCHITECTURES[architecture]
+    version, shared, multiprocessors = row_of(_ARCHITECTURES, architecture)
     machine = GpuMachine(
         32,
         shared * KIB,

@@ -1,7 +1,8 @@
 """What the GPU targets have in common."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from tilewright.base.errors import Error
 from tilewright.graph.fuse_attention import MAX_HEAD
@@ -13,6 +14,8 @@ from tilewright.kernels.gpu.generate import decide, generate
 from tilewright.kernels.gpu.machine import GpuMachine
 from tilewright.kernels.group import Group
 from tilewright.kernels.knobs import Knobs
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,19 @@ class GpuTarget:
     def decide(self, group: Group, knobs: Knobs) -> tuple[object, float]:
         return decide(group, self.machine, knobs)
 
-    def check_shared_memory(self, launch: tile.Launch) -> None:
-        assert isinstance(launch.scratch_bytes, int)
-        if launch.scratch_bytes > self.machine.shared_bytes:
-            raise Error(
-                f"the kernel {launch.name} needs {launch.scratch_bytes} bytes of shared memory, but "
-                f"{self.architecture} has {self.machine.shared_bytes}: use smaller tiles or fewer stages"
-            )
+    def checked_kernels(self, code: Sequence[tile.KernelOp | tile.FunctionOp]) -> list[tile.KernelOp]:
+        """GPU generators share no functions."""
+        kernels = [op for op in code if isinstance(op, tile.KernelOp)]
+        for launch in (kernel.record for kernel in kernels):
+            if launch.scratch_bytes > self.machine.shared_bytes:
+                raise Error(
+                    f"the kernel {launch.name} needs {launch.scratch_bytes} bytes of shared memory, but "
+                    f"{self.architecture} has {self.machine.shared_bytes}: use smaller tiles or fewer stages"
+                )
+        return kernels
+
+
+def row_of(architectures: Mapping[str, T], name: str) -> T:
+    if name not in architectures:
+        raise Error(f"unknown architecture '{name}'; use one of {', '.join(architectures)}")
+    return architectures[name]

@@ -9,19 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from xdsl.ir import Operation
-
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.ir import tile
 from tilewright.kernels.gpu.machine import GpuMachine, MatrixInstruction
 from tilewright.runtime.drivers.rocm.driver import rocm_folder
 from tilewright.runtime.program import Binary
-from tilewright.targets.gpu import GpuTarget
+from tilewright.targets.gpu import GpuTarget, row_of
 from tilewright.targets.kernel_cache import cached
 from tilewright.targets.llvm.backend import optimised, target_machine
-from tilewright.targets.llvm.emitter import Operand, Result, typed
-from tilewright.targets.llvm.gpu_emitter import GpuEmitter
+from tilewright.targets.llvm.rocm_emitter import RocmEmitter
 
 SHARED_BYTES = 64 << 10
 MODULE_FLAGS = '!llvm.module.flags = !{!0}\n!0 = !{i32 1, !"amdhsa_code_object_version", i32 500}'
@@ -80,9 +77,8 @@ class RocmTarget(GpuTarget):
         self, code: Sequence[tile.KernelOp | tile.FunctionOp], dump: Path | None, unroll: bool
     ) -> Binary:
         """All kernels go in one code object."""
-        kernels = [op for op in code if isinstance(op, tile.KernelOp)]
+        kernels = self.checked_kernels(code)
         for kernel in kernels:
-            self.check_shared_memory(kernel.record)
             if dump:
                 name, text = kernel.record.name, _emitted([kernel])
                 module = optimised(text, self.llvm, unroll)
@@ -106,9 +102,7 @@ class RocmTarget(GpuTarget):
 
 
 def rocm_target(architecture: str) -> RocmTarget:
-    if architecture not in _ARCHITECTURES:
-        raise Error(f"unknown architecture '{architecture}'; use one of {', '.join(_ARCHITECTURES)}")
-    return RocmTarget(architecture, *_ARCHITECTURES[architecture])
+    return RocmTarget(architecture, *row_of(_ARCHITECTURES, architecture))
 
 
 def _emitted(kernels: Sequence[tile.KernelOp]) -> str:
@@ -135,50 +129,3 @@ def _linked(linker: str, relocatable: bytes) -> bytes:
                 f"{linker} could not link the kernels ({reason}), and may be too old: {_LINKER_ADVICE}"
             )
         return Path(folder, "kernels.hsaco").read_bytes()
-
-
-def _i32(number: object) -> Operand:
-    return typed(str(number), DType.i32)
-
-
-class RocmEmitter(GpuEmitter):
-    convention = "amdgpu_kernel"
-    local_space = 5
-
-    def attributes(self, launch: tile.Launch) -> str:
-        return f'nounwind "amdgpu-flat-work-group-size"="{launch.threads},{launch.threads}"'
-
-    def amdgcn(self, name: str, result: str, *arguments: Operand) -> str:
-        return self.intrinsic(f"llvm.amdgcn.{name}", result, *arguments)
-
-    def special(self, name: str) -> Operand:
-        return _i32(self.amdgcn(f"{'workitem' if name == 'thread' else 'workgroup'}.id.x", "i32"))
-
-    def exchange(self, word: Operand, mask: int) -> str:
-        """The instruction takes a lane's number times four, and ignores the bits above the wave's size."""
-        lane = self.assign(f"xor {self.special('thread')}, {mask}")
-        return self.amdgcn("ds.bpermute", "i32", _i32(self.assign(f"shl i32 {lane}, 2")), word)
-
-    def operation(self, op: Operation, operands: list[Operand]) -> Result:
-        match op:
-            case tile.BarrierOp():
-                self.lines.append('fence syncscope("workgroup") release')
-                self.amdgcn("s.barrier", "void")
-                self.lines.append('fence syncscope("workgroup") acquire')
-                return None
-            case tile.ComputeOp(record=tile.Named("exp2")):
-                return self.each_lane(
-                    lambda x: typed(self.amdgcn("exp2.f32", "float", x), x.dtype), *operands
-                )
-        return super().operation(op, operands)
-
-    def outer_products(self, a: Operand, b: Operand, c: Operand) -> Operand:
-        """Without a use here, LLVM sinks the FMAs below later branches, and their operands spill."""
-        total = super().outer_products(a, b, c)
-        self.declarations["llvm.fake.use"] = "declare void @llvm.fake.use(...)"
-        self.lines.append(f"call void (...) @llvm.fake.use({total})")
-        return total
-
-    def multiply(self, instruction: str, a: Operand, b: Operand, c: Operand) -> Operand:
-        broadcasts = [_i32(0)] * 3 if instruction.startswith("mfma") else []
-        return typed(self.amdgcn(instruction, c.type, b, a, c, *broadcasts), c.dtype, c.lanes)

@@ -29,9 +29,7 @@ class VulkanTarget(GpuTarget):
         self, code: Sequence[tile.KernelOp | tile.FunctionOp], dump: Path | None, unroll: bool
     ) -> Binary:
         images = []
-        for op in code:
-            assert isinstance(op, tile.KernelOp)
-            self.check_shared_memory(op.record)
+        for op in self.checked_kernels(code):
             images.append(emit(op).encode())
             if dump:
                 (dump / f"{op.record.name}.wgsl").write_bytes(images[-1])

@@ -18,7 +18,7 @@ from tilewright.kernels.cpu.contraction_schedule import (
     cycles_per_step,
     row_blocks,
 )
-from tilewright.kernels.cpu.loops import share
+from tilewright.kernels.cpu.loops import few_or_many, share
 from tilewright.kernels.cpu.machine import CpuMachine
 from tilewright.kernels.cpu.microkernels import Matrix, RegisterTile, sum_each
 from tilewright.kernels.cpu.staging import in_place, left_rows, once_for, stage_panel
@@ -85,9 +85,7 @@ class _Workgroup:
         """A vector for each row, whose lanes are added only at the end."""
         self.peaks = kernel.scratch(mix.dtype, schedule.block_rows)
         self.new_peaks = kernel.local(mix.dtype, schedule.mix.rows)
-        few = schedule.direct_rows
-        self.has_few_rows = below(mix.rows, few + 1) if few else (-1,)
-        self.has_many_rows = below(few, mix.rows) if few else ()
+        self.has_few_rows, self.has_many_rows = few_or_many(mix.rows, schedule.direct_rows)
 
     def write(self) -> None:
         kernel, schedule, scores, mix = self.kernel, self.schedule, self.attention.scores, self.attention.mix

@@ -5,7 +5,7 @@ from dataclasses import replace
 from tilewright.base.symbolic import Dim, Shape, ceil_div, estimate, maximum, minimum, ravel
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.cpu.contraction_schedule import ContractionSchedule
-from tilewright.kernels.cpu.loops import even_blocks, share
+from tilewright.kernels.cpu.loops import even_blocks, few_or_many, share
 from tilewright.kernels.cpu.microkernels import Matrix, widen
 from tilewright.kernels.cpu.staging import left_rows, stage_panel
 from tilewright.kernels.group import Group
@@ -32,9 +32,7 @@ class _Workgroup:
         self.block_number = self.batch * blocks + block
         self.first_row, self.rows = share(product.rows, each, block)
         self.first_column, self.columns = share(product.columns, self.tile.columns, self.panel)
-        few = schedule.streamed_rows
-        self.has_few_rows = below(product.rows, few + 1) if few else (-1,)
-        self.has_many_rows = below(few, product.rows) if few else ()
+        self.has_few_rows, self.has_many_rows = few_or_many(product.rows, schedule.streamed_rows)
 
     def write(self) -> None:
         kernel, tile, product, schedule = self.kernel, self.tile, self.product, self.schedule

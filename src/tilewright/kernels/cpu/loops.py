@@ -16,6 +16,7 @@ from tilewright.base.symbolic import (
 )
 from tilewright.kernels.builder import KernelBuilder
 from tilewright.kernels.group import probe
+from tilewright.kernels.indexing import Guard, below
 from tilewright.kernels.knobs import Knobs
 
 ELEMENTS_PER_WORKGROUP = 4096
@@ -53,6 +54,11 @@ def share(count: Dim, each: Dim, number: Dim) -> tuple[Dim, Dim]:
     return number * each, each if count % each == 0 else count if at_most(count, each) else minimum(
         each, count - number * each
     )
+
+
+def few_or_many(count: Dim, few: int) -> tuple[Guard, Guard]:
+    """Where a count is at most `few`, and where it is more. With 0, every count is many."""
+    return (below(count, few + 1), below(few, count)) if few else ((-1,), ())
 
 
 def even_blocks(count: Dim, most: int, multiple: int) -> tuple[Dim, Dim]:

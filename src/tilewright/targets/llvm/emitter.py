@@ -97,6 +97,10 @@ def typed(name: str, dtype: DType, lanes: int = 1) -> Operand:
     return Operand(name, type_name(dtype, lanes), dtype, lanes)
 
 
+def i32(name: object) -> Operand:
+    return typed(str(name), DType.i32)
+
+
 Result: TypeAlias = Operand | str | list[Operand] | None
 """What an op gives: a value or its name, several values, or nothing."""
 

@@ -4,12 +4,8 @@ from xdsl.ir import Operation
 
 from tilewright.base.dtypes import DType
 from tilewright.ir import tile
-from tilewright.targets.llvm.emitter import Operand, Result, typed
+from tilewright.targets.llvm.emitter import Operand, Result, i32, typed
 from tilewright.targets.llvm.gpu_emitter import GpuEmitter
-
-
-def _i32(number: object) -> Operand:
-    return typed(str(number), DType.i32)
 
 
 class CudaEmitter(GpuEmitter):
@@ -22,17 +18,17 @@ class CudaEmitter(GpuEmitter):
         return self.intrinsic(f"llvm.nvvm.{name}", result, *arguments)
 
     def special(self, name: str) -> Operand:
-        return _i32(self.nvvm(f"read.ptx.sreg.{'tid' if name == 'thread' else 'ctaid'}.x", "i32"))
+        return i32(self.nvvm(f"read.ptx.sreg.{'tid' if name == 'thread' else 'ctaid'}.x", "i32"))
 
     def exchange(self, word: Operand, mask: int) -> str:
-        return self.nvvm("shfl.sync.bfly.i32", "i32", _i32(-1), word, _i32(mask), _i32(31))
+        return self.nvvm("shfl.sync.bfly.i32", "i32", i32(-1), word, i32(mask), i32(31))
 
     def operation(self, op: Operation, operands: list[Operand]) -> Result:
         match op:
             case tile.BarrierOp():
-                self.nvvm("barrier.cta.sync.aligned.all", "void", _i32(0))
+                self.nvvm("barrier.cta.sync.aligned.all", "void", i32(0))
             case tile.AsyncCopyOp():
-                size = _i32(self.assign(f"select {operands[4]}, i32 16, i32 0")) if operands[4:] else None
+                size = i32(self.assign(f"select {operands[4]}, i32 16, i32 0")) if operands[4:] else None
                 addresses = self.address(*operands[:2]), self.address(*operands[2:4])
                 name = "cp.async.cg.shared.global.16"
                 self.nvvm(f"{name}.s", "void", *addresses, size) if size else self.nvvm(
@@ -41,7 +37,7 @@ class CudaEmitter(GpuEmitter):
             case tile.AsyncCommitOp():
                 self.nvvm("cp.async.commit.group", "void")
             case tile.AsyncWaitOp():
-                self.nvvm("cp.async.wait.group", "void", _i32(op.record.count))
+                self.nvvm("cp.async.wait.group", "void", i32(op.record.count))
             case tile.LoadMatricesOp():
                 name = f"ldmatrix.sync.aligned.m8n8.x4{'.trans' * (op.record.name == 'transposed')}.b16.p3"
                 return self.vector(self.four(name, DType.u32, self.address(*operands)))
@@ -61,7 +57,7 @@ class CudaEmitter(GpuEmitter):
 
     def words(self, fragment: Operand) -> list[Operand]:
         if fragment.dtype is DType.f32:
-            return [_i32(self.nvvm("f2tf32.rna", "i32", self.element(fragment, n))) for n in range(4)]
+            return [i32(self.nvvm("f2tf32.rna", "i32", self.element(fragment, n))) for n in range(4)]
         packed = self.recast(fragment, DType.u32)
         words = [self.element(packed, n) for n in range(4)]
         return [self.recast(word, DType.f16) for word in words] if fragment.dtype is DType.f16 else words

@@ -6,7 +6,7 @@ from xdsl.ir import Operation
 
 from tilewright.base.dtypes import DType
 from tilewright.ir import tile
-from tilewright.targets.cuda_emitter import CudaEmitter
+from tilewright.targets.llvm.cuda_emitter import CudaEmitter
 from tilewright.targets.llvm.emitter import Operand, Result, typed
 
 REGISTER_FILE = 65536

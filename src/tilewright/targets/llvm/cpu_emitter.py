@@ -1,0 +1,64 @@
+"""Kernel IR to LLVM IR for x86-64 and Arm."""
+
+from xdsl.dialects.builtin import MemRefType
+from xdsl.ir import Operation
+
+from tilewright.ir import tile
+from tilewright.kernels.cpu.machine import CpuMachine
+from tilewright.targets.llvm.emitter import Emitter, Operand, Result, i32
+
+
+class CpuEmitter(Emitter):
+    def __init__(self, machine: CpuMachine, tuning: str) -> None:
+        super().__init__()
+        self.machine = machine
+        bits = 8 * machine.vector_bytes
+        self.attributes = (
+            f'noinline nounwind "tune-cpu"="{tuning}" "no-builtins" '
+            f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+        )
+        self.defined: set[str] = set()
+
+    def add(self, op: tile.KernelOp | tile.FunctionOp) -> None:
+        """Behind a kernel's entry point is a function whose buffers are known not to overlap."""
+        name = op.record.name
+        self.defined.add(name)
+        self.declarations.pop(name, None)
+        if isinstance(op, tile.FunctionOp):
+            self.function(f"void @{name}", op.body, attributes=self.attributes)
+            return
+        special = ["i64 %workgroup", "ptr noalias %scratch", "ptr %status"]
+        self.function(f"internal void @{name}.body", op.body, special, self.attributes)
+        buffers = sum(isinstance(argument.type, MemRefType) for argument in op.body.args)
+        tables = [("ptr", "%bindings", buffers), ("i64", "%dims", len(op.body.args) - buffers)]
+        arguments = []
+        for type, table, size in tables:
+            for position in range(size):
+                address = self.assign(f"getelementptr {type}, ptr {table}, i64 {position}")
+                arguments.append(f"{type} {self.assign(f'load {type}, ptr {address}')}")
+        self.lines.append(f"tail call void @{name}.body({', '.join(arguments + special)})")
+        self.define(f"void @{name}(ptr %bindings, ptr %dims, {', '.join(special)}) {self.attributes}")
+
+    def operation(self, op: Operation, operands: list[Operand]) -> Result:
+        match op:
+            case tile.SpecialOp():
+                return f"%{op.record.name}"
+            case tile.PrefetchOp():
+                read, second_level, data = map(i32, (0, 2, 1))
+                self.intrinsic("llvm.prefetch.p0", "void", self.address(*operands), read, second_level, data)
+                return None
+            case tile.MultiplyOp():
+                return self.dot(*operands)
+            case tile.CallOp() if (name := op.record.name) not in self.defined:
+                self.declarations[name] = f"declare void @{name}({', '.join(o.type for o in operands)})"
+        return super().operation(op, operands)
+
+    def dot(self, a: Operand, b: Operand, total: Operand) -> str:
+        dot = self.machine.dot
+        assert dot is not None
+        if dot.accumulates:
+            return self.intrinsic(f"llvm.{dot.name}", total.type, total, a, b)
+        return self.assign(f"add {total}, {self.intrinsic(f'llvm.{dot.name}', total.type, a, b)}")
+
+    def masks_cheaply(self, value: Operand) -> bool:
+        return "avx512bw" in self.target.features
