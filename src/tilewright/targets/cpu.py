@@ -112,7 +112,7 @@ class CpuTarget:
             )
 
     def emit(self, code: Sequence[tile.KernelOp | tile.FunctionOp]) -> str:
-        emitter = CpuEmitter(self.machine, self.tuning)
+        emitter = CpuEmitter(self.machine, self.features, self.tuning)
         for op in code:
             emitter.add(op)
         return emitter.text()

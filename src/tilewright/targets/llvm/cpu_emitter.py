@@ -9,9 +9,9 @@ from tilewright.targets.llvm.emitter import Emitter, Operand, Result, i32
 
 
 class CpuEmitter(Emitter):
-    def __init__(self, machine: CpuMachine, tuning: str) -> None:
+    def __init__(self, machine: CpuMachine, features: tuple[str, ...], tuning: str) -> None:
         super().__init__()
-        self.machine = machine
+        self.machine, self.features = machine, features
         bits = 8 * machine.vector_bytes
         self.attributes = (
             f'noinline nounwind "tune-cpu"="{tuning}" "no-builtins" '
@@ -61,4 +61,4 @@ class CpuEmitter(Emitter):
         return self.assign(f"add {total}, {self.intrinsic(f'llvm.{dot.name}', total.type, a, b)}")
 
     def masks_cheaply(self, value: Operand) -> bool:
-        return "avx512bw" in self.target.features
+        return "avx512bw" in self.features
