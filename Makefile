@@ -1,7 +1,10 @@
 # Each target sets up what it needs in .venv, once.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
+
+# Most modules of the large packages are never imported. The others are compiled once, on first use.
+unexport PYTHONDONTWRITEBYTECODE
 
 # The path reaches the shell as a variable, so spaces, quotes and dollar signs in it are safe.
 override MODEL := $(value MODEL)

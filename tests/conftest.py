@@ -17,7 +17,7 @@ def pytest_collection_modifyitems(config, items):
     def is_left_out(item):
         target = item.callspec.params.get("target") if hasattr(item, "callspec") else None
         is_wanted = any(part in item.nodeid for part in ALWAYS_ON_VULKAN)
-        return target == "vulkan" and not is_wanted and zlib.crc32(item.name.encode()) % 12 != 0
+        return str(target) == "vulkan" and not is_wanted and zlib.crc32(item.name.encode()) % 12 != 0
 
     if not os.environ.get("TILEWRIGHT_SLOW_TESTS"):
         config.hook.pytest_deselected(items=list(filter(is_left_out, items)))

@@ -28,8 +28,8 @@ def test_the_wheel_runs_a_model_with_an_empty_path(tmp_path):
     assert wheel.name.endswith("-py3-none-any.whl")
     with zipfile.ZipFile(wheel) as archive:
         packaged = {name for name in archive.namelist() if ".dist-info/" not in name}
-    modules = {path.relative_to(project / "src").as_posix() for path in (project / "src").rglob("*.py")}
-    assert packaged == modules | {"tilewright/py.typed"}
+    files = (path for path in (project / "src" / "tilewright").rglob("*") if path.is_file())
+    assert packaged == {path.relative_to(project / "src").as_posix() for path in files}
     pip("install", "--no-compile", "--target", site, wheel)
 
     def installed(*command):
