@@ -12,8 +12,9 @@ export MODEL
 
 # Where `make lavapipe` has installed a software Vulkan driver, the tests run on it.
 LAVAPIPE := .lavapipe/share/vulkan/icd.d/lvp_icd.$(shell uname -m).json
+PYTEST = $(if $(wildcard $(LAVAPIPE)),VK_ICD_FILENAMES="$$PWD/$(LAVAPIPE)") $(BIN)/python -m pytest
 
-.PHONY: demo extras lavapipe tools test lint
+.PHONY: demo extras lavapipe tools test properties lint
 .NOTPARALLEL:
 
 demo: .venv/has-package
@@ -28,7 +29,10 @@ lavapipe: $(LAVAPIPE)
 tools: .venv/has-test .venv/has-lint
 
 test: .venv/has-test
-	$(if $(wildcard $(LAVAPIPE)),VK_ICD_FILENAMES="$$PWD/$(LAVAPIPE)") $(BIN)/python -m pytest -n auto
+	$(PYTEST) -n auto
+
+properties: .venv/has-test
+	TILEWRIGHT_PROPERTY_SECONDS=$${TILEWRIGHT_PROPERTY_SECONDS:-1800} $(PYTEST) -s tests/test_properties.py
 
 lint: .venv/has-lint .venv/has-extras
 	$(BIN)/ruff check .

@@ -1,38 +1,106 @@
-"""Seeded random graphs of views, broadcasts, gathers, reductions and contractions."""
+"""Seeded random graphs of views, broadcasts, gathers, reductions and contractions, in every type."""
 
-import random as random_module
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from random import Random
 
 import numpy as np
 from support.graphs import random
 
-from tilewright.base.symbolic import at_most, estimate, product
+from tilewright.base.dtypes import DType
+from tilewright.base.signature import TensorType
+from tilewright.base.symbolic import estimate, evaluate, product, symbol, variables
 from tilewright.ir import composites
 from tilewright.ir import primitives as p
-from tilewright.ir.tensor import elementwise
+from tilewright.ir.tensor import GraphBuilder, elementwise
 
-SIZES = [1, 2, 3, 4, 5, 7, 16, 17, 24, 40]
+SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 24, 31, 40]
 MAX_ELEMENTS = 20000
+TYPES = [*DType, *[DType.f32] * 8, DType.f16, DType.bf16]
 
 
-def random_case(seed):
-    """A function of tensors, arrays for it, and the sizes to leave dynamic."""
-    chance = random_module.Random(seed)
-    shape = [chance.choice(SIZES) for _ in range(chance.randint(1, 4))]
-    while product(shape) > MAX_ELEMENTS // 4:
+@dataclass
+class Case:
+    function: Callable
+    """Of a `Random` and the input tensors."""
+    inputs: list[TensorType]
+    runs: list[dict[str, int]]
+    """The values of the symbols, for each call."""
+    precision: str | None = None
+    state: dict[int, int] = field(default_factory=dict)
+    """Which output feeds which input."""
+
+    def build(self, seed):
+        builder = GraphBuilder()
+        results = self.function(Random(seed), *map(builder.input, self.inputs))
+        names = [f"x{number}" for number in range(len(self.inputs))]
+        return builder.finish(names, [(f"y{number}", result) for number, result in enumerate(results)])
+
+    def arrays(self, sizes, seed):
+        return [
+            np.asarray(
+                random(*(evaluate(n, sizes) for n in each.shape), dtype=each.dtype, seed=seed + number)
+            )
+            for number, each in enumerate(self.inputs)
+        ]
+
+
+class Sizes:
+    """Draws sizes, some as symbols that take another value in each run."""
+
+    def __init__(self, chance, dynamic=0.3):
+        self.chance, self.dynamic, self.runs = chance, dynamic, [{}, {}, {}]
+
+    def __call__(self, options, dynamic=None):
+        if self.chance.random() >= (self.dynamic if dynamic is None else dynamic):
+            return 0 if dynamic is None and self.chance.random() < 0.02 else self.chance.choice(options)
+        name, low = f"n{len(self.runs[0])}", self.chance.choice([0, 0, min(options)])
+        for run in self.runs:
+            run[name] = low if self.chance.random() < 0.1 else self.chance.choice(options)
+        return symbol(name, low, self.chance.choice([None, None, max(options)]))
+
+    def case(self, function, inputs, **options):
+        return Case(function, inputs, self.runs if self.runs[0] else [{}], **options)
+
+
+def any_graph(chance):
+    size = Sizes(chance, 0.25)
+    shape = [size(SIZES) for _ in range(chance.randint(1, 4))]
+    while max(evaluate(product(shape), run) for run in size.runs) > MAX_ELEMENTS // 4:
         shape.pop()
-    dynamic = [size for size in shape if size != 1 and chance.random() < 0.25]
 
-    def function(*inputs):
-        chance = random_module.Random(seed)
-        tensors = list(inputs)
-        for _ in range(chance.randint(2, 14)):
-            x = chance.choice(tensors[-2:] if chance.random() < 0.8 else tensors)
-            result = chance.choice(STEPS)(x, chance, tensors)
-            if result is not None and estimate(result.type.count, 40) <= MAX_ELEMENTS:
-                tensors.append(result)
-        return [tensors[-1], *(tensor for tensor in tensors if chance.random() < 0.1)]
+    def function(chance, *inputs):
+        return grow(chance, inputs, chance.randint(2, 14), size.runs)
 
-    return function, [random(*shape, seed=seed), random(*shape, seed=seed + 1)], dynamic
+    return size.case(function, [TensorType(chance.choice(TYPES), tuple(shape))] * 2)
+
+
+def grow(chance, tensors, steps, runs, limit=MAX_ELEMENTS):
+    """The last tensor after so many random steps, and a few of the others."""
+    tensors = list(tensors)
+    for _ in range(steps):
+        x = chance.choice(tensors[-2:] if chance.random() < 0.8 else tensors)
+        result = chance.choice(STEPS)(x, chance, [each for each in tensors if each.dtype is x.dtype])
+        if result is not None and all(evaluate(result.type.count, run) <= limit for run in runs):
+            tensors.append(result)
+    return [tensors[-1], *(tensor for tensor in tensors if chance.random() < 0.1)]
+
+
+def is_exact(primitive, dtype):
+    """Whether every implementation gives the same bits for the same operands."""
+    if isinstance(primitive, p.Elementwise | p.Reduce | p.Scan | p.Scatter):
+        return not dtype.is_float or primitive.kind in ("neg", "abs", "max", "min", "select", "replace")
+    return not dtype.is_float or not isinstance(primitive, p.Contract | p.Cast)
+
+
+def _can_decide(x):
+    """A comparison or a truncation would turn a difference in rounding into a large one."""
+    return not x.dtype.is_float or (is_exact(x.primitive, x.dtype) and all(map(_can_decide, x.operands)))
+
+
+def constant(x, chance, *shape, scale=1):
+    values = np.asarray(random(*shape, dtype=x.dtype, seed=chance.randrange(99)))
+    return x.builder.constant(np.asarray(values * scale, values.dtype) if x.dtype.is_float else values)
 
 
 def _axis(x, chance):
@@ -40,23 +108,48 @@ def _axis(x, chance):
 
 
 def _unary(x, chance, _):
-    return chance.choice([lambda: elementwise("tanh", x), lambda: -x, lambda: x * 0.5 + 1])()
+    if x.dtype is DType.bool:
+        return ~x
+    if x.dtype.is_integer:
+        return chance.choice([lambda: ~x, lambda: -x, lambda: x * 3 + 1, lambda: x / 3])()
+    kind = chance.choice(["tanh", "erf", "abs", "neg", None, None])
+    return elementwise(kind, x) if kind else x * 0.5 + 1
 
 
-def _binary(x, chance, tensors):
+def _cast(x, chance, _):
+    dtype = chance.choice(TYPES)
+    if x.dtype.is_integer and dtype.is_float:
+        x = elementwise("rem", x, 11)
+    return x.cast(dtype) if dtype.is_float or _can_decide(x) else None
+
+
+def _partner(x, chance, tensors):
     def fits(other):
         return other.rank == x.rank and all(
             a == b or 1 in (a, b) for a, b in zip(other.shape, x.shape, strict=True)
         )
 
-    return elementwise(
-        chance.choice(["add", "sub", "mul", "max"]), x, chance.choice(list(filter(fits, tensors)))
-    )
+    return chance.choice(list(filter(fits, tensors)))
+
+
+def _binary(x, chance, tensors):
+    kinds = ["max", "min", *([] if x.dtype is DType.bool else ["add", "add", "sub", "mul"])]
+    kinds += [] if x.dtype.is_float else ["and", "xor"]
+    kinds += ["div", "rem", "shift_right"] if x.dtype.is_integer else []
+    return elementwise(chance.choice(kinds), x, _partner(x, chance, tensors))
+
+
+def _select(x, chance, tensors):
+    if _can_decide(x):
+        condition = x > 0
+    else:
+        condition = composites.positions_along(x, _axis(x, chance)) <= composites.positions_along(x, 0)
+    return composites.where(condition, x, _partner(x, chance, tensors))
 
 
 def _bias(x, chance, _):
     shape = [size if isinstance(size, int) and chance.random() < 0.6 else 1 for size in x.shape]
-    return x + x.builder.constant(random(*shape, seed=chance.randrange(99)))
+    return elementwise("xor" if x.dtype is DType.bool else "add", x, constant(x, chance, *shape))
 
 
 def _transpose(x, chance, _):
@@ -83,6 +176,8 @@ def _slice(x, chance, _):
 
 def _pad(x, chance, _):
     before, after = ([chance.choice([0, 0, 1, 3]) for _ in x.shape] for _ in range(2))
+    if isinstance(x.shape[-1], int) and x.shape[-1] > 2 and chance.random() < 0.2:
+        chance.choice([before, after])[-1] = -2
     return x.pad(before, after, chance.choice([0, 1.5]))
 
 
@@ -90,8 +185,8 @@ def _insert(x, chance, _):
     piece = _slice(x, chance, None)
     if not isinstance(piece.primitive, p.Slice):
         return None
-    base = chance.choice([x, -x, x.builder.scalar(2, x.dtype).broadcast_to(x.shape)])
-    return base.apply(p.Insert(piece.primitive.starts, piece.primitive.steps), piece * 3)
+    base = chance.choice([x, _unary(x, chance, None), x.builder.scalar(2, x.dtype).broadcast_to(x.shape)])
+    return base.apply(p.Insert(piece.primitive.starts, piece.primitive.steps), _unary(piece, chance, None))
 
 
 def _concat(x, chance, tensors):
@@ -112,48 +207,61 @@ def _take(x, chance, _):
     return composites.take(x, x.builder.constant(indices), _axis(x, chance))
 
 
+def _scatter(x, chance, _):
+    axis = _axis(x, chance)
+    indices = x.builder.constant(np.array([chance.randint(-2, 20) for _ in range(chance.choice(SIZES))]))
+    updates = _unary(composites.take(x, indices, axis), chance, None)
+    kind = chance.choice(["replace", "max", "min" if x.dtype is DType.bool else "add"])
+    follows = tuple(-1 if each == axis else each for each in range(x.rank))
+    spread = indices.reshape([indices.shape[0] if each < 0 else 1 for each in follows])
+    return x.apply(p.Scatter(kind, follows), updates, spread)
+
+
+def _combination(x, chance):
+    return chance.choice(["max", "min", *["add"] * 2 * (x.dtype is not DType.bool)])
+
+
 def _window(x, chance, _):
-    axis, size = _axis(x, chance), chance.randint(1, 3)
-    if x.rank > 4 or not at_most(2 * size, x.shape[axis]):
+    if x.rank > 4:
         return None
-    taps = x.apply(p.Window(axis, (size,), (chance.randint(1, 2),), (chance.randint(1, 2),)))
-    return taps.reduce(chance.choice(["add", "max"]), [axis + 1]) if chance.random() < 0.7 else taps
+    axis = _axis(x, chance)
+    taps = x.apply(p.Window(axis, *((chance.randint(1, most),) for most in (3, 2, 2))))
+    return taps.reduce(_combination(x, chance), [axis + 1]) if chance.random() < 0.7 else taps
+
+
+def _scan(x, chance, _):
+    axis = _axis(x, chance)
+    if _can_decide(x) and chance.random() < 0.4:
+        return composites.take_along(x, composites.argsort(composites.sort_key(x), axis), axis)
+    return x.apply(p.Scan(chance.choice(["max", "min"]) if x.dtype.size < 4 else "add", axis))
 
 
 def _reduce(x, chance, _):
     axes = chance.sample(range(x.rank), chance.randint(1, x.rank))
+    if not x.dtype.is_float:
+        return x.reduce(_combination(x, chance), axes)
     return chance.choice(
         [
             lambda: composites.mean(x, axes),
             lambda: composites.softmax(x, axes),
-            lambda: x - x.reduce("max", axes),
+            lambda: x - x.reduce(chance.choice(["max", "min"]), axes),
         ]
     )()
 
 
 def _contract(x, chance, _):
-    if x.rank < 2:
+    if x.rank < 2 or x.dtype is DType.bool:
         return None
-    if isinstance(x.shape[-1], int) and chance.random() < 0.6:
-        weights = random(x.shape[-1], chance.choice(SIZES)) / np.float32(x.shape[-1] ** 0.5)
-        return composites.matmul(x, x.builder.constant(weights))
-    return composites.matmul(x, x.move_axis(-1, -2)) / x.shape[-1]
+    depth, dtype = x.shape[-1], DType.i32 if x.dtype.size == 1 and chance.random() < 0.8 else x.dtype
+    if not variables(depth) and chance.random() < 0.6:
+        weights = constant(x, chance, depth, chance.choice(SIZES), scale=(depth + 1) ** -0.5)
+        return composites.matmul(x, weights, dtype)
+    result = composites.matmul(x, x.move_axis(-1, -2), dtype)
+    return result / (min(estimate(depth, 40), 1000) + 1) if dtype.is_float else result
 
 
 STEPS = [
-    _unary,
-    _binary,
-    _binary,
-    _bias,
-    _transpose,
-    _reshape,
-    _slice,
-    _pad,
-    _insert,
-    _concat,
-    _broadcast,
-    _take,
-    _window,
-    _reduce,
-    _contract,
+    *[_unary, _cast, _binary, _binary, _select, _bias],
+    *[_transpose, _transpose, _reshape, _reshape, _slice, _pad, _concat, _broadcast, _window],
+    *[_insert, _take, _scatter, _scan, _reduce, _reduce, _contract, _contract],
 ]

@@ -1,0 +1,197 @@
+"""What must hold for every random model. A seed decides the model, its inputs and the target."""
+
+import itertools
+from contextlib import nullcontext
+from functools import cache, partial
+from random import Random
+from unittest import mock
+
+import numpy as np
+from support import random_layers as layers
+from support.graphs import (
+    CPU_TARGETS,
+    GPU_TARGETS,
+    HOPPER,
+    TOLERANCE,
+    assert_matches,
+    device_for,
+    run_poisoned,
+)
+from support.guard_pages import guarded_model, in_child
+from support.onnx_models import assert_close
+from support.random_graphs import any_graph, is_exact
+from support.random_onnx import RandomModel
+
+from tilewright.api import compile_source
+from tilewright.base.dtypes import DType
+from tilewright.base.settings import Settings
+from tilewright.base.symbolic import bounds, evaluate, variables
+from tilewright.compiler import compile_module
+from tilewright.graph import interpreter
+from tilewright.ir import primitives as p
+from tilewright.ir.reference import compute
+from tilewright.kernels.knobs import Knobs
+from tilewright.runtime.drivers.cpu.pool import POOL
+from tilewright.runtime.model import Model
+from tilewright.runtime.program import ALIGNMENT
+
+FAMILIES = {
+    any_graph: 10,
+    layers.product_with_weights: 3,
+    layers.tied_embedding: 1,
+    layers.attention: 2,
+    layers.convolution: 3,
+    layers.product_of_views: 1,
+    layers.decoder: 1,
+    layers.hopper_product: 1.2,
+    layers.hopper_attention: 0.5,
+}
+TARGETS = {"cpu": 10, "cpu:x86-64-v3": 6, "cuda:sm_80": 3, HOPPER: 1, "vulkan": 0.2, "rocm": 1}
+ROUNDING = {DType.f64: 2**-50, DType.f32: 2**-21, DType.f16: 2**-10, DType.bf16: 2**-7}
+"""One or two units in the last place of the narrow types, and the error of a polynomial in the wide ones."""
+
+
+def _weighted(chance, options):
+    return chance.choices(list(options), options.values())[0]
+
+
+def draw_target(chance):
+    """The draw is the same on every machine. One that cannot run the target takes the CPU."""
+    target = _weighted(chance, TARGETS)
+    runs_here = target in (*CPU_TARGETS, *GPU_TARGETS, HOPPER)
+    return target if runs_here else "cpu"
+
+
+def check_graph(seed):
+    chance = Random(f"graph {seed}")
+    family, target = _weighted(chance, FAMILIES), draw_target(chance)
+    wants_boxes = family in (layers.hopper_product, layers.hopper_attention)
+    case, target = family(chance), HOPPER if wants_boxes else target
+    print(f"graph {seed}: {family.__name__} for {target}, {case.precision=}, {case.runs}", flush=True)
+    state = {f"y{output}": f"x{input}" for output, input in case.state.items()}
+    with _on_warpgroups() if wants_boxes else nullcontext():
+        program = compile_module(case.build(seed), Settings(target, precision=case.precision, state=state))
+    check_arena(program, chance)
+    module = case.build(seed)
+    calls = _interpret_runs(case, module, seed, compute)
+
+    @cache
+    def disturbed():
+        noises = [partial(_with_noise, np.random.default_rng(n), case.precision) for n in range(3)]
+        return [_interpret_runs(case, module, seed, noise) for noise in noises]
+
+    def check(model):
+        session = model.session() if state else None
+        for number, (arrays, expected) in enumerate(calls):
+            copies = [array.copy() for array in arrays]
+            results = list(enumerate(run_poisoned(model, copies, expected)))
+            if session:
+                given = session(*(x for n, x in enumerate(copies) if n not in case.state.values()))
+                results += zip([n for n in range(len(expected)) if n not in case.state], given, strict=True)
+            assert all(a.tobytes() == b.tobytes() for a, b in zip(arrays, copies, strict=True))
+            for n, actual in results:
+                others = (disturbed()[k][number][1][n] for k in range(3))
+                assert_within_rounding(actual, expected[n], others, target)
+
+    check_everywhere(program, target, check)
+
+
+def check_onnx(seed):
+    chance = Random(f"onnx {seed}")
+    target, source = draw_target(chance), RandomModel(chance)
+    print(f"onnx {seed}: {' '.join(node.op_type for node in source.nodes)} for {target}", flush=True)
+    program = compile_source(source.proto, Settings(target))
+    check_arena(program, chance)
+
+    def check(model):
+        for run in range(3):
+            results = model(*(each.arrays[run] for each in source.inputs))
+            for actual, value in zip(results, source.outputs, strict=True):
+                assert_close([actual], [value.arrays[run]], atol=2e-5 * value.scale)
+
+    check_everywhere(program, target, check)
+
+
+def check_everywhere(program, target, check):
+    """On a CPU, first between guard pages, where a stray access is a failure and not the end of the tests."""
+    if target.startswith("cpu"):
+        POOL.compile()
+        in_child(lambda: [check(guarded_model(program, at_end)) for at_end in (True, False)])
+    check(Model(program, device_for(target)))
+
+
+def check_arena(program, chance):
+    """Temporaries that are live together lie apart, at sizes far beyond those that a test can run."""
+    symbols = sorted(
+        variables(program.arena_bytes, *(n for t in program.temporaries for n in (t.offset, t.bytes)))
+    )
+    for _ in range(12 if symbols else 1):
+        sizes = {}
+        for each in symbols:
+            low, high = bounds(each.expr)
+            sizes[each.name] = int(min(low + chance.choice([0, 1, 2, 7, 64, 1009, 2**20 + 1]), high))
+        live = [
+            (t.first, t.last, evaluate(t.offset, sizes), evaluate(t.offset + t.bytes, sizes))
+            for t in program.temporaries
+            if evaluate(t.bytes, sizes) > 0
+        ]
+        total = evaluate(program.arena_bytes, sizes)
+        assert all(start >= 0 and start % ALIGNMENT == 0 and end <= total for *_, start, end in live), sizes
+        for (first, last, start, end), other in itertools.combinations(live, 2):
+            assert last < other[0] or other[1] < first or end <= other[2] or other[3] <= start, sizes
+
+
+def assert_within_rounding(actual, expected, disturbed, target):
+    """A random graph may magnify rounding. `disturbed` yields what it gives with other roundings."""
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    dtype = DType.of(expected.dtype)
+    if target == "vulkan" and dtype.is_float:  # WGSL leaves the others open.
+        actual = np.where(np.isfinite(expected), actual, expected)
+    try:
+        assert_matches(actual, expected)
+    except AssertionError:
+        if not dtype.is_float:
+            raise
+        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+        with np.errstate(invalid="ignore"):
+            errors = np.abs([each.astype(np.float64) - expected for each in disturbed])
+        spread = errors[np.isfinite(errors)].max(initial=0)
+        np.testing.assert_allclose(actual, expected, rtol=TOLERANCE[dtype], atol=4 * spread)
+
+
+def _interpret_runs(case, module, seed, compute):
+    """The inputs and outputs of each call. A state starts as zeros."""
+    calls = []
+    with mock.patch.object(interpreter, "compute", compute):
+        for number, sizes in enumerate(case.runs):
+            arrays = case.arrays(sizes, seed + number)
+            for output, input in case.state.items():
+                arrays[input] = calls[-1][1][output] if calls else np.zeros_like(arrays[input])
+            calls.append((arrays, interpreter.interpret(module, arrays)))
+    return calls
+
+
+def _with_noise(generator, precision, primitive, operands, symbols):
+    result = compute(primitive, operands, symbols)
+    dtype = DType.of(result.dtype)
+    if is_exact(primitive, dtype):
+        return result
+    size = np.abs(wide := result.astype(np.float64))
+    if isinstance(primitive, p.Contract | p.Reduce | p.Scan | p.Scatter):  # A sum may cancel.
+        size = compute(primitive, [np.abs(each) for each in operands], symbols).astype(np.float64)
+        size = np.maximum(np.abs(wide), size / 8)
+    if isinstance(primitive, p.Contract) and dtype is DType.f32:
+        dtype = {"f16": DType.f16, "tf32": DType.f16, "bf16": DType.bf16}.get(precision, dtype)
+    noise = np.where(np.isfinite(size), size, 0) * generator.uniform(-1, 1, result.shape) * ROUNDING[dtype]
+    return np.asarray(wide + noise, result.dtype)
+
+
+def _on_warpgroups():
+    """Sizes small enough to simulate would otherwise take the main loop without tensor maps."""
+    choose = Knobs.choose
+
+    def forced(self, name, default, options):
+        self.given = {"warpgroups": 1}
+        return choose(self, name, default, options)
+
+    return mock.patch.object(Knobs, "choose", forced)

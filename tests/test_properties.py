@@ -1,0 +1,71 @@
+"""Random models. docs/testing.md says how to run more of them, and how to replay one."""
+
+import itertools
+import os
+import time
+import traceback
+from collections import Counter
+from dataclasses import replace
+from random import Random
+
+import pytest
+from support.graphs import compiled, random
+from support.guard_pages import guarded_model, in_child
+from support.properties import check_arena, check_graph, check_onnx
+from support.random_indices import check_indices
+
+from tilewright.ir.composites import matmul
+
+CHECKS = {"graph": check_graph, "onnx": check_onnx, "indices": check_indices}
+QUICK = {"graph": 100, "onnx": 40, "indices": 30}
+SECONDS = float(os.environ.get("TILEWRIGHT_PROPERTY_SECONDS") or 0)
+SEED = os.environ.get("TILEWRIGHT_SEED")
+
+if SECONDS:
+
+    @pytest.mark.timeout(SECONDS + 600)
+    def test_seeds_until_the_time_is_up():
+        first, end = int(SEED or time.time() * 1000), time.monotonic() + SECONDS
+        tried, failed = Counter(), []
+        for seed, (kind, check) in (
+            (seed, each) for seed in itertools.count(first) for each in CHECKS.items()
+        ):
+            if time.monotonic() > end:
+                break
+            tried[kind] += 1
+            try:
+                check(seed)
+            except Exception:
+                print(f"FAILED {kind} {seed}", traceback.format_exc(), sep="\n", flush=True)
+                failed.append(f"{kind} {seed}")
+        print(f"from seed {first}: {dict(tried)}")
+        assert not failed
+
+else:
+    CASES = [
+        (kind, seed) for kind, count in QUICK.items() for seed in ([int(SEED)] if SEED else range(count))
+    ]
+
+    @pytest.mark.parametrize(("kind", "seed"), CASES)
+    def test_seed(kind, seed):
+        CHECKS[kind](seed)
+
+
+@pytest.mark.parametrize("binding", [0, 1], ids=["load", "store"])
+def test_one_element_past_the_end_is_a_failure_and_not_a_crash(binding):
+    x = random(37)
+    program = compiled(lambda x: x + 1, x).program
+    (dispatch,) = program.commands
+    in_child(lambda: guarded_model(program, at_end=True)(x))
+    short = replace(dispatch, extents=tuple(x.nbytes - 4 * (n == binding) for n in range(2)))
+    with pytest.raises(AssertionError, match=r"SIGSEGV|SIGBUS"):
+        in_child(lambda: guarded_model(replace(program, commands=(short,)), at_end=True)(x))
+
+
+def test_temporaries_that_overlap_only_at_some_sizes_are_found():
+    x = random(5, 5)
+    program = compiled(lambda x: matmul(matmul(matmul(x, x), x), x), x, dynamic=[5]).program
+    check_arena(program, Random(0))
+    fixed = tuple(replace(each, offset=4096 * n) for n, each in enumerate(program.temporaries))
+    with pytest.raises(AssertionError):
+        check_arena(replace(program, temporaries=fixed, arena_bytes=1 << 62), Random(0))
