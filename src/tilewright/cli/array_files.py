@@ -13,6 +13,7 @@ from numpy.lib import format as npy
 
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
+from tilewright.base.git_lfs import refuse_lfs_pointer
 from tilewright.runtime.atomic_file import replacing
 
 _STORED_BF16 = np.dtype("V2")
@@ -56,6 +57,7 @@ def _read_array(file: IO[bytes]) -> Array:
 
 @contextmanager
 def _reading(path: Path, kind: str) -> Iterator[None]:
+    refuse_lfs_pointer(path)
     try:
         yield
     except OSError as failure:

@@ -51,7 +51,12 @@ def compile(
         tuning=read_winners(tuning),
         state=options.parse_state(state),
     )
-    model = Model(compile_source(source, target, settings), device, threads)
+    try:
+        model = Model(compile_source(source, target, settings), device, threads)
+    except OSError as failure:
+        if dump and not failure.filename:  # A write to a full disk does not say which file it was for.
+            failure.filename = str(dump)
+        raise
     model.save(output)
     seconds, size = time.perf_counter() - start, output.stat().st_size
 

@@ -9,6 +9,7 @@ from tilewright.cli.printing import report
 from tilewright.report.explain import explanation, explanation_lines, pipelined_loops
 from tilewright.report.pipeline_svg import pipelines_svg
 from tilewright.runtime import twm
+from tilewright.runtime.atomic_file import replacing
 from tilewright.runtime.model import Model
 
 
@@ -39,5 +40,6 @@ def explain(
     if svg:
         if not loops:
             raise Error(f"--svg has nothing to draw: for {program.target}, no kernel has a pipelined loop")
-        svg.write_text(pipelines_svg(loops), encoding="utf-8")
+        with replacing(svg) as file:
+            file.write(pipelines_svg(loops).encode())
     report(document, explanation_lines(document, loops), as_json)

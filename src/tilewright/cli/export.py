@@ -5,10 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
-from tilewright.base.errors import Error
 from tilewright.base.settings import Settings
 from tilewright.cli import options
-from tilewright.cli.loading import is_compiled
+from tilewright.cli.loading import refuse_compiled
 from tilewright.cli.printing import report, spell_type, tensor_record
 from tilewright.runtime.arguments import describe
 from tilewright.tune.database import read_winners
@@ -31,8 +30,7 @@ def export(
     """Write a model as a C library that needs no Python."""
     from tilewright.export.folder import export_model
 
-    if is_compiled(source):
-        raise Error(f"'{source}' is a compiled model: this command takes the model's source file")
+    refuse_compiled(source)
     settings = Settings(
         target or "cpu", options.parse_shapes(shape), precision, device, tuning=read_winners(tuning)
     )

@@ -9,8 +9,8 @@ from typer import Argument, Option
 
 from tilewright.base.errors import Error
 
-Source = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.")]
-SourceOrCompiled = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file or a .twm file.")]
+Source = Annotated[Path, Argument(metavar="MODEL", help="An ONNX, StableHLO or .pt2 file.")]
+SourceOrCompiled = Annotated[Path, Argument(metavar="MODEL", help="An ONNX, StableHLO, .pt2 or .twm file.")]
 Target = Annotated[
     str | None,
     Option(

@@ -11,6 +11,7 @@ from tilewright.cli.printing import report
 from tilewright.report.pipeline_steps import pipeline_document
 from tilewright.report.pipeline_svg import pipelines_svg
 from tilewright.report.pipeline_text import pipeline_lines
+from tilewright.runtime.atomic_file import replacing
 
 MOST_STATEMENTS = 64
 
@@ -53,7 +54,8 @@ def pipeline(
     loop = Plan(Loop("loop", None, statements)).description
     if svg:
         title = f"stage {','.join(map(str, stages))}, order {','.join(map(str, orders))}"
-        svg.write_text(pipelines_svg({title: loop}), encoding="utf-8")
+        with replacing(svg) as file:
+            file.write(pipelines_svg({title: loop}).encode())
     report(pipeline_document(loop), pipeline_lines(loop), as_json)
 
 

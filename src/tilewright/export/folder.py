@@ -1,5 +1,7 @@
 """Write an exported model's folder."""
 
+import os
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -42,10 +44,14 @@ def export_model(
         **{each: [text.encode()] for each, text in sources(model, header).items()},
     }
     folder.mkdir(parents=True, exist_ok=True)
-    # The runtime knows its weights, but not its object, so those two are written last and next to each other.
-    for each in sorted(names, key=lambda each: each.endswith((".o", "_runtime.c"))):
-        with replacing(folder / each) as file:
+    # All are written before any is replaced, so a full disk leaves the old library whole. The runtime knows
+    # its weights, but not its object, so those two are replaced last and next to each other.
+    with ExitStack() as drafts:
+        for each in sorted(names, key=lambda each: not each.endswith((".o", "_runtime.c"))):
+            file = drafts.enter_context(replacing(folder / each))
             file.writelines(contents[each])
+            file.flush()
+            os.fsync(file.fileno())
     return model, names
 
 

@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
+from tilewright.base.git_lfs import refuse_lfs_pointer
 from tilewright.frontend.onnx import import_onnx
 from tilewright.frontend.onnx.model_file import read_model
 from tilewright.frontend.onnx.signature import declared_signature
@@ -60,6 +61,7 @@ def open_source(source: Any, example_inputs: Any = None) -> OnnxSource | Stableh
     if isinstance(source, str | os.PathLike):
         source = Path(source)
         suffix = source.suffix.lower()
+        refuse_lfs_pointer(source)
     if suffix in (".mlir", ".mlirbc") or _is_instance(source, "jax.export", "Exported"):
         require("StableHLO", "stablehlo", "jax", "jaxlib")
         return StablehloSource(source)

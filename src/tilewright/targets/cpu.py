@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, groupby
@@ -30,7 +31,7 @@ from tilewright.runtime.program import Binary
 from tilewright.targets.kernel_cache import cached
 from tilewright.targets.llvm.backend import optimised, target_machine
 from tilewright.targets.llvm.cpu_emitter import CpuEmitter
-from tilewright.targets.llvm.parallel import Machine, object_code, object_code_from_worker
+from tilewright.targets.llvm.parallel import Machine, Workers, object_code
 
 KIB = 1024
 OPS_PER_OBJECT = 12_000
@@ -101,12 +102,13 @@ class CpuTarget:
         numbered = zip(code, ((size - 1) * count // sizes[-1] for size in sizes), strict=True)
         texts = [self.emit([op for op, _ in part]) for _, part in groupby(numbered, itemgetter(1))]
         workers = min(len(texts), usable_cores())
-        compile = object_code_from_worker if workers > 1 else object_code
+        processes = Workers()
+        compile = processes.object_code if workers > 1 else object_code
 
         def image(text: str) -> bytes:
             return cached((self.llvm_names, unroll, text), partial(compile, text, self.llvm_names, unroll))
 
-        with ThreadPoolExecutor(max(workers, 1)) as pool:
+        with ThreadPoolExecutor(max(workers, 1)) as pool, closing(processes):
             return Binary(
                 "cpu", self.triple, self.features, tuple((pool.map if workers > 1 else map)(image, texts))
             )

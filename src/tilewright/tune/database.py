@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from tilewright.base.errors import Error
+from tilewright.base.git_lfs import refuse_lfs_pointer
 
 VERSION = 1
 APPLICATION_ID = int.from_bytes(b"TWDB", "big")
@@ -139,6 +140,7 @@ class Database:
         if not header:
             return
         if not header.startswith(_SQLITE_MAGIC):
+            refuse_lfs_pointer(self.path)
             raise Error(f"'{self.path}' is not a tuning database, or is damaged: name another file")
         if len(header) < _HEADER_BYTES:
             raise self._damaged("it is truncated")

@@ -51,7 +51,11 @@ def test_every_form_reads_alike(compile_data):
     ("data", "message"),
     [
         (main(f"%y = stablehlo.negate %z : {V}"), r"model\.mlir:2:23: .*undeclared"),
-        ("", "needs a function 'main'"),
+        ("", r"model\.mlir is empty"),
+        ("module {}", "needs a function 'main'"),
+        ("version https://git-lfs.github.com/spec/v1", r"model\.mlir. is a Git LFS pointer"),
+        (NEGATE[:-9], r"model\.mlir:3:.*truncated"),
+        (NEGATE.encode("utf-16"), r"model\.mlir is in UTF-16"),
         (b"\xff\x00\x01", r"model\.mlir:1:1"),
         (main(f"%y = call @main(%x) : ({V}) -> {V}"), "recursive"),
         (
@@ -71,7 +75,7 @@ def test_bad_input_is_explained(compile_data, data, message):
 
 def test_truncated_binaries_are_refused(compile_data):
     for data in (bytecode(NEGATE), artifact()):
-        with pytest.raises(tw.Error, match=r"model\.mlir"):
+        with pytest.raises(tw.Error, match=r"model\.mlir.*truncated"):
             compile_data(data[: len(data) // 2])
 
 

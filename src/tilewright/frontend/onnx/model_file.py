@@ -6,6 +6,7 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
 
 from tilewright.base.errors import Error
+from tilewright.base.git_lfs import refuse_lfs_pointer
 
 DEFAULT_DOMAINS = ("", "ai.onnx")
 NEWEST_OPSET = min(29, onnx.defs.onnx_opset_version())
@@ -14,10 +15,9 @@ NEWEST_OPSET = min(29, onnx.defs.onnx_opset_version())
 MAX_FILE_BYTES = 2**31 - 1
 """Protocol Buffers allow no more."""
 
-LFS_POINTER = b"version https://git-lfs"
-
 
 def read_model(path: Path) -> onnx.ModelProto:
+    refuse_lfs_pointer(path)
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise Error(f"'{path}' is not an ONNX model: none is over 2 GiB without external weights")
@@ -26,7 +26,6 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise Error(f"cannot read '{path}': {error.strerror}") from None
     if not data:
         raise Error(f"'{path}' is empty")
-    refuse_lfs_pointer(path, data)
     try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except (DecodeError, UnicodeDecodeError):
@@ -34,11 +33,6 @@ def read_model(path: Path) -> onnx.ModelProto:
     if not (model.HasField("graph") and model.opset_import):
         raise Error(f"'{path}' is not an ONNX model, or it is truncated or damaged")
     return model
-
-
-def refuse_lfs_pointer(path: Path, start: bytes) -> None:
-    if start.startswith(LFS_POINTER):
-        raise Error(f"'{path}' is a Git LFS pointer, not the file itself: fetch it with `git lfs pull`")
 
 
 def opset_of(model: onnx.ModelProto | onnx.FunctionProto) -> int:

@@ -11,8 +11,8 @@ from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
+from tilewright.base.git_lfs import refuse_lfs_pointer
 from tilewright.base.signature import TensorType
-from tilewright.frontend.onnx.model_file import LFS_POINTER, refuse_lfs_pointer
 from tilewright.ir import folding
 from tilewright.ir import primitives as p
 from tilewright.ir.reference import compute
@@ -95,6 +95,7 @@ def _external_reader(
         raise Error(f"the weight '{name}' has a malformed location, offset or length: {fields}") from None
     p.check(offset >= 0, f"the weight '{name}' has the offset {offset}")
     p.check(length == type.bytes, f"the weight '{name}' has {length} bytes, which do not make a {type}")
+    refuse_lfs_pointer(path)
     return partial(_map, path, offset, type, name)
 
 
@@ -104,8 +105,13 @@ def _locate(location: str, model_path: Path) -> Path:
     relative = Path(os.path.normpath(location))
     path = folder / relative
     homes = [folder, model_path.resolve().parent, *(parent / "blobs" for parent in folder.parents)]
-    if relative.anchor or ".." in relative.parts or not any(map(path.resolve().is_relative_to, homes)):
+    if relative.anchor or ".." in relative.parts:
         raise Error(f"the weight file '{location}' is outside the model's folder, '{folder}'")
+    if not any(map(path.resolve().is_relative_to, homes)):
+        raise Error(
+            f"the weight file '{path}' is a link to '{path.resolve()}', outside the model's folder: "
+            "keep the model beside its weights, and link to both or to their folder"
+        )
     return path
 
 
@@ -116,7 +122,6 @@ def _map(path: Path, offset: int, type: TensorType, name: str) -> Array:
     try:
         p.check(path.is_file(), f"the weight file '{path}' is missing: it holds '{name}'")
         with path.open("rb") as file:
-            refuse_lfs_pointer(path, file.read(len(LFS_POINTER)))
             size = path.stat().st_size
             p.check(end <= size, f"'{path}' is truncated: it has {size} bytes, but '{name}' ends at {end}")
             if end == offset:

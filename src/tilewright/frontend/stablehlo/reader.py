@@ -41,6 +41,11 @@ stablehlo.register_stablehlo_passes()
 
 
 def read_program(data: bytes, origin: str) -> Program:
+    check(data, f"{origin} is empty")
+    check(
+        not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)),
+        f"{origin} is in UTF-16: save it as UTF-8",
+    )
     with mlir.make_ir_context() as context:
         context.allow_unregistered_dialects = True
         try:
@@ -57,7 +62,7 @@ def read_program(data: bytes, origin: str) -> Program:
             if names.intersection(EXPANDED_IN_PLACE):
                 _run(EXPAND_CHLO, module)
         except ir.MLIRError as error:
-            raise Error(_diagnosis(error, origin)) from None
+            raise Error(_diagnosis(error, origin) + _suspicion(data)) from None
         return _Reader(module).program(origin)
 
 
@@ -87,7 +92,7 @@ def _parse(data: bytes, context: Any, origin: str) -> Any:
             return stablehlo.deserialize_portable_artifact(context, data)
         except ValueError:
             newest = stablehlo.get_current_version()
-    raise Error(f"{origin} is damaged, or newer than the StableHLO {newest} that the installed jaxlib reads")
+    raise Error(f"{origin} is truncated, damaged, or newer than the StableHLO {newest} that jaxlib reads")
 
 
 def _run(passes: str, module: Any) -> None:
@@ -101,6 +106,13 @@ def _diagnosis(error: Any, origin: str) -> str:
     place = re.search(r'"-":(\d+):(\d+)', str(first.location))
     where = f":{place[1]}:{place[2]}" if place and place[1] != "0" else ""
     return f"{origin}{where}: {first.message[:500]}"
+
+
+def _suspicion(data: bytes) -> str:
+    """MLIR reports a file that ends early as whatever it expected next."""
+    if data.startswith(BYTECODE):
+        return " (the file may be truncated or damaged)"
+    return " (a brace is never closed: the file may be truncated)" * (data.count(b"{") > data.count(b"}"))
 
 
 class _Reader:

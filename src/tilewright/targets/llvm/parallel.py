@@ -1,7 +1,9 @@
-"""Compile LLVM IR in another process, since llvmlite holds one lock around every call."""
+"""Compile LLVM IR in other processes, since llvmlite holds one lock around every call."""
 
 import subprocess
 import sys
+import threading
+from subprocess import PIPE
 
 from tilewright.base.errors import Error
 from tilewright.targets.llvm.backend import optimised, target_machine
@@ -15,17 +17,46 @@ def object_code(text: str, machine: Machine, unroll: bool) -> bytes:
     return bytes(backend.emit_object(optimised(text, backend, unroll)))
 
 
-def object_code_from_worker(text: str, machine: Machine, unroll: bool) -> bytes:
-    """The worker finds its modules where this process does."""
-    start = f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; from {__name__} import serve; serve()"
-    command = [sys.executable, "-I", "-c", start, *machine, "unroll" * unroll]
-    result = subprocess.run(command, input=text.encode(), capture_output=True)
-    if result.returncode:
-        reason = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise Error(f"a process that compiles kernels ended with status {result.returncode}: {reason}")
-    return result.stdout
+class Workers:
+    """A process for each object. Threads may share it."""
+
+    def __init__(self) -> None:
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self._lock, self._is_closed = threading.Lock(), False
+
+    def object_code(self, text: str, machine: Machine, unroll: bool) -> bytes:
+        """The worker finds its modules where this process does.
+
+        It is told the text's length: a child that is forked meanwhile would hold the pipe open.
+        """
+        start = (
+            f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; from {__name__} import serve; serve()"
+        )
+        data = text.encode()
+        command = [sys.executable, "-I", "-c", start, *machine, "unroll" * unroll, str(len(data))]
+        with self._lock:
+            if self._is_closed:
+                raise Error("the compile was stopped")
+            try:
+                process = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE)
+            except OSError as failure:
+                raise Error(f"cannot start a process to compile kernels: {failure}") from None
+            self._processes.append(process)
+        code, complaints = process.communicate(data)
+        if process.returncode:
+            reason = complaints.decode(errors="replace").strip().rpartition("\n")[2]
+            raise Error(f"a process that compiles kernels ended with status {process.returncode}: {reason}")
+        return code
+
+    def close(self) -> None:
+        """Ends those that still run. LLVM would not answer Ctrl-C before it has finished."""
+        with self._lock:
+            self._is_closed = True
+            for process in self._processes:
+                process.kill()
 
 
 def serve() -> None:
-    triple, processor, features, unroll = sys.argv[1:]
-    sys.stdout.buffer.write(object_code(sys.stdin.read(), (triple, processor, features), bool(unroll)))
+    triple, processor, features, unroll, length = sys.argv[1:]
+    text = sys.stdin.buffer.read(int(length)).decode()
+    sys.stdout.buffer.write(object_code(text, (triple, processor, features), bool(unroll)))
