@@ -61,6 +61,13 @@ def take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return x.apply(p.Gather(tuple(-1 if a == axis else a for a in range(x.rank)), indices.shape), indices)
 
 
+def scatter(base: Tensor, how: p.Scatter, updates: Tensor, indices: Sequence[Tensor]) -> Tensor:
+    """Narrow floats that may pile up on one element do so in f32."""
+    if how.unique or how.kind not in ("add", "mul"):
+        return base.apply(how, updates, *indices)
+    return widened(base).apply(how, widened(updates), *indices).cast(base.dtype)
+
+
 def sort_key(x: Tensor) -> Tensor:
     """Integers in the order of the elements. For floats that is -NaN, -inf, .., -0, 0, .., inf, NaN."""
     if not x.dtype.is_float:

@@ -8,7 +8,7 @@ from tilewright.base.symbolic import Dim, Shape, maximum
 from tilewright.frontend.onnx.axes import checked_axis
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.ir import primitives as p
-from tilewright.ir.composites import positions_along, take, where, widened
+from tilewright.ir.composites import positions_along, scatter, take, where, widened
 from tilewright.ir.tensor import Tensor, elementwise
 
 
@@ -24,7 +24,7 @@ class _Places(NamedTuple):
 
     def write(self, kind: str, x: Tensor, updates: Tensor) -> Tensor:
         """The standard forbids two replacements of one element, but exported models rely on their order."""
-        return x.apply(p.Scatter(kind, self.follows), updates.broadcast_to(self.shape), *self.coordinates)
+        return scatter(x, p.Scatter(kind, self.follows), updates.broadcast_to(self.shape), self.coordinates)
 
 
 @onnx_op("Gather", since=1)

@@ -7,6 +7,7 @@ from tilewright.base.symbolic import Dim, Shape, maximum, minimum, product
 from tilewright.frontend.stablehlo.bodies import plain_kinds, repeat
 from tilewright.frontend.stablehlo.ops.shaping import result_shape, spread
 from tilewright.frontend.stablehlo.registry import Body, Dims, Ints, Node, fitted, hlo_op, number, without
+from tilewright.ir import composites
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import clamp, take
 from tilewright.ir.tensor import Tensor, elementwise
@@ -31,7 +32,7 @@ def _read(x: Tensor, places: Sequence[Place], shape: Dims) -> Tensor:
 
 def _write(x: Tensor, places: Sequence[Place], updates: Tensor, kind: str, unique: bool) -> Tensor:
     follows, indices = _split(places)
-    return x.apply(p.Scatter(kind, follows, unique), updates, *indices)
+    return composites.scatter(x, p.Scatter(kind, follows, unique), updates, indices)
 
 
 def _counting_from(start: Tensor, shape: Dims, axis: int) -> Tensor:
