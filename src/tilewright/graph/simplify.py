@@ -10,11 +10,14 @@ from xdsl.passes import ModulePass
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Shape, at_most, estimate
+from tilewright.graph.grouping import MAX_PARTS
 from tilewright.graph.rewriting import long_axes, rewrite, scalar_value
 from tilewright.ir import primitives as p
 from tilewright.ir.folding import fold
-from tilewright.ir.graph import YieldOp
+from tilewright.ir.graph import PrimitiveOp, YieldOp
 from tilewright.ir.tensor import Tensor
+
+MAX_SOFTMAX_OPS = 32
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,9 @@ def _simpler(tensor: Tensor) -> Tensor | None:
             return source.reshape(tensor.shape)
         case p.Bitcast(), p.Bitcast():
             return source.operands[0].apply(primitive)
+        case p.Concat(), _ if len(operands) > MAX_PARTS:
+            runs = (operands[start : start + MAX_PARTS] for start in range(0, len(operands), MAX_PARTS))
+            return tensor.builder.apply(primitive, *(tensor.builder.apply(primitive, *run) for run in runs))
         case p.Update(), _ if 0 in operands[1].shape:
             return source
         case p.Pad(before, after), _ if _is_mostly_filled_result(tensor, before + after):
@@ -90,7 +96,9 @@ def _simpler(tensor: Tensor) -> Tensor | None:
             return _in_rank_of_product(tensor, primitive)
         case p.Elementwise("erf" | "exp" | "tanh"), _ if factor := _reciprocal_of_divisor(source):
             return (source.operands[0] * factor).apply(primitive)
-        case p.Elementwise("div"), p.Contract() if factor := _reciprocal_of_divisor(tensor):
+        case p.Elementwise("div"), p.Contract() if (
+            factor := _reciprocal_of_divisor(tensor)
+        ) and _leads_only_to_exp(tensor):
             return source * factor
         case p.Elementwise("add" | "sub"), _ if (
             same_type and tensor.dtype.is_integer and scalar_value(operands[1]) == 0
@@ -164,6 +172,24 @@ def _reciprocal_of_divisor(quotient: Tensor) -> float | None:
         return None
     divisor = None if quotient.operands[1].shape else scalar_value(quotient.operands[1])
     return 1 / divisor if divisor and 1e-30 < abs(divisor) < 1e30 else None
+
+
+def _leads_only_to_exp(scores: Tensor) -> bool:
+    """As in a softmax. Before a `round`, a `floor` or a comparison, a last digit may decide the result."""
+    reached = [scores]
+    for tensor in reached:
+        for use in tensor.value.uses:
+            if not isinstance(use.operation, PrimitiveOp) or len(reached) > MAX_SOFTMAX_OPS:
+                return False
+            user = Tensor(use.operation.results[0], tensor.builder)
+            match user.primitive:
+                case p.Elementwise("exp"):
+                    pass
+                case p.Elementwise("add" | "sub" | "mul" | "max" | "select") | p.Reduce("max") | p.View():
+                    reached += [] if user in reached else [user]
+                case _:
+                    return False
+    return True
 
 
 def _is_mostly_filled_result(padded: Tensor, amounts: Shape) -> bool:
