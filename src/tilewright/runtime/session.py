@@ -1,10 +1,12 @@
 """Calls that carry a model's state from one to the next, on the device."""
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 
@@ -27,11 +29,16 @@ class _Family:
 
     def __init__(self, members: Sequence[State], type: TensorType) -> None:
         self.members, self.type, self.appends = members, type, members[0].axis >= 0
-        self.shape: Shape = ()
-        self.room = 0
-        self.buffers: list[hal.Buffer] = []
-        self.spares: list[hal.Buffer] = []
-        """A replaced state is written to these, which then change places with `buffers`."""
+
+
+class _Held(NamedTuple):
+    """What a session holds of a family between calls."""
+
+    shape: Shape
+    room: int = 0
+    buffers: Sequence[hal.Buffer] = ()
+    spares: Sequence[hal.Buffer] = ()
+    """A replaced state is written to these, which then change places with `buffers`."""
 
 
 class Session:
@@ -61,12 +68,14 @@ class Session:
             state=tuple(firsts),
         )
         """With one tensor for each family, so that a call checks few shapes."""
+        self._held: Sequence[_Held] = ()
+        """It is replaced in one step, so an interrupt or a fork never finds half of a call's changes."""
+        _SESSIONS.add(self)
 
     def reset(self) -> None:
         """Forget the state, and free its memory."""
         with self._lock:
-            for family in self._families:
-                family.buffers, family.spares = [], []
+            self._held = ()
 
     def __call__(self, /, *positional: Any, **named: Any) -> Outputs:
         instance, values = self._instance(), order_inputs(self._names, positional, named)
@@ -75,18 +84,15 @@ class Session:
         with self._lock:
             return self._step(instance, arrays)
 
-    def _plan(self, instance: Instance, shapes: list[Shape]) -> Plan:
-        is_fresh = not all(family.buffers for family in self._families)
-        if is_fresh:
-            sizes = first_sizes(self._signature, dict(zip(self._names, shapes, strict=True)))
-            for family in self._families:
-                family.shape, family.room = tuple(sizes[size] for size in family.type.shape), 0
+    def _first_state(self, shapes: list[Shape]) -> list[_Held]:
+        sizes = first_sizes(self._signature, dict(zip(self._names, shapes, strict=True)))
+        return [_Held(tuple(sizes[size] for size in family.type.shape)) for family in self._families]
+
+    def _plan(self, instance: Instance, state: Sequence[_Held], shapes: list[Shape]) -> Plan:
         try:
-            return instance.plan_for(
-                self._signature, [*(f.shape for f in self._families), *shapes], _room_for
-            )
+            return instance.plan_for(self._signature, [*(held.shape for held in state), *shapes], _room_for)
         except Error as reason:
-            if is_fresh:
+            if not self._held:
                 raise
             raise Error(
                 f"the call does not fit the session's state, which reset() clears: {reason}"
@@ -94,7 +100,9 @@ class Session:
 
     def _step(self, instance: Instance, arrays: list[hal.AnyArray]) -> Outputs:
         device, program, families = instance.device, self._program, self._families
-        plan = self._plan(instance, [array.shape for array in arrays])
+        shapes = [array.shape for array in arrays]
+        state = self._held or self._first_state(shapes)
+        plan = self._plan(instance, state, shapes)
         inputs: list[Any] = [None] * len(program.inputs)
         results: list[Any] = [None] * len(program.outputs)
         outputs: list[Any] = results.copy()
@@ -105,20 +113,40 @@ class Session:
         ):
             outputs[number] = new_output(shape, info.dtype)
             results[number] = device.mirror(outputs[number])
-        for family, shape in zip(families, plan.output_shapes, strict=False):
-            for each, old, new in zip(family.members, *_buffers(instance, family, plan, shape), strict=True):
+        for family, held, shape in zip(families, state, plan.output_shapes, strict=False):
+            buffers = _buffers(instance, family, held, plan, shape)
+            for each, old, new in zip(family.members, *buffers, strict=True):
                 inputs[each.input], results[each.output] = old, new
         if program.is_random:
             inputs.append(device.upload(next(self._keys)))
         results = instance.execute(plan, inputs, results, outputs)
         for number in self._taken:
             results[number].download(outputs[number])
-        for family, shape in zip(families, plan.output_shapes, strict=False):
-            first = family.members[0]
-            family.shape = shape if outputs[first.output] is None else outputs[first.output].shape
-            family.room, family.spares = plan.sizes[first.capacity], [] if family.appends else family.buffers
-            family.buffers = [results[each.output] for each in family.members]
-        return Outputs(tuple(info.name for info in self.outputs), [outputs[number] for number in self._taken])
+        taken = Outputs(
+            tuple(info.name for info in self.outputs), [outputs[number] for number in self._taken]
+        )
+        self._held = [
+            _Held(
+                shape if (late := outputs[family.members[0].output]) is None else late.shape,
+                plan.sizes[family.members[0].capacity],
+                [results[each.output] for each in family.members],
+                () if family.appends else held.buffers,
+            )
+            for family, held, shape in zip(families, state, plan.output_shapes, strict=False)
+        ]
+        return taken
+
+
+_SESSIONS: WeakSet[Session] = WeakSet()
+
+
+def _renew_locks() -> None:
+    """The thread that was in a call does not exist in a forked child, so that call never happened there."""
+    for session in _SESSIONS:
+        session._lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_locks)
 
 
 def _room_for(length: int) -> int:
@@ -127,26 +155,26 @@ def _room_for(length: int) -> int:
 
 
 def _buffers(
-    instance: Instance, family: _Family, plan: Plan, shape: Shape
-) -> tuple[list[hal.Buffer], list[hal.Buffer]]:
+    instance: Instance, family: _Family, held: _Held, plan: Plan, shape: Shape
+) -> tuple[Sequence[hal.Buffer], Sequence[hal.Buffer]]:
     """Those that the call reads, and those that it writes."""
     device, dtype, first = instance.device, family.type.dtype.numpy, family.members[0]
     room = plan.sizes[first.capacity]
-    if family.appends and family.buffers and room == family.room:
-        return family.buffers, family.buffers
-    old = family.buffers or [device.upload(np.zeros(family.shape, dtype)) for _ in family.members]
+    if family.appends and held.buffers and room == held.room:
+        return held.buffers, held.buffers
+    old = held.buffers or [device.upload(np.zeros(held.shape, dtype)) for _ in family.members]
     if family.appends:
         shape = (*shape[: first.axis], room, *shape[first.axis + 1 :])
     nbytes = 0 if shape == LATE_SHAPE else dtype.itemsize * int(np.prod(shape, dtype=object))
-    if family.spares and family.spares[0].nbytes >= nbytes:
-        return old, family.spares
+    if held.spares and held.spares[0].nbytes >= nbytes:
+        return old, held.spares
     new = [device.allocate(nbytes) for _ in family.members]
     if not family.appends:
         return old, new
-    pitch = family.room if family.buffers else family.shape[first.axis]
+    pitch = held.room if held.buffers else held.shape[first.axis]
     instance.move_state(
         [
-            StateMove(a, b, family.shape, first.axis, dtype.itemsize, pitch, room)
+            StateMove(a, b, held.shape, first.axis, dtype.itemsize, pitch, room)
             for a, b in zip(old, new, strict=True)
         ]
     )

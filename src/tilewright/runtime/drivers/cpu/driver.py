@@ -14,7 +14,7 @@ from tilewright.runtime.buffer_pool import BufferPool
 from tilewright.runtime.drivers.cpu.commands import CpuCommandBuffer, Template
 from tilewright.runtime.drivers.cpu.cores import usable_cores
 from tilewright.runtime.drivers.cpu.linker import Library, check_runs_here
-from tilewright.runtime.drivers.cpu.native import MAX_THREADS
+from tilewright.runtime.drivers.cpu.native import MAX_THREADS, STATUS_MASK
 from tilewright.runtime.drivers.cpu.pool import POOL
 from tilewright.runtime.program import Binary, Command, Dispatch
 
@@ -89,11 +89,16 @@ class CpuDevice(hal.Device):
         times = (ctypes.c_int64 * (len(commands.encoded) + 1))() if timed else None
         scratch = self._scratch.take(commands.scratch_stride * self.threads)
         state = POOL.state(self.threads)
-        failure = POOL.replay(state, self.threads, commands.address, addresses, scratch.address, times)
+        stop = POOL.advance(state, self.threads, commands.address, addresses, scratch.address, times, None)
+        while stop and not stop & STATUS_MASK:  # A pause, in which Python runs its signal handlers.
+            state, first = POOL.state(self.threads), stop >> 32
+            stop = POOL.advance(
+                state, self.threads, commands.address, addresses, scratch.address, times, first
+            )
         self._scratch.give_back(scratch)
-        if failure:
-            dispatch = cast(Dispatch, commands.encoded[failure >> 32])
-            return CpuEvent(failure=(dispatch, ctypes.c_int32(failure).value))
+        if stop:
+            dispatch = cast(Dispatch, commands.encoded[stop >> 32])
+            return CpuEvent(failure=(dispatch, ctypes.c_int32(stop).value))
         return _SUCCESS if times is None else CpuEvent(commands.spans(times[:]))
 
 

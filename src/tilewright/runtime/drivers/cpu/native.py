@@ -26,6 +26,7 @@ TRANSFER_BYTES = 64 << 10
 """What one workgroup of a fill or a copy writes."""
 IDLE_NANOSECONDS = 1_000_000
 SPINS_BETWEEN_YIELDS = 2048
+STATUS_MASK = (1 << 32) - 1
 
 
 class Pool(IntEnum):
@@ -75,7 +76,7 @@ class Encoded(IntEnum):
     BINDINGS = 6
 
 
-ENTRY_POINTS = ("tw_replay", "tw_worker", "tw_fill", "tw_copy")
+ENTRY_POINTS = ("tw_advance", "tw_worker", "tw_fill", "tw_copy")
 
 
 def build_module(triple: str) -> Any:
@@ -86,6 +87,7 @@ def build_module(triple: str) -> Any:
     _work(Function(module, "tw_work", 3))
     _worker(Function(module, "tw_worker", 1))
     _share(Function(module, "tw_share", 7))
+    _advance(Function(module, "tw_advance", 7))
     _replay(Function(module, "tw_replay", 6))
     _fill(Function(module, "tw_fill", 5))
     _copy(Function(module, "tw_copy", 5))
@@ -219,17 +221,24 @@ def _share(code: Function) -> None:
     code.give(1)
 
 
-def _replay(code: Function) -> None:
-    """Run the commands in order. Give 0, or the failed command's index above its 32-bit status.
+def _advance(code: Function) -> None:
+    """Run the commands from `first` on. Give 0 at the end, or a command's index above a 32-bit status.
 
+    With a status, that command failed. With none, it is the next to run: this pauses whenever a new second
+    has begun, so that the caller can answer a signal. `time` is the one clock that is cheap on every system.
     If `times` is not null, it gets the clock before the first command and after each one.
     """
-    pool, most_threads, header, table, scratch, times = code.arguments
+    pool, most_threads, header, table, scratch, times, first = code.arguments
     bindings, stride = code.stack(header[Header.MOST_BINDINGS]), header[Header.SCRATCH_STRIDE]
     status, cursor = code.variable(0), code.variable(header.at(Header.COMMANDS))
-    with code.when(times):
+    with code.loop(0, first):
+        cursor[0] = cursor[0].at(cursor[0][Encoded.WORDS])
+    with code.when(times.differs(0) & first.equals(0)):
         times[0] = code.call("tw_now")
-    with code.loop(0, header[Header.COUNT]) as index:
+    second = code.call("time", 0)
+    with code.loop(first, header[Header.COUNT]) as index:
+        with code.when(index.differs(first) & code.call("time", 0).differs(second)):
+            code.give(index << 32)
         command = cursor[0]
         with code.loop(0, command[Encoded.BINDING_COUNT]) as binding:
             reference = command.at(binding * 2 + Encoded.BINDINGS)
@@ -246,6 +255,15 @@ def _replay(code: Function) -> None:
             times[index + 1] = code.call("tw_now")
         cursor[0] = command.at(command[Encoded.WORDS])
     code.give()
+
+
+def _replay(code: Function) -> None:
+    """`tw_advance` over all commands, for an exported model, which has no reason to pause."""
+    stop = code.variable(0)
+    with code.forever():
+        stop[0] = code.call("tw_advance", *code.arguments, stop[0] >> 32)
+        code.leave_if(stop[0].equals(0) | (stop[0] & STATUS_MASK))
+    code.give(stop[0])
 
 
 def _fill(code: Function) -> None:

@@ -15,7 +15,8 @@ from tilewright.runtime.drivers.cpu.linker import Library, host_machine
 from tilewright.runtime.drivers.cpu.native import Lane, Pool
 
 _Address = ctypes.c_void_p
-_Replay = ctypes.CFUNCTYPE(ctypes.c_int64, _Address, ctypes.c_int64, *[_Address] * 4)
+_Advance = ctypes.CFUNCTYPE(ctypes.c_int64, *[_Address] * 7)
+"""Every argument is a word, and ctypes converts a number to an address sooner than to an integer."""
 _libc = ctypes.CDLL(None)
 _libc.calloc.restype = _Address
 
@@ -32,13 +33,13 @@ class ThreadPool:
         self._state = 0
 
     def compile(self) -> None:
-        """Make `addresses` and `replay` ready."""
+        """Make `addresses` and `advance` ready."""
         with self._lock:
             if not self.addresses:
                 module = llvm.parse_assembly(str(native.build_module(llvm.get_process_triple())))
                 library = Library([host_machine().emit_object(module)], native.ENTRY_POINTS)
                 library.keep_forever()
-                self.replay = _Replay(library.addresses["tw_replay"])
+                self.advance = _Advance(library.addresses["tw_advance"])
                 self.addresses = library.addresses
 
     def state(self, threads: int) -> int:
