@@ -34,6 +34,20 @@ def test_failures_end_in_one_message(refused, monkeypatch, failure, message):
     assert message in refused("devices")
 
 
+@pytest.mark.parametrize("failure", ["KeyboardInterrupt", "ImportError from KeyboardInterrupt()"])
+def test_an_interrupt_during_the_imports(failure):
+    script = f"""if True:
+        import runpy, sys
+        def interrupt(event, arguments):
+            if event == "import" and arguments[0] in ("numpy", "typer"):
+                raise {failure}
+        sys.addaudithook(interrupt)
+        runpy.run_module("tilewright", run_name="__main__")
+    """
+    result = subprocess.run([sys.executable, "-c", script, "devices"], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (2, "error: interrupted\n")
+
+
 def test_running_a_compiled_model_imports_no_compiler(compiled):
     command = [sys.executable, "-X", "importtime", "-m", "tilewright", "run", compiled]
     result = subprocess.run(command, capture_output=True, text=True, check=True)

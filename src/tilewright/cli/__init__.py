@@ -1,57 +1,26 @@
 """The command line. A command is a function in a file of its own, and imports the compiler only to use it."""
 
+import sys
 from collections.abc import Sequence
-from typing import Any
 
-import typer
-from typer.core import TyperGroup
-
-from tilewright.base.errors import Error
-from tilewright.cli.bench import bench
-from tilewright.cli.check import check
-from tilewright.cli.compile import compile
-from tilewright.cli.devices import devices
-from tilewright.cli.explain import explain
-from tilewright.cli.export import export
-from tilewright.cli.opt import opt
-from tilewright.cli.pipeline import pipeline
-from tilewright.cli.printing import note
-from tilewright.cli.profile import profile
-from tilewright.cli.run import run
-from tilewright.cli.tune import tune
-
-COMMANDS = (compile, run, check, bench, profile, explain, pipeline, tune, export, opt, devices)
 USER_ERROR = 2
 
 
-class _Commands(TyperGroup):
-    def invoke(self, ctx: Any) -> Any:
-        """Whatever the user can mend ends in one message, not in a traceback."""
-        try:
-            return super().invoke(ctx)
-        except Error as error:
-            reason = str(error)
-        except OSError as error:
-            reason = f"cannot use '{error.filename}': {error.strerror}" if error.filename else str(error)
-        except MemoryError:
-            reason = "there is not enough memory"
-        except KeyboardInterrupt:
-            reason = "interrupted"
-        note(f"error: {reason}")
-        raise typer.Exit(USER_ERROR)
-
-
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Runs a command and exits with its status."""
-    app = typer.Typer(
-        cls=_Commands,
-        help="Compile trained models into fused native kernels, and run them.",
-        context_settings={"help_option_names": ["-h", "--help"]},
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-    )
-    for command in COMMANDS:
-        app.command()(command)
-    app(arguments, prog_name="tilewright")
+    """Runs a command and exits with its status. The imports take long enough for Ctrl-C to meet them."""
+    try:
+        from tilewright.cli.commands import run_command
+
+        run_command(arguments)
+    except (KeyboardInterrupt, Exception) as failure:
+        if not _is_interrupt(failure):
+            raise
+        print("error: interrupted", file=sys.stderr)
+        sys.exit(USER_ERROR)
+
+
+def _is_interrupt(failure: BaseException | None) -> bool:
+    """An extension module that is interrupted as it loads raises an error of its own."""
+    while failure is not None and not isinstance(failure, KeyboardInterrupt):
+        failure = failure.__cause__ or failure.__context__
+    return failure is not None

@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from multiprocessing import forkserver
+from multiprocessing import forkserver, resource_tracker
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -91,12 +91,22 @@ class _Worker:
         self._process, self.is_busy = None, False
 
 
+def _start_server() -> None:
+    """It imports while the caller compiles, under an inherited mask that keeps Ctrl-C away."""
+    resource_tracker.ensure_running()  # Starting this would lift the mask.
+    usual = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        forkserver.ensure_running()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+
+
 class LocalWorkers:
     def __init__(
         self, build_seconds: float = BUILD_SECONDS, measure_seconds: float = MEASURE_SECONDS
     ) -> None:
         forkserver.set_forkserver_preload([__name__, "tilewright.tune.tasks"])
-        forkserver.ensure_running()  # It imports while the caller compiles.
+        _start_server()
         self.width = min(usable_cores(), MOST_BUILDERS)
         self._builders = [_Worker() for _ in range(self.width)]
         self._runner = _Worker()
