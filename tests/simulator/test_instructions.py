@@ -23,7 +23,7 @@ def vector(element, lanes):
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
-def compute(body, source, result, operands, lanes=1, preamble=""):
+def compute(body, source, result, operands, lanes=1, preamble="", chip="sm_80"):
     """Runs LLVM IR that makes %r, of type R, from %a, %b and %c, of type T."""
     t, r = vector(source, lanes), vector(result, lanes)
     names = "abc"[: len(operands)]
@@ -43,7 +43,7 @@ def compute(body, source, result, operands, lanes=1, preamble=""):
     %to = getelementptr {r}, ptr addrspace(1) %out, i32 %id
     store {r} %r, ptr addrspace(1) %to
     ret void }}"""
-    machine = target_machine("nvptx64-nvidia-cuda", "sm_80", "+ptx70")
+    machine = target_machine("nvptx64-nvidia-cuda", chip, "+ptx70" if chip == "sm_80" else "+ptx80")
     out = np.zeros(len(operands[0]), DTYPES[result])
     launch(machine.emit_assembly(optimised(text, machine)), [out, *operands], block=len(out) // lanes)
     return out
@@ -101,6 +101,8 @@ def integer_cases(n):
         "%s = lshr T %a, S3)\n%r = and T %s, S15)": lambda a, b, x, y: a >> 3 & 15,
         "%s = shl T %a, S2)\n%r = ashr T %s, S5)": lambda a, b, x, y: signed(a * 4 % (1 << n), n) >> 5,
         "%r = call T @llvm.smin(T %a, T %b)": lambda a, b, x, y: min(x, y),
+        "%p = icmp slt T %a, %b\n%m = select P %p, T %a, T %b\n"
+        "%r = call T @llvm.smax(T %m, T zeroinitializer)": lambda a, b, x, y: max(min(x, y), 0),
         "%r = call T @llvm.umax(T %a, T %b)": lambda a, b, x, y: max(a, b),
         "%r = call T @llvm.abs(T %a, i1 0)": lambda a, b, x, y: abs(x),
         "%r = call T @llvm.ctpop(T %a)": lambda a, b, x, y: a.bit_count(),
@@ -115,9 +117,11 @@ def integer_cases(n):
     }
 
 
-@pytest.mark.parametrize("lanes", [1, 4])
-@pytest.mark.parametrize("bits", BITS)
-def test_integer_operations(bits, lanes):
+@pytest.mark.parametrize(
+    ("bits", "lanes", "chip"),
+    [*itertools.product(BITS, [1, 4], ["sm_80"]), (16, 4, "sm_90"), (32, 1, "sm_90")],
+)
+def test_integer_operations(bits, lanes, chip):
     type = f"i{bits}"
     operands = samples(type, 2)
     pairs = list(zip(*(operand.tolist() for operand in operands), strict=True))
@@ -126,7 +130,9 @@ def test_integer_operations(bits, lanes):
             body.replace("S", f"splat ({type} ") if lanes > 1 else body.replace("S", "").replace(")\n", "\n")
         )
         body = body if lanes > 1 or "call" in body else body.rstrip(")")
-        for actual, (a, b) in zip(compute(body, type, type, operands, lanes).tolist(), pairs, strict=True):
+        for actual, (a, b) in zip(
+            compute(body, type, type, operands, lanes, chip=chip).tolist(), pairs, strict=True
+        ):
             expected = oracle(a, b, signed(a, bits), signed(b, bits))
             assert expected is None or actual == expected % (1 << bits), (body, a, b)
 

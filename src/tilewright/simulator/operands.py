@@ -20,7 +20,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
         for size in (1, 2, 4, 8)
     },
     **{f"f{8 * size}": np.dtype(f"f{size}") for size in (2, 4, 8)},
-    **dict.fromkeys(("f16x2", "bf16x2", "tf32"), np.dtype("u4")),
+    **dict.fromkeys(("f16x2", "bf16x2", "s16x2", "u16x2", "tf32"), np.dtype("u4")),
     "bf16": np.dtype("u2"),
     "pred": np.dtype(bool),
 }

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tilewright.simulator.decoding import INTEGERS, Function, Instruction, Step, decodes, elementwise
+from tilewright.simulator.instructions.floats import high_half, low_half, packed
 from tilewright.simulator.memory import Array
 from tilewright.simulator.operands import DTYPES, Unsupported
 
@@ -43,7 +44,31 @@ def unary(instruction: Instruction) -> Step:
 
 @decodes(*BINARY, types=INTEGERS)
 def binary(instruction: Instruction) -> Step:
-    return elementwise(instruction, BINARY[instruction.name], *[instruction.type] * 3)
+    function = BINARY[instruction.name]
+    if _clamps(instruction):
+        return elementwise(instruction, lambda a, b: np.maximum(function(a, b), 0), *["s32"] * 3)
+    return elementwise(instruction, function, *[instruction.type] * 3)
+
+
+def _clamps(instruction: Instruction) -> bool:
+    """Whether `.relu` makes a negative result 0."""
+    allowed = instruction.name in ("min", "max") and instruction.type in ("s32", "s16x2")
+    if clamps := bool(allowed and instruction.take("relu")):
+        instruction.needs("sm_90")
+    return clamps
+
+
+@decodes("add", "min", "max", types=("s16x2", "u16x2"))
+def binary_of_pairs(instruction: Instruction) -> Step:
+    instruction.needs("sm_90")
+    function, half = BINARY[instruction.name], DTYPES[instruction.type[:3]]
+    clamps = _clamps(instruction)
+
+    def pairwise(a: Array, b: Array) -> Array:
+        halves = [function(part(a).view(half), part(b).view(half)) for part in (low_half, high_half)]
+        return packed(*(np.maximum(each, 0) if clamps else each for each in halves))
+
+    return elementwise(instruction, pairwise, *[instruction.type] * 3)
 
 
 @decodes(*LOGIC, types=(*INTEGERS, "pred"))
