@@ -1,3 +1,4 @@
+import gc
 import os
 import zlib
 
@@ -22,3 +23,10 @@ def pytest_collection_modifyitems(config, items):
     if not os.environ.get("TILEWRIGHT_SLOW_TESTS"):
         config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
         items[:] = [item for item in items if not is_left_out(item)]
+
+
+def pytest_collection_finish():
+    """Otherwise the collector walks PyTorch, JAX and every test case again and again."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000)

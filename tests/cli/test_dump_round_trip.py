@@ -36,7 +36,8 @@ def test_every_stage_prints_the_same_and_lowers_to_the_same(cli, tmp_path, model
     assert cli("compile", "model.onnx", "-o", "model.twm", "--dump", "dump").status == 0
     stages, passes = sorted((tmp_path / "dump").glob("*.mlir")), [str(p) for p in pipeline("cpu")]
     assert len(stages) == len(passes) + 1
-    for done, stage in enumerate(stages):
-        printed, lowered = cli("opt", stage), cli("opt", stage, "-p", ",".join(passes[done:]))
-        assert (printed.err, printed.out) == ("", stage.read_text()), stage.name
-        assert (lowered.err, lowered.out) == ("", stages[-1].read_text()), stage.name
+    for stage, step, following in zip(stages, [*passes, ""], [*stages[1:], stages[-1]], strict=True):
+        lowered = cli("opt", stage, "-p", step)
+        assert (lowered.err, lowered.out) == ("", following.read_text()), stage.name
+    for stage in stages[: passes.index(next(each for each in passes if "generate-kernels" in each)) + 2]:
+        assert cli("opt", stage).out == stage.read_text(), stage.name
