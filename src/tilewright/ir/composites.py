@@ -30,6 +30,16 @@ def mean(x: Tensor, axes: Sequence[int]) -> Tensor:
     return (widened(x).reduce("add", axes) / product(x.shape[axis] for axis in axes)).cast(x.dtype)
 
 
+def deviations(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """From the mean, and that mean.
+
+    The mean's rounding error is taken off too. Divided by a small deviation, it would pass for data.
+    """
+    average = mean(x, axes)
+    rough = x - average
+    return rough - mean(rough, axes), average
+
+
 def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
     wide = widened(x)
     powers = elementwise("exp", wide - wide.reduce("max", axes))

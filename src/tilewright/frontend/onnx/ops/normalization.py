@@ -10,7 +10,7 @@ from tilewright.frontend.onnx.ops.reduction import l1_norm, l2_norm
 from tilewright.frontend.onnx.registry import Ints, onnx_op
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir import composites
-from tilewright.ir.composites import mean, where, widened
+from tilewright.ir.composites import deviations, mean, where, widened
 from tilewright.ir.mathematics import log_one_plus
 from tilewright.ir.primitives import Window, check
 from tilewright.ir.tensor import Tensor, elementwise
@@ -125,7 +125,7 @@ def batch_normalization(
         return [(wide * factor + (offset - centre * factor)).reshape(x.shape).cast(x.dtype)]
     axes = [0, *range(2, wide.rank)]
     normal, batch_centre, _ = _standardize(wide, axes, epsilon)
-    deviation = wide - batch_centre
+    deviation, _ = deviations(wide, axes)
     running = [
         (old * momentum + new * (1 - momentum)).reshape(average.shape).cast(average.dtype)
         for old, new in ((centre, batch_centre), (spread, mean(deviation * deviation, axes)))
@@ -136,7 +136,7 @@ def batch_normalization(
 @onnx_op("MeanVarianceNormalization", since=9)
 def mean_variance_normalization(x: Tensor, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
     chosen = checked_axes(axes or range(x.rank), x.rank)
-    centred = widened(x) - mean(widened(x), chosen)
+    centred, _ = deviations(widened(x), chosen)
     return (centred / (elementwise("sqrt", mean(centred * centred, chosen)) + epsilon)).cast(x.dtype)
 
 
@@ -177,9 +177,8 @@ def _stashed(x: Tensor, stash_type: int) -> Tensor:
 
 
 def _standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
-    """With the mean and the reciprocal of the deviation. Two passes, so a large offset loses nothing."""
-    average = mean(x, axes)
-    centred = x - average
+    """With the mean and the reciprocal of the deviation."""
+    centred, average = deviations(x, axes)
     reciprocal = _reciprocal_rms(centred, axes, epsilon)
     return centred * reciprocal, average, reciprocal
 

@@ -2,7 +2,7 @@
 
 from tilewright.frontend.stablehlo.ops.shaping import spread
 from tilewright.frontend.stablehlo.registry import hlo_op, without
-from tilewright.ir.composites import mean, widened
+from tilewright.ir.composites import deviations, mean, widened
 from tilewright.ir.tensor import Tensor, elementwise
 
 
@@ -36,8 +36,7 @@ def batch_norm_training(
 ) -> list[Tensor]:
     scale, offset = _per_feature(x, feature_index, scale, offset)
     axes = without(range(x.rank), [feature_index])
-    average = mean(widened(x), axes)
-    centred = widened(x) - average
+    centred, average = deviations(widened(x), axes)
     variance = mean(centred * centred, axes)
     result = centred * (scale / elementwise("sqrt", variance + epsilon)) + offset
     return [result.cast(x.dtype), *_vectors(x, feature_index, average, variance)]
