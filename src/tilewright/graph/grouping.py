@@ -20,6 +20,8 @@ MAX_MEMBERS = 64
 MAX_PRODUCER_DEPTH = 32
 MAX_READS = 4
 """A producer that one kernel would compute at more places than this is stored instead."""
+MAX_PARTS = 64
+"""A kernel chooses among all parts of a concatenation for each element, so one of this many is stored."""
 SPREAD = 16
 MAX_SPREADING_OPS = 12
 SHORT_AXIS = 8
