@@ -21,6 +21,8 @@ from support.runtime_kernels import N, add_program, program, slots
 
 import tilewright as tw
 from tilewright.runtime import session as sessions
+from tilewright.runtime.drivers.cpu import native
+from tilewright.runtime.drivers.cpu.pool import POOL, ThreadPool
 from tilewright.runtime.model import time_commands
 from tilewright.runtime.program import Dispatch
 
@@ -186,6 +188,18 @@ def test_a_call_that_pauses_runs_each_dispatch_once():
     assert all(end - start >= 10**8 for start, end in submitted.spans[1::2])
 
 
+def test_an_exported_replay_goes_on_after_a_pause(monkeypatch):
+    POOL.compile()
+    monkeypatch.setattr(native, "ENTRY_POINTS", ("tw_advance", "tw_replay"))
+    pool = ThreadPool()
+    pool.compile()
+    model, x, begun = napping(11, 100_000), np.zeros(1, np.int64), np.zeros(1, np.int64)
+    monkeypatch.setattr(POOL, "advance", type(pool.advance)(pool.addresses["tw_replay"]))
+    # A pause that came back to Python would start the commands again.
+    model.run({"a": x, "b": x}, out=[begun])
+    assert begun[0] == 11
+
+
 PRELUDE = f"""
 import gc, os, signal, time
 import numpy as np
@@ -197,9 +211,11 @@ def resident():
 def assert_flat(times, action):
     for _ in range(times // 10):
         action()
+    gc.collect()
     before = resident()
     for _ in range(times):
         action()
+    gc.collect()
     assert (growth := resident() - before) < 1 << 20, (action, growth)
 
 add, loop, state = (tw.load(f"{{name}}.twm", threads=2) for name in ("add", "loop", "state"))
@@ -215,7 +231,6 @@ def in_new_process(folder, script):
 
 def test_long_use_leaves_memory_flat_and_the_processor_idle(folder):
     script = """
-        gc.disable()
         session = state.session()
 
         def converse():

@@ -35,8 +35,6 @@ class _Commands(TyperGroup):
             reason = f"cannot use '{error.filename}': {error.strerror}" if error.filename else str(error)
         except MemoryError:
             reason = "there is not enough memory"
-        except KeyboardInterrupt:  # Typer would end in silence, with another status.
-            reason = "interrupted"
         note(f"error: {reason}")
         raise typer.Exit(USER_ERROR)
 

@@ -91,7 +91,7 @@ def test_dense_resources(compile_data):
     text = main(f"%w = stablehlo.constant dense_resource<w> : {V}\n%y = stablehlo.add %x, %w : {V}")
     blob = f'{{-# dialect_resources: {{ builtin: {{ w: "0x04000000{X.tobytes().hex()}" }} }} #-}}'
     np.testing.assert_array_equal(compile_data(text + blob)(X)[0], 2 * X)
-    with pytest.raises(tw.Error, match="resource 'w'"):
+    with pytest.raises(tw.Error, match=r"model\.mlir lacks the resource 'w'"):
         compile_data(text)
 
 

@@ -18,6 +18,8 @@ from tilewright.frontend.stablehlo.registry import DEFINITIONS
 from tilewright.ir.primitives import check
 
 BYTECODE = b"ML\xefR"
+MAX_BRACKETS = 256
+_BRACKET = re.compile(rb'//.*|"(?:[^"\\\n]++|\\.)*+"?|->|>=|<=|(?P<open>[(\[{<])|(?P<close>[)\]}>])')
 EXPAND_CHLO = "func.func(chlo-legalize-to-stablehlo)"
 EXPANDED_IN_PLACE = ("chlo.ragged_dot", "chlo.scan")
 """Ops whose expansion depends on their shapes."""
@@ -63,7 +65,10 @@ def read_program(data: bytes, origin: str) -> Program:
                 _run(EXPAND_CHLO, module)
         except ir.MLIRError as error:
             raise Error(_diagnosis(error, origin) + _suspicion(data)) from None
-        return _Reader(module).program(origin)
+        try:
+            return _Reader(module, origin).program()
+        except RecursionError:
+            raise Error(f"{origin} nests regions, types or attributes too deep") from None
 
 
 @cache
@@ -81,10 +86,12 @@ def expansion(name: str, dtype: DType, arity: int) -> Block:
             _run(EXPAND_CHLO, module)
         except ir.MLIRError:
             raise Error(f"{name} does not take {dtype}") from None
-        return _Reader(module).program(name).functions["main"]
+        return _Reader(module, name).program().functions["main"]
 
 
 def _parse(data: bytes, context: Any, origin: str) -> Any:
+    if not data.startswith(BYTECODE):
+        _check_brackets(data, origin)
     if not (data.startswith(BYTECODE) and b"StableHLO_v" in data[:32]):
         return ir.Module.parse(data.removeprefix(codecs.BOM_UTF8))
     with context.attach_diagnostic_handler(lambda _: True):
@@ -93,6 +100,15 @@ def _parse(data: bytes, context: Any, origin: str) -> Any:
         except ValueError:
             newest = stablehlo.get_current_version()
     raise Error(f"{origin} is truncated, damaged, or newer than the StableHLO {newest} that jaxlib reads")
+
+
+def _check_brackets(text: bytes, origin: str) -> None:
+    """MLIR's parser recurses until its stack overflows."""
+    depth = 0
+    for match in _BRACKET.finditer(text):
+        depth = max(depth + (match.lastgroup == "open") - (match.lastgroup == "close"), 0)
+        if depth > MAX_BRACKETS:
+            raise Error(f"{origin} nests brackets more than {MAX_BRACKETS} deep")
 
 
 def _run(passes: str, module: Any) -> None:
@@ -116,12 +132,12 @@ def _suspicion(data: bytes) -> str:
 
 
 class _Reader:
-    def __init__(self, module: Any) -> None:
-        self.module = module
+    def __init__(self, module: Any, origin: str) -> None:
+        self.module, self.origin = module, origin
         self.values: dict[Any, Value] = {}
         self.types: dict[Any, Type] = {}
 
-    def program(self, origin: str) -> Program:
+    def program(self) -> Program:
         found = {
             op.attributes["sym_name"].value: op
             for op in self.module.body.operations
@@ -132,7 +148,7 @@ class _Reader:
         ]
         check(
             "main" in found or len(public) == 1,
-            f"{origin} needs a function 'main', or just one public function",
+            f"{self.origin} needs a function 'main', or just one public function",
         )
         entry = "main" if "main" in found else public[0]
         functions = {name: self.block(op.regions[0]) for name, op in found.items()}
@@ -148,7 +164,8 @@ class _Reader:
 
     def resource(self, key: str) -> bytes:
         """The first four bytes hold the alignment."""
-        return bytes.fromhex(self.resources.get(key, "")[8:])
+        check(key in self.resources, f"{self.origin} lacks the resource '{key}': it is elided, or truncated")
+        return bytes.fromhex(self.resources[key][8:])
 
     def plain(self, op: Any, label: str = "") -> dict[str, Any]:
         attributes = op.attributes
