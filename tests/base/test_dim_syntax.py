@@ -14,7 +14,7 @@ def test_precedence_and_bounds():
 
 
 @pytest.mark.parametrize(
-    "text", ["", "a +", "(a", "a b", "a // 0", "a[b..]", "1.5", "(" * 99 + "a" + ")" * 99]
+    "text", ["", "a +", "(a", "a b", "a // 0", "a[b..]", "1.5", "(" * 199 + "a" + ")" * 199]
 )
 def test_bad_text_is_an_error(text):
     with pytest.raises(Error, match="cannot read the dimension"):

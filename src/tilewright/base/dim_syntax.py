@@ -4,16 +4,22 @@ import json
 import re
 
 from tilewright.base.errors import Error
-from tilewright.base.symbolic import OPERATORS, Dim, Variable
+from tilewright.base.symbolic import OPERATORS, Dim, Variable, bounds, depth, terms
 
-MAX_NESTING = 64
+MAX_NESTING = 128
+MAX_DEPTH = 60
+"""Of operators within each other. Printing may put two pairs of brackets around each."""
+MAX_NUMBER = 10**30 - 1
 _TOKEN = re.compile(r'[0-9]{1,30}|[A-Za-z_][A-Za-z_0-9]*|"(?:[^"\\]|\\.)*"|//|\.\.|\S')
 
 
 def parse_dim(text: str) -> Dim:
     parser = _Parser(text)
-    value = parser.sum()
-    parser.expect("")
+    try:
+        value = parser.until("")
+        bounds(value)
+    except OverflowError:
+        raise parser.error("its bounds are too large") from None
     return value
 
 
@@ -41,7 +47,7 @@ class _Parser:
         while sign := self.accept("+", "-"):
             value += self.product() * (1 if sign == "+" else -1)
         self.depth -= 1
-        return value
+        return self.checked(value)
 
     def product(self) -> Dim:
         value = self.factor()
@@ -49,7 +55,14 @@ class _Parser:
             right = self.factor()
             if operator != "*" and isinstance(right, int) and right <= 0:
                 raise self.error("a divisor must be positive")
-            value = value * right if operator == "*" else OPERATORS[operator](value, right)
+            value = self.checked(value * right if operator == "*" else OPERATORS[operator](value, right))
+        return value
+
+    def checked(self, value: Dim) -> Dim:
+        if max(map(abs, terms(value).values()), default=0) > MAX_NUMBER:
+            raise self.error("a number has over 30 digits")
+        if depth(value) > MAX_DEPTH:
+            raise self.error(f"its operators nest deeper than {MAX_DEPTH}")
         return value
 
     def factor(self) -> Dim:

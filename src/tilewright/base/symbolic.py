@@ -12,6 +12,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import TypeAlias
 
+from tilewright.base.errors import Error
+
+MAX_PRODUCT_TERMS = 10_000
+"""A product of sums is kept multiplied out, so each further factor may double it."""
+MAX_CHOICES = 8
+"""A proof tries both sides of each `min` and `max` in a sum, so it gives up on more."""
+
 
 class Atom:
     """A factor that is not itself a sum or a product.
@@ -24,6 +31,7 @@ class Atom:
     high: float
     floors: tuple[Dim, ...] = ()
     ceilings: tuple[Dim, ...] = ()
+    depth: int = 0
     variables: frozenset[Variable]
     arguments: tuple[object, ...]
 
@@ -58,7 +66,7 @@ class Variable(Atom):
             self.text += f"[{low}..{'' if high is None else high}]"
         self.low, self.high = low, math.inf if high is None else max(low, bounds(high)[1])
         if isinstance(high, Expr):
-            self.ceilings = (high,)
+            self.ceilings, self.depth = (high,), 1 + depth(high)
         self.variables = frozenset([self])
 
 
@@ -67,7 +75,7 @@ class Compound(Atom):
 
     def __init__(self, operator: str, left: Dim, right: Dim) -> None:
         self.operator, self.left, self.right = self.arguments = operator, left, right
-        self.variables = variables(left) | variables(right)
+        self.variables, self.depth = variables(left) | variables(right), 1 + depth(left, right)
         (left_low, left_high), (right_low, right_high) = bounds(left), bounds(right)
         if operator in ("min", "max"):
             pick = min if operator == "min" else max
@@ -145,6 +153,8 @@ class Expr:
         return from_terms(total)
 
     def __mul__(self, other: Dim) -> Dim:
+        if isinstance(other, Expr) and len(self.terms) * len(other.terms) > MAX_PRODUCT_TERMS:
+            raise Error(f"a product of dynamic sizes is over the limit of {MAX_PRODUCT_TERMS:,} terms")
         total: dict[Monomial, int] = {}
         for right, scale in terms(other).items():
             for left, coefficient in self.terms.items():
@@ -209,6 +219,11 @@ def complexity(value: Dim) -> int:
     return sum(1 + complexity(a.left) + complexity(a.right) if isinstance(a, Compound) else 1 for a in atoms)
 
 
+def depth(*values: Dim) -> int:
+    """How deep atoms lie within atoms."""
+    return max((a.depth for value in values if isinstance(value, Expr) for a in value.atoms()), default=0)
+
+
 def _grouped(value: Dim) -> str:
     bare = value >= 0 if isinstance(value, int) else value.atom
     return str(value) if bare else f"({value})"
@@ -227,7 +242,7 @@ def at_most(left: Dim, right: Dim) -> bool:
     if isinstance(gap, int) or low >= 0 or high < 0:
         return low >= 0
     relative = [atom for atom in gap.atoms() if atom.floors or atom.ceilings]
-    if not relative:
+    if not relative or len({atom for atom in relative if len(atom.floors + atom.ceilings) > 1}) > MAX_CHOICES:
         return False
     # An atom's text contains that of its bounds, so the longest is a bound of none of the others.
     atom = max(relative, key=lambda atom: len(atom.text))
@@ -246,13 +261,26 @@ def at_most(left: Dim, right: Dim) -> bool:
 def minimum(left: Dim, right: Dim) -> Dim:
     if at_most(left, right):
         return left
-    return right if at_most(right, left) else Compound("min", *sorted((left, right), key=str)).expr
+    return right if at_most(right, left) else _undecided("min", left, right)
 
 
 def maximum(left: Dim, right: Dim) -> Dim:
     if at_most(left, right):
         return right
-    return left if at_most(right, left) else Compound("max", *sorted((left, right), key=str)).expr
+    return left if at_most(right, left) else _undecided("max", left, right)
+
+
+def _undecided(operator: str, left: Dim, right: Dim) -> Dim:
+    """`max(max(n - 2, 0) - 2, 0)` is `max(n - 4, 0)`, so that a size does not grow with each layer."""
+    pick = OPERATORS[operator]
+    value, limit = (right, left) if isinstance(left, int) else (left, right)
+    shift = terms(value).get((), 0)
+    inner = bare.atom if isinstance(limit, int) and isinstance(bare := value - shift, Expr) else None
+    if isinstance(inner, Compound) and inner.operator == operator:
+        for number, other in ((inner.left, inner.right), (inner.right, inner.left)):
+            if isinstance(number, int):
+                return pick(other + shift, pick(number + shift, limit))
+    return Compound(operator, *sorted((left, right), key=str)).expr
 
 
 def ceil_div(value: Dim, divisor: Dim) -> Dim:
@@ -364,6 +392,7 @@ def evaluate(value: Dim, values: Mapping[str, int]) -> int:
     return result
 
 
+@lru_cache(maxsize=1 << 12)
 def estimate(value: Dim, typical: int = 128) -> int:
     """A size to plan for: every symbol is given a typical value within its bounds."""
     return evaluate(value, {v.name: int(max(v.low, min(typical, v.high))) for v in variables(value)})

@@ -20,6 +20,8 @@ MAX_MEMBERS = 64
 MAX_PRODUCER_DEPTH = 32
 MAX_READS = 4
 """A producer that one kernel would compute at more places than this is stored instead."""
+MAX_REGROUPINGS = 4
+"""Of reshapes with transposes between them. Each multiplies the length of an index expression."""
 MAX_PARTS = 64
 """A kernel chooses among all parts of a concatenation for each element, so one of this many is stored."""
 SPREAD = 16
@@ -99,7 +101,8 @@ def _path_if_joins(tensor: Tensor, dependents: Sequence[Tensor], plan: Plan) -> 
     row_shape = anchor.operands[0].shape if isinstance(anchor.primitive, p.Reduce) and not path else None
     match primitive, anchor.primitive:
         case p.Reshape() | p.Transpose(), _:
-            return None if moves_innermost_axis(tensor) else (*path, primitive)
+            is_long = sum(isinstance(view, p.Transpose) for view in path) >= MAX_REGROUPINGS
+            return None if is_long or moves_innermost_axis(tensor) else (*path, primitive)
         case p.Pointwise(), _:
             fits = tensor.shape == row_shape or all(operand.shape == tensor.shape for operand in dependents)
             return path if fits else None
@@ -135,10 +138,12 @@ def _drop_needless_results(
 class _Demand:
     """How kernels read a producer."""
 
-    reads: set[tuple[object, Path]] = field(default_factory=set)
+    reads: set[tuple[object, Path, tuple[int, ...]]] = field(default_factory=set)
+    """The kernel, the views on the way, and which part of each concatenation among them."""
     repeated: bool = False
     windowed: bool = False
     depth: int = 0
+    regroupings: int = 0
 
 
 def _stored_producers(
@@ -151,20 +156,31 @@ def _stored_producers(
         primitive, demand = tensor.primitive, demands[tensor]
         assert primitive is not None
         if tensor in owners:
-            demand = _Demand({(owners[tensor], ())})
+            demand = _Demand({(owners[tensor], (), ())})
         elif isinstance(primitive, p.Literal | p.Constant):
             continue
         elif tensor in outputs or isinstance(primitive, p.Standalone) or _worth_storing(tensor, demand):
             stored.add(tensor)
-            demand = _Demand({(tensor, ())})
-        moves = isinstance(primitive, p.View | p.Gather)
+            demand = _Demand({(tensor, (), ())})
+        step = [primitive] if isinstance(primitive, p.View | p.Gather) else []
         for number, operand in enumerate(kernel_operands(tensor)):
             wanted = demands[operand]
-            wanted.reads |= {(kernel, (*path, primitive) if moves else path) for kernel, path in demand.reads}
+            part = [number] if isinstance(primitive, p.Concat) else []
+            wanted.reads |= {
+                (kernel, (*path, *step), (*parts, *part)) for kernel, path, parts in demand.reads
+            }
+            wanted.regroupings = max(wanted.regroupings, demand.regroupings + _regroups(tensor))
             wanted.windowed |= isinstance(primitive, p.Window)
             wanted.depth = max(wanted.depth, demand.depth + 1)
             wanted.repeated |= demand.repeated or _repeats(tensor, operand, number)
     return stored
+
+
+def _regroups(tensor: Tensor) -> bool:
+    """Whether it is a reshape that does more than add or drop axes of size 1."""
+    if not isinstance(tensor.primitive, p.Reshape):
+        return False
+    return [n for n in tensor.shape if n != 1] != [n for n in tensor.operands[0].shape if n != 1]
 
 
 def _repeats(user: Tensor, operand: Tensor, number: int) -> bool:
@@ -205,8 +221,12 @@ def _spreads_small_inputs(tensor: Tensor) -> bool:
 def _worth_storing(tensor: Tensor, demand: _Demand) -> bool:
     if not tensor.operands or isinstance(tensor.primitive, p.Unpack):
         return False
-    kernels = {kernel for kernel, _ in demand.reads}
-    if demand.depth >= MAX_PRODUCER_DEPTH or len(demand.reads) > MAX_READS * len(kernels):
+    kernels, places = {read[0] for read in demand.reads}, {read[:2] for read in demand.reads}
+    if demand.depth >= MAX_PRODUCER_DEPTH or len(places) > MAX_READS * len(kernels):
+        return True
+    if max(len(tensor.operands), len(demand.reads) // max(len(kernels), 1)) >= MAX_PARTS:
+        return True
+    if demand.regroupings + _regroups(tensor) > MAX_REGROUPINGS:
         return True
     if not (axes := long_axes(tensor)):
         return False

@@ -74,7 +74,7 @@ class _Chains:
     def overlapping(self, buffer: SSAValue) -> list[_Accesses]:
         allocation, slot = storage(buffer)
         parts = self.accesses[allocation]
-        return [accesses for other, accesses in parts.items() if None in (slot, other) or slot == other]
+        return list(parts.values()) if slot is None else [parts[key] for key in (None, slot) if key in parts]
 
     def own(self, buffer: SSAValue) -> _Accesses:
         allocation, slot = storage(buffer)

@@ -5,9 +5,10 @@ sizes that are known before the run. A size that is bound later, or is symbolic 
 region, goes in an arena that is allocated at that point and freed at the end of its block.
 """
 
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from dataclasses import dataclass, field
-from functools import reduce
+from operator import attrgetter
 
 from xdsl.context import Context
 from xdsl.dialects import scf
@@ -20,11 +21,16 @@ from xdsl.traits import IsTerminator
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.base.signature import TensorType
-from tilewright.base.symbolic import Dim, Variable, estimate, maximum, round_up, variables
+from tilewright.base.symbolic import Dim, Variable, at_most, estimate, maximum, round_up, variables
 from tilewright.host.buffers import byte_count, element_count, flat_type, is_passed_on, size_op
 from tilewright.ir import gpu, hal
 from tilewright.ir.graph import ops_of
 from tilewright.runtime.program import ALIGNMENT
+
+RIVALS = 8
+"""How many of a slot's largest sizes each other one is compared with."""
+
+_typical = attrgetter("typical")
 
 
 @dataclass(eq=False)
@@ -32,6 +38,16 @@ class _Slot:
     tenants: list[gpu.AllocOp] = field(default_factory=list)
     sizes: set[Dim] = field(default_factory=set)
     typical: int = 0
+
+    def bytes(self) -> Dim:
+        """The sizes that may be the largest are paired off, so that the formula stays shallow."""
+        sizes: list[Dim] = []
+        for size in sorted(self.sizes, key=lambda size: (-estimate(size), str(size))):
+            if not any(at_most(size, rival) for rival in sizes[:RIVALS]):
+                sizes.append(size)
+        while len(sizes) > 1:
+            sizes = [*map(maximum, sizes[::2], sizes[1::2]), *sizes[len(sizes) // 2 * 2 :]]
+        return round_up(sizes[0], ALIGNMENT)
 
 
 @dataclass(eq=False)
@@ -41,15 +57,16 @@ class _Arena:
     """Where in the block it is allocated. None is the start."""
     slots: list[_Slot] = field(default_factory=list)
     free: list[_Slot] = field(default_factory=list)
+    """By size, and then in the order freed."""
 
     def admit(self, tenant: gpu.AllocOp, size: Dim) -> _Slot:
         """The slot whose size is nearest wins, and of equal ones the last freed, which is still in cache."""
-        typical = estimate(size)
+        typical = estimate(round_up(size, ALIGNMENT))
         if not self.free:
             self.slots.append(_Slot())
             self.free.append(self.slots[-1])
-        slot = min(reversed(self.free), key=lambda s: (s.typical < typical, abs(s.typical - typical)))
-        self.free.remove(slot)
+        nearest = self.free[min(bisect_left(self.free, typical, key=_typical), len(self.free) - 1)]
+        slot = self.free.pop(bisect_right(self.free, nearest.typical, key=_typical) - 1)
         slot.tenants.append(tenant)
         slot.sizes.add(size)
         slot.typical = max(slot.typical, typical)
@@ -86,14 +103,14 @@ class _Planner:
         self.arenas.append(_Arena(block, None))
         for op in block.ops:
             if isinstance(op, gpu.AllocOp) and not is_passed_on(op.results[0]):
-                size = round_up(byte_count(op.results[0]), ALIGNMENT)
+                size = byte_count(op.results[0])
                 number = max((max(own, self.first_with[v]) for v in variables(size)), default=0)
                 # A requirement that rules out a negative size may be checked after the arena is in use.
                 arena, size = self.arenas[number], maximum(size, 0) if number else size
                 self.homes[op.results[0]] = arena, arena.admit(op, size)
             elif isinstance(op, gpu.DeallocOp) and op.arguments[0] in self.homes:
                 arena, slot = self.homes[op.arguments[0]]
-                arena.free.append(slot)
+                insort(arena.free, slot, key=_typical)
                 self.frees.append(op)
             elif isinstance(op, scf.IfOp | scf.WhileOp | hal.BindOp):
                 for inner in (inner for region in op.regions for inner in region.blocks):
@@ -107,7 +124,7 @@ def _place(plan: _Arena) -> None:
     block, last = plan.block, plan.block.last_op
     offsets: list[Dim] = [0]
     for slot in plan.slots:
-        offsets.append(offsets[-1] + reduce(maximum, sorted(slot.sizes, key=str)))
+        offsets.append(offsets[-1] + slot.bytes())
     total = offsets[-1]
     size = [] if isinstance(total, int) else [size_op(total)]
     arena = gpu.AllocOp.of([op.results[0] for op in size], [flat_type(TensorType(DType.u8, (total,)))])

@@ -1,6 +1,7 @@
 """Evaluate a primitive while compiling, when its operands are constants or symbolic sizes."""
 
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from tilewright.base.dtypes import Array, DType
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, Expr, at_most, bounds, maximum, minimum
 from tilewright.ir import primitives as p
+from tilewright.ir.limits import is_manageable
 from tilewright.ir.reference import compute
 from tilewright.ir.weights import Weight
 
@@ -16,7 +18,10 @@ LITERAL_LIMIT = 64
 """Constants of up to this many elements are written in the IR."""
 
 GROWTH_LIMIT = 1 << 16
-"""A folded constant may have this many elements more than its operands. Beyond that, kernels compute it."""
+"""A folded constant may have this many elements more than the stored ones that it is made of.
+
+Beyond that, kernels compute it.
+"""
 
 
 def constant(array: Array, name: str = "constant") -> p.Literal | p.Constant:
@@ -55,16 +60,22 @@ def fold(
     if isinstance(primitive, p.Unpack):  # Folding it would undo the packing.
         return None
     assert isinstance(count, int)
+    if not count:
+        return p.Literal(type, b"")
+    if isinstance(primitive, p.Pad) and _pads_far_and_crops(primitive):
+        return None
     if count <= LITERAL_LIMIT:
         values = [value for operand in known if (value := known_value(operand)) is not None]
         if any(isinstance(operand, p.Sizes) for operand in known):
-            return _fold_sizes(primitive, values, type.dtype)
+            folded_sizes = _fold_sizes(primitive, values, type.dtype)
+            unwieldy = isinstance(folded_sizes, p.Sizes) and not all(map(is_manageable, folded_sizes.values))
+            return None if unwieldy else folded_sizes
         return constant(compute(primitive, values, {}))
     if isinstance(primitive, p.Broadcast | p.Iota) or any(isinstance(o, p.Sizes) for o in known):
         return None
-    if not at_most(count, sum(operand.type.count for operand in known) + GROWTH_LIMIT):
-        return None
-    return folded_weight(primitive, known, type)
+    folded = folded_weight(primitive, known, type)
+    grows = count > max(folded.weight.source_counts)
+    return None if grows and not folded.weight.is_made_of(count - GROWTH_LIMIT) else folded
 
 
 def folded_weight(primitive: p.Primitive, operands: Sequence[p.Primitive], type: TensorType) -> p.Constant:
@@ -74,7 +85,15 @@ def folded_weight(primitive: p.Primitive, operands: Sequence[p.Primitive], type:
         for o in operands
     ]
     name = next((source.name for source in sources if source.name), "constant")
-    return p.Constant(type, Weight(name, lambda *values: compute(primitive, values, {}), sources))
+    counts = p.static([operand.infer([]).count for operand in operands])
+    return p.Constant(type, Weight(name, lambda *values: compute(primitive, values, {}), sources, counts))
+
+
+def _pads_far_and_crops(pad: p.Pad) -> bool:
+    """The interpreter pads first, so it would hold much more than the result."""
+    ends = [p.static(pair) for pair in zip(pad.before, pad.after, strict=True)]
+    crops = any(min(pair) < 0 for pair in ends)
+    return crops and prod(1 + max(low, 0) + max(high, 0) for low, high in ends) > GROWTH_LIMIT
 
 
 def _has_symbols(primitive: p.Primitive) -> bool:

@@ -38,10 +38,9 @@ from tilewright.ir.graph import (
     YieldOp,
     tensor_type,
 )
+from tilewright.ir.limits import MAX_PRIMITIVES, MAX_REGION_DEPTH, check_shape
 
 Operand: TypeAlias = "Tensor | float | Expr"
-
-MAX_REGION_DEPTH = 24
 
 
 class GraphBuilder:
@@ -53,9 +52,10 @@ class GraphBuilder:
         self.nodes: tuple[str, ...] = ()
         """The model nodes that new ops are credited to."""
         self.requirements: list[Requirement] = []
+        """Those that are checked before the run."""
         self.origins: dict[SSAValue, object] = {}
         """What a front end wants to remember of a value, which folding would hide."""
-        """Those that are checked before the run."""
+        self._primitives = 0
         self._required: set[frozenset[Dim]] = set()
         self._enclosing: list[tuple[Block, Operation | None]] = []
         self.late_names: set[str] = set()
@@ -103,10 +103,15 @@ class GraphBuilder:
         return Tensor(self.entry.args[-1], self), self.draws
 
     def input(self, type: TensorType) -> Tensor:
+        check_shape(type.shape)
         return Tensor(self.block.insert_arg(GraphTensor(type), len(self.block.args)), self)
 
     def apply(self, primitive: p.Primitive, *operands: Tensor) -> Tensor:
         type = primitive.infer([operand.type for operand in operands])
+        check_shape(type.shape)
+        self._primitives += 1
+        if self._primitives > MAX_PRIMITIVES:
+            raise Error(f"the model is over the limit of {MAX_PRIMITIVES:,} primitive ops")
         if folded := folding.fold(primitive, [operand.primitive for operand in operands], type):
             primitive, operands = folded, ()
         values = [operand.value for operand in operands]

@@ -1,9 +1,11 @@
 """A program as JSON. Any dataclass that `program.py` defines or imports is stored field by field."""
 
 import json
+from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from functools import cache
-from typing import Any
+from operator import call
+from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -74,12 +76,38 @@ def decode(manifest: bytes, code: bytes, weights: Array) -> Program:
             raise UnknownContent(f"the record {kind!r}")
         if unknown := record.keys() - _FIELDS[kind]:
             raise UnknownContent(f"the field {min(unknown)!r} of {kind}")
-        return _CLASSES[kind](**{name: _frozen(value) for name, value in record.items()})
+        values, suits = {name: _frozen(value) for name, value in record.items()}, _field_tests(kind)
+        for name, value in values.items():
+            if not suits[name](value):
+                raise ValueError(f"the field {name!r} of {kind} has the wrong type")
+        return _CLASSES[kind](**values)
 
     program = json.loads(manifest, object_hook=convert)
     if not isinstance(program, Program):
         raise ValueError("it holds no program")
     return program
+
+
+@cache
+def _field_tests(kind: str) -> dict[str, Callable[[Any], bool]]:
+    return {name: _test_for(annotation) for name, annotation in get_type_hints(_CLASSES[kind]).items()}
+
+
+def _test_for(annotation: Any) -> Callable[[Any], bool]:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is dict:
+        suits = _test_for(tuple[arguments])  # type: ignore[valid-type]
+        return lambda value: isinstance(value, dict) and all(map(suits, value.items()))
+    if origin is not tuple:
+        wanted = np.ndarray if annotation == Array else annotation
+        return lambda value: isinstance(value, wanted)
+    if arguments[-1] is ...:
+        suits = _test_for(arguments[0])
+        return lambda value: isinstance(value, tuple) and all(map(suits, value))
+    tests = list(map(_test_for, arguments))
+    return lambda value: (
+        isinstance(value, tuple) and len(value) == len(tests) and all(map(call, tests, value))
+    )
 
 
 def _frozen(value: Any) -> Any:

@@ -38,17 +38,18 @@ class Unsupported(Exception):
 
 
 @lru_cache(maxsize=4096)
+@np.errstate(over="ignore", invalid="ignore")
 def literal(text: str, type: str) -> Array:
     dtype = DTYPES[type]
     try:
         if text[:2].lower() in ("0f", "0d"):
-            size = (len(text) - 2) // 2
+            size = {10: 4, 18: 8}[len(text)]
             bits = np.full((1, 1), int(text[2:], 16), UNSIGNED[size])
             return bits.view(dtype) if size == dtype.itemsize else bits.view(f"f{size}").astype(dtype)
         if dtype.kind == "f" and "x" not in text:
             return np.full((1, 1), float(text), dtype)
         value = int(text.removesuffix("U"), 0)
-    except (KeyError, ValueError):
+    except (KeyError, OverflowError, ValueError):
         raise Unsupported(f"unknown operand '{text}'") from None
     if type == "pred":
         return np.full((1, 1), value != 0)

@@ -52,6 +52,7 @@ class Source:
 
 
 COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+UNREADABLE = re.compile(r"[^\0-\x7f]|[0-9]{100}")
 HEADER = re.compile(r"\s*\.version\s+(\d+)\.(\d+)\s+\.target\s+(sm_\d+[af]?)\s+\.address_size\s+64")
 ENTRY = re.compile(r"(?:\.(?:visible|weak)\s+)?\.entry\s+([\w$%]+)\s*\(([^)]*)\)([^{]*)\{")
 STATEMENT = re.compile(r"\s*(?:([{}]|[\w$]+:(?!:))|([^;]+);)")
@@ -66,7 +67,10 @@ VARIABLE = re.compile(
 
 
 def parse(ptx: str) -> Source:
-    return Parser(COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), ptx)).source()
+    parser = Parser(COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), ptx))
+    if odd := UNREADABLE.search(parser.text):
+        raise InvalidPtx(parser.line(odd.start()), ascii(odd[0]), "not ASCII, or too long for a number")
+    return parser.source()
 
 
 def generation(target: str) -> int:
@@ -133,6 +137,7 @@ class Parser:
             if (
                 name not in ("reqntid", "maxntid", "minnctapersm", "maxnreg")
                 or not "".join(numbers).isdigit()
+                or 0 in map(int, numbers)
             ):
                 raise InvalidPtx(line, directive, "unknown directive")
             entry.directives[name] = (*map(int, numbers), 1, 1)[:3]

@@ -97,7 +97,7 @@ def test_calls_that_multiply_are_refused_at_once():
         function(f"F{n}", "x", [call(f"F{n + 1}", "x", "a"), call(f"F{n + 1}", "a", "out")])
         for n in range(35)
     ]
-    with pytest.raises(Error, match="over 1,000,000 nodes"):
+    with pytest.raises(Error, match="over 250,000 nodes"):
         import_onnx(
             with_functions([call("F0", "x", "y")], *levels, function("F35", "x", [node("Neg", "x", "out")]))
         )

@@ -226,6 +226,8 @@ def _blaming(where: str) -> Iterator[None]:
         raise NeedsValuesError(f"{where}: the sizes {error.shape}", symbols=symbols) from None
     except Error as error:
         raise Error(f"{where}: {error}") from None
+    except RecursionError:
+        raise Error(f"{where}: the arithmetic that gives its sizes nests too deep") from None
     except (ValueError, IndexError, ArithmeticError, MemoryError) as error:
         raise Error(f"{where} is malformed: {error}") from error
 

@@ -18,6 +18,7 @@ from tilewright.ir import primitives as p
 from tilewright.ir.reference import compute
 from tilewright.ir.weights import Weight
 
+MAX_SPARSE_BYTES = 2**31
 DTYPES: dict[int, DType] = {
     TensorProto.BOOL: DType.bool,
     TensorProto.INT8: DType.i8,
@@ -59,6 +60,10 @@ def stored_constant(
     type = TensorType(dtype_of(header(tensor).data_type), shape)
     read: Callable[[], Array]
     if isinstance(tensor, SparseTensorProto):
+        fits = math.prod(shape) * type.dtype.size <= MAX_SPARSE_BYTES
+        p.check(
+            fits, f"the sparse tensor '{name}' is over the limit of {MAX_SPARSE_BYTES:,} bytes once dense"
+        )
         parts = (stored_constant(part, name, model_path) for part in (tensor.values, tensor.indices))
         read = partial(_densify, type, *(compute(part, (), {}) for part in parts))
     elif tensor.data_location == TensorProto.EXTERNAL:

@@ -11,13 +11,12 @@ from tilewright.frontend.onnx.model_file import DEFAULT_DOMAINS, opset_of
 from tilewright.frontend.onnx.registry import DEFINITIONS, definition_of
 from tilewright.frontend.onnx.schemas import schema_of
 from tilewright.frontend.onnx.tensors import DTYPES, header, type_name
+from tilewright.ir.limits import MAX_NODES
 from tilewright.ir.primitives import check
 
 MAX_PLACES_NAMED = 5
 MAX_NESTING = 40
 """Of subgraphs and calls together. A function that calls itself passes it."""
-MAX_NODES = 1_000_000
-"""With each call of a function counted as its body."""
 TYPE_ATTRIBUTES = ("to", "dtype", "stash_type", "output_dtype", "output_datatype")
 
 

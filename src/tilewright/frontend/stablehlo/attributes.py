@@ -1,7 +1,7 @@
 """Turn MLIR's types and attributes into Python values."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from tilewright.ir import primitives as p
 from tilewright.ir.weights import Weight
 
 DTYPES = {re.sub("^u", "ui", dtype.name): dtype for dtype in DType} | {"i1": DType.bool, "index": DType.i64}
+MAX_MEMBERS = 65_536
 RECORDS: dict[str, Any] = {
     "dot": stablehlo.DotDimensionNumbers,
     "conv": stablehlo.ConvDimensionNumbers,
@@ -28,7 +29,7 @@ RECORDS: dict[str, Any] = {
 
 def read_type(type: Any) -> Type:
     if isinstance(type, ir.TupleType):
-        return tuple(read_type(type.get_type(index)) for index in range(type.num_types))
+        return tuple(_bounded(read_type(type.get_type(index)) for index in range(type.num_types)))
     if isinstance(type, ir.RankedTensorType):
         element = type.element_type
         is_complex = isinstance(element, ir.ComplexType)
@@ -36,6 +37,20 @@ def read_type(type: Any) -> Type:
         shape = tuple(None if size < 0 else size for size in type.shape)
         return Declared(dtype, shape, is_complex) if dtype else Unsupported(str(element))
     return () if str(type) == "!stablehlo.token" else Unsupported(str(type))
+
+
+def _bounded(members: Iterable[Any]) -> Iterator[Any]:
+    """Through aliases, each line of a file can double a type or an attribute."""
+    total = 0
+    for member in members:
+        total += _size(member)
+        p.check(total <= MAX_MEMBERS, f"a tuple or an attribute has over {MAX_MEMBERS:,} members")
+        yield member
+
+
+def _size(nested: Any) -> int:
+    members = nested.values() if isinstance(nested, dict) else nested if isinstance(nested, tuple) else ()
+    return 1 + sum(map(_size, members))
 
 
 def read_attribute(attribute: Any, name: str, resource: Callable[[str], bytes]) -> Any:
@@ -48,10 +63,10 @@ def read_attribute(attribute: Any, name: str, resource: Callable[[str], bytes]) 
         case ir.DenseI64ArrayAttr() | ir.DenseBoolArrayAttr():
             return tuple(attribute)
         case ir.ArrayAttr():
-            return tuple(read_attribute(each, name, resource) for each in attribute)
+            return tuple(_bounded(read_attribute(each, name, resource) for each in attribute))
         case ir.DictAttr():
             entries = (attribute[index] for index in range(len(attribute)))
-            return {each.name: read_attribute(each.attr, name, resource) for each in entries}
+            return dict(_bounded((each.name, read_attribute(each.attr, name, resource)) for each in entries))
         case ir.DenseElementsAttr():
             return _constant(attribute, name, resource)
     text = str(attribute)

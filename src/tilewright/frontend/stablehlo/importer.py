@@ -25,9 +25,6 @@ from tilewright.ir.tensor import GraphBuilder, Tensor
 if TYPE_CHECKING:
     from jax.export import Exported
 
-MAX_DEPTH = 64
-"""Of calls and regions inside each other."""
-
 
 def import_stablehlo(source: Path | Exported, shapes: Shapes | None = None) -> ModuleOp:
     """The model as a graph. Tuples among its inputs and outputs are flattened, and tokens left out."""
@@ -108,7 +105,6 @@ class _Scope:
         return self.values[value]
 
     def enter(self, block: Block, arguments: Sequence[Any], lifted: bool = False) -> _Scope:
-        check(len(self.values.maps) <= MAX_DEPTH, f"calls are recursive, or nest more than {MAX_DEPTH} deep")
         given = dict(zip(block.arguments, arguments, strict=True))
         inner = replace(self, values=self.values.new_child(given), lifted=self.lifted or lifted)
         caller = self.builder.nodes

@@ -3,8 +3,13 @@
 from collections.abc import Iterator
 
 from tilewright.base.errors import Error
-from tilewright.frontend.stablehlo.program import Declared, Op, Program, Unsupported, leaves
+from tilewright.frontend.stablehlo.program import Block, Declared, Op, Program, Unsupported, leaves
 from tilewright.frontend.stablehlo.registry import DEFINITIONS, definition_of
+from tilewright.ir.limits import MAX_NODES
+from tilewright.ir.primitives import check
+
+MAX_NESTING = 64
+"""Of calls and regions inside each other. A function that calls itself passes it."""
 
 
 def refuse_unsupported(program: Program) -> None:
@@ -25,6 +30,20 @@ def refuse_unsupported(program: Program) -> None:
     ]
     if found := [f"unsupported {kind}: {', '.join(items)}" for kind, items in lists if items]:
         raise Error(f"the model has {'; and '.join(found)}")
+    count = _written_out(main, program, 1, {})
+    check(count <= MAX_NODES, f"with its functions written out, the model has over {MAX_NODES:,} nodes")
+
+
+def _written_out(block: Block, program: Program, depth: int, known: dict[tuple[Block, int], int]) -> int:
+    check(depth <= MAX_NESTING, f"calls are recursive, or nest more than {MAX_NESTING} deep")
+    if (block, depth) not in known:
+        inner = [
+            each for op in block.ops for each in (*op.regions, *(program.functions[n] for n in op.callees))
+        ]
+        known[block, depth] = len(block.ops) + sum(
+            _written_out(each, program, depth + 1, known) for each in inner
+        )
+    return known[block, depth]
 
 
 def _faults(op: Op, program: Program) -> list[str]:
@@ -39,8 +58,9 @@ def _faults(op: Op, program: Program) -> list[str]:
 
 
 def _reachable(program: Program) -> Iterator[Op]:
-    names = [program.entry]
+    names, seen = [program.entry], {program.entry}
     for name in names:
         for op in program.functions[name].walk():
             yield op
-            names += [each for each in op.callees if each in program.functions and each not in names]
+            names += [each for each in op.callees if each in program.functions and each not in seen]
+            seen.update(op.callees)

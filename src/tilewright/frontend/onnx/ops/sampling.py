@@ -1,6 +1,7 @@
 """Read images between their pixels, at coordinates that are computed during the run."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -11,6 +12,7 @@ from tilewright.frontend.onnx.ops.resizing import cubic_weight
 from tilewright.frontend.onnx.ops.windows import biased, kernel_of, sweeps_over
 from tilewright.frontend.onnx.registry import Dims, Ints, onnx_op
 from tilewright.ir.composites import clamp, convolve, positions_along, where, widened
+from tilewright.ir.limits import check_terms
 from tilewright.ir.primitives import Gather, check, static
 from tilewright.ir.tensor import Tensor, broadcast_shapes, elementwise
 
@@ -43,6 +45,7 @@ def weighted_pixels(x: Tensor, leading: Sequence[Tensor], axes: Sequence[Sequenc
     `leading` indexes the first axes of `x` and the taps the next ones. Its channels, which are last, are the
     result's too, so every index has a size of 1 there.
     """
+    check_terms(math.prod(map(len, axes)))
     for taps in itertools.product(*axes):
         indices = [*leading, *(tap.index.cast(DType.i64) for tap in taps)]
         shape = broadcast_shapes(x.builder, [x.shape[-1:], *(index.shape for index in indices)])

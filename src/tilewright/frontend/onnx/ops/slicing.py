@@ -12,6 +12,8 @@ from tilewright.ir.composites import positions_along, take, where
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 
+FAR = 2**30
+"""A position further out is always clamped, so that sums of them cannot overflow."""
 BEYOND_ANY_SIZE = 2**62
 """Exporters write "to the end" as a number near the limit of i64."""
 
@@ -52,14 +54,26 @@ def slice_axes(x: Tensor, starts: Dims, ends: Dims, axes: Ints | None = None, st
     for axis, start, end, step in zip(chosen, starts, ends, steps, strict=True):
         size = x.shape[axis]
         if step > 0:
-            first = _position(start, size, 0, size)
-            distance = _position(end, size, 0, size) - first
+            first, distance = _forward(start, end, size)
         else:
             first = _position(start, size, 0, size - 1)
             distance = first - _position(end, size, -1, size - 1)
         count = maximum(ceil_div(distance, abs(step)), 0)
         x = x.slice(axis, 0, 0) if count == 0 else x.slice(axis, first, count, 1 if count == 1 else step)
     return x
+
+
+def _forward(start: Dim, end: Dim, size: Dim) -> tuple[Dim, Dim]:
+    """The first position and the distance to the end, left unclamped where the slice is empty anyway.
+
+    So the distance names the size only once, and stays short after many slices.
+    """
+    from_end = isinstance(end, int) and -FAR <= end < 0
+    last = size + end if from_end else _position(end, size, 0, size)
+    first = _position(start, size, 0, size)
+    if not isinstance(start, int) or abs(start) > FAR:
+        return first, last - first
+    return (start, last - start) if start >= 0 else (first, minimum(last - size - start, last))
 
 
 def _position(index: Dim, size: Dim, low: int, high: Dim) -> Dim:

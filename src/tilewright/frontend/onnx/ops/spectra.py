@@ -15,6 +15,7 @@ from tilewright.ir.composites import concat, take, where, widened
 from tilewright.ir.primitives import Contract, Window, check
 from tilewright.ir.tensor import Tensor, elementwise
 
+MAX_FACTOR = 1 << 16
 MAX_DIRECT_LENGTH = 512
 """A longer transform is split in two where its length has a factor. At this length the matrix takes 4 MB."""
 
@@ -42,7 +43,8 @@ def _transform(x: Tensor, bins: Dim, sign: int) -> Tensor:
     *outer, length, parts = x.shape
     x.builder.unify(minimum(maximum(parts, 1), 2), parts, "the last axis of a signal must have 1 or 2 parts")
     if isinstance(length, int) and length > MAX_DIRECT_LENGTH:
-        short = next(factor for factor in range(math.isqrt(length), 0, -1) if length % factor == 0)
+        highest = min(math.isqrt(length), MAX_FACTOR)
+        short = next(factor for factor in range(highest, 0, -1) if length % factor == 0)
         if short > 1:
             return _cooley_tukey(x, short, length // short, sign).slice(len(outer), 0, bins)
     cos, sin = _rotations(x, length, bins, length, sign)

@@ -7,6 +7,7 @@ from tilewright.base.symbolic import Dim, ceil_div, maximum, product
 from tilewright.frontend.onnx.ops.windows import biased, checked_steps, kernel_of, sweeps_over
 from tilewright.frontend.onnx.registry import Dims, Ints, onnx_op
 from tilewright.ir.composites import convolve
+from tilewright.ir.limits import check_terms
 from tilewright.ir.primitives import CheckIndex, Scatter, check, static
 from tilewright.ir.tensor import Tensor
 
@@ -111,6 +112,7 @@ def _overlap_add(x: Tensor, strides: Ints, dilations: Ints) -> Tensor:
             x = x.reshape((*outer, taps * gap, *inner))
         span = (taps - 1) * gap + 1
         starts, pieces = range(0, span, stride), []
+        check_terms(len(starts))
         for index, start in enumerate(starts):
             width = min(stride, span - start)
             piece = _padded(x.slice(axis + 1, start, width), axis + 1, 0, stride - width)
