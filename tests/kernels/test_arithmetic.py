@@ -4,7 +4,7 @@ from functools import partial
 import numpy as np
 import pytest
 from support import accuracy
-from support.graphs import build, compiled
+from support.graphs import build, compiled, kernel_count
 
 from tilewright.base.dtypes import DType
 from tilewright.graph.interpreter import interpret
@@ -16,7 +16,9 @@ TRANSCENDENTAL = {"exp", "log", "tanh", "erf", "pow", "sin", "cos", "atan2"}
 
 ULPS = {"exp": 1.1, "log": 1, "pow": 1, "cbrt": 1, "sin": 1.6, "cos": 1.6, "expm1": 2, "log1p": 2, "tan": 4}
 """Other functions are within 3, but for these in f32, which are the fast activations."""
-ACTIVATION_ULPS = {"tanh": 6, "erf": 7}
+ACTIVATION_ULPS = {"tanh": 6, "erf": 7, "attention": 6}
+GPU_ATTENTION_ULPS = 70
+"""Rounding `x log2(e)` costs up to 64 where the result is least."""
 
 FLOATS = [np.float32, np.float64]
 needs_long_double = pytest.mark.skipif(not accuracy.HAS_LONG_DOUBLE, reason="no float is wider than f64 here")
@@ -73,9 +75,15 @@ def test_a_fused_cast_rounds(target):
 @pytest.mark.parametrize("name", accuracy.FUNCTIONS)
 def test_functions_over_their_whole_range(target, name, dtype):
     limits = ULPS | ACTIVATION_ULPS if dtype is np.float32 else ULPS
+    if dtype is np.float32 and not target.startswith("cpu"):
+        limits |= {"attention": GPU_ATTENTION_ULPS}
     count = 40_000 if target.startswith("cpu") else 4000
     error, arguments = accuracy.largest_error(accuracy.FUNCTIONS[name], dtype, count, target)
     assert error <= limits.get(name, 3), arguments
+
+
+def test_the_attention_that_is_measured_is_fused():
+    assert kernel_count(compiled(accuracy.attention_weight, np.zeros(99, np.float32))) == 1
 
 
 @pytest.mark.parametrize("dtype", [DType.f16, DType.bf16])

@@ -8,6 +8,7 @@ import numpy as np
 from support.graphs import compiled
 
 from tilewright.ir import mathematics
+from tilewright.ir.composites import matmul, softmax
 from tilewright.ir.tensor import elementwise
 
 HAS_LONG_DOUBLE = np.finfo(np.longdouble).nmant > 60
@@ -33,9 +34,10 @@ def numbers(dtype, count, seed):
     parts = [
         [*edges, *CLOSEST_TO_QUARTER_TURNS, 1 - info.epsneg, 1 + info.eps],
         generator.integers(0, 256, count // 4 * info.bits // 8, np.uint8).view(dtype),
+        2 ** generator.uniform(-info.nmant, 2, count // 64) * info.tiny,
         uniform(0, 1.2),
         uniform(0, 8),
-        uniform(0, 1.06 * np.log(info.max)),
+        uniform(0, -1.02 * np.log(info.smallest_subnormal)),
         1 + uniform(-1, 1) * 2 ** uniform(-info.nmant, 0),
         2 ** uniform(-40, 40),
         np.round(2 ** uniform(0, 20)) * (np.pi / 2),
@@ -77,6 +79,25 @@ def _logistic_arguments(dtype, count):
     return [x[~((x < lowest) & (x > 1.25 * lowest))]]
 
 
+def _logistic(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def _score_gaps(dtype, count):
+    """A softmax takes the exponential of nothing above 0."""
+    (x,) = _logistic_arguments(dtype, count)
+    return [x[~(x > 0)]]
+
+
+def attention_weight(gap):
+    """That of the second of two keys, whose score is `gap` more than the first's."""
+    (count,), builder = gap.shape, gap.builder
+    queries, keys = (builder.scalar(0, gap.dtype).broadcast_to(s) for s in ((1, count, 64), (1, 64, 2)))
+    scores = matmul(queries, keys) + gap.reshape((1, count, 1)).pad((0, 0, 1), (0, 0, 0))
+    values = builder.iota(2).cast(gap.dtype).reshape((1, 2, 1))
+    return matmul(softmax(scores, [-1]), values).reshape(gap.shape)
+
+
 @dataclass(frozen=True)
 class Function:
     formula: Callable
@@ -109,7 +130,8 @@ FUNCTIONS = {
     "cbrt": Function(mathematics.cbrt, np.cbrt),
     "expm1": Function(mathematics.exp_minus_one, np.expm1),
     "log1p": Function(mathematics.log_one_plus, np.log1p),
-    "logistic": Function(mathematics.logistic, lambda x: 1 / (1 + np.exp(-x)), _logistic_arguments),
+    "logistic": Function(mathematics.logistic, _logistic, _logistic_arguments),
+    "attention": Function(attention_weight, _logistic, _score_gaps),
 }
 
 
