@@ -27,6 +27,14 @@ def test_one_compile_serves_every_size(target, sizes, models={}):  # noqa: B006
     assert_matches(models[target](a, b)[0], (a.astype(np.float64) @ b).astype(np.float32))
 
 
+def test_rows_that_are_a_difference_of_symbols(check):
+    def second_half(x, w):
+        half = x.shape[0] // 2
+        return matmul(x.slice(0, half, x.shape[0] - half), w)
+
+    check(second_half, random(11, 4), random(4, 6), dynamic=[11])
+
+
 @pytest.mark.parametrize("dynamic", [(), (19, 2)])
 def test_batches_broadcast_and_operands_may_be_transposed(check, dynamic):
     def products(a, b):

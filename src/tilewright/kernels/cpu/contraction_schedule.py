@@ -102,9 +102,8 @@ def choose_tile(contraction: Contraction, machine: CpuMachine, knobs: Knobs) -> 
     suits = dot and dot.takes(left.dtype, right.dtype) and contraction.depth_shape[-1] % dot.depth == 0
     dot = dot if suits and is_constant and contraction.is_quantised else None
     rows, columns = max(estimate(contraction.rows), 1), max(estimate(contraction.columns), 1)
-    sharers = (
-        machine.cores if keeps_rows_together(contraction, machine, int(bounds(contraction.rows)[0])) else 1
-    )
+    fewest_rows = int(max(bounds(contraction.rows)[0], 0))  # A difference of symbols has no lower bound.
+    sharers = machine.cores if keeps_rows_together(contraction, machine, fewest_rows) else 1
     return best_tile(rows, columns, contraction.dtype, machine, knobs, dot, sharers)
 
 
