@@ -3,9 +3,10 @@ import re
 
 import numpy as np
 import pytest
-from support.graphs import build, random
+from support.graphs import build, check, random
 
 import tilewright as tw
+from tilewright.base.dtypes import DType
 from tilewright.base.settings import Settings
 from tilewright.compiler import compile_module
 from tilewright.ir.composites import convolve, matmul, softmax
@@ -48,3 +49,9 @@ def test_code_for_another_processor_is_refused_at_the_first_call():
 def test_an_unknown_target_lists_the_known(target):
     with pytest.raises(tw.Error, match=r"unknown .* use "):
         program(target)
+
+
+@pytest.mark.parametrize("types", ["i32 u8", "i32 i16", "i64 i32", "i64 i8", "i16 i8", "f32 bf16"])
+def test_a_truncated_element_after_the_last_whole_vector_is_stored_at_its_own_width(types):
+    wide, narrow = (DType[name] for name in types.split())
+    check(lambda x: x.slice(0, 2, 3, -1).cast(narrow), random(3, 65, dtype=wide))

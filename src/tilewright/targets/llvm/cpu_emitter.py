@@ -3,9 +3,10 @@
 from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Operation
 
+from tilewright.base.dtypes import DType
 from tilewright.ir import tile
 from tilewright.kernels.cpu.machine import CpuMachine
-from tilewright.targets.llvm.emitter import Emitter, Operand, Result, i32
+from tilewright.targets.llvm.emitter import Emitter, Operand, Result, i32, typed
 
 
 class CpuEmitter(Emitter):
@@ -59,6 +60,22 @@ class CpuEmitter(Emitter):
         if dot.accumulates:
             return self.intrinsic(f"llvm.{dot.name}", total.type, total, a, b)
         return self.assign(f"add {total}, {self.intrinsic(f'llvm.{dot.name}', total.type, a, b)}")
+
+    def store(self, aligned: bool, value: Operand, address: Operand, mask: Operand | None = None) -> None:
+        may_be_truncated = value.dtype.size < 8 and value.dtype not in (DType.f16, DType.f32)
+        if mask and mask.lanes > 1 and address.lanes == 1 and may_be_truncated and "avx512f" in self.features:
+            mask = self._opaque(mask)
+        super().store(aligned, value, address, mask)
+
+    def _opaque(self, mask: Operand) -> Operand:
+        """The same mask, which the optimiser cannot see to be constant.
+
+        LLVM 22 merges a truncation into a masked store and then, if it knows that one lane is set, stores
+        that lane at its width before the truncation, over the elements that follow.
+        """
+        one = self.assign('call i32 asm "", "=r,0"(i32 1) nounwind willreturn memory(none)')
+        true = self.splat(typed(self.assign(f"trunc i32 {one} to i1"), DType.bool), mask.lanes)
+        return typed(self.assign(f"and {mask}, {true.name}"), DType.bool, mask.lanes)
 
     def masks_cheaply(self, value: Operand) -> bool:
         return "avx512bw" in self.features
