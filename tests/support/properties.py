@@ -1,7 +1,6 @@
 """What must hold for every random model. A seed decides the model, its inputs and the target."""
 
 import itertools
-from contextlib import nullcontext
 from functools import cache, partial
 from random import Random
 from unittest import mock
@@ -19,7 +18,7 @@ from support.graphs import (
 )
 from support.guard_pages import guarded_model, in_child
 from support.onnx_models import assert_close
-from support.random_graphs import any_graph, is_exact
+from support.random_graphs import any_graph, is_exact, long_rows
 from support.random_onnx import RandomModel
 
 from tilewright.api import compile_source
@@ -36,7 +35,8 @@ from tilewright.runtime.model import Model
 from tilewright.runtime.program import ALIGNMENT
 
 FAMILIES = {
-    any_graph: 10,
+    any_graph: 8,
+    long_rows: 2,
     layers.product_with_weights: 3,
     layers.tied_embedding: 1,
     layers.attention: 2,
@@ -69,7 +69,8 @@ def check_graph(seed):
     case, target = family(chance), HOPPER if wants_boxes else target
     print(f"graph {seed}: {family.__name__} for {target}, {case.precision=}, {case.runs}", flush=True)
     state = {f"y{output}": f"x{input}" for output, input in case.state.items()}
-    with _on_warpgroups() if wants_boxes else nullcontext():
+    # Sizes small enough to simulate would otherwise take the main loop without tensor maps.
+    with _tuned({"warpgroups": 1} if wants_boxes else {}, chance, chance.choice([0, 0, 0.5])):
         program = compile_module(case.build(seed), Settings(target, precision=case.precision, state=state))
     check_arena(program, chance)
     module = case.build(seed)
@@ -186,12 +187,15 @@ def _with_noise(generator, precision, primitive, operands, symbols):
     return np.asarray(wide + noise, result.dtype)
 
 
-def _on_warpgroups():
-    """Sizes small enough to simulate would otherwise take the main loop without tensor maps."""
+def _tuned(given, chance, share):
+    """As if a database held these knobs for every kernel, and random values for a share of the others."""
     choose = Knobs.choose
 
     def forced(self, name, default, options):
-        self.given = {"warpgroups": 1}
+        options = sorted({default, *options})
+        if name not in given:
+            given[name] = chance.choice(options) if chance.random() < share else None
+        self.given = given
         return choose(self, name, default, options)
 
     return mock.patch.object(Knobs, "choose", forced)

@@ -12,9 +12,10 @@ from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import estimate, evaluate, product, symbol, variables
 from tilewright.ir import composites
 from tilewright.ir import primitives as p
-from tilewright.ir.tensor import GraphBuilder, elementwise
+from tilewright.ir.control import if_else, while_loop
+from tilewright.ir.tensor import GraphBuilder, Tensor, elementwise
 
-SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 24, 31, 40]
+SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 24, 31, 33, 40, 65]
 MAX_ELEMENTS = 20000
 TYPES = [*DType, *[DType.f32] * 8, DType.f16, DType.bf16]
 
@@ -75,6 +76,18 @@ def any_graph(chance):
     return size.case(function, [TensorType(chance.choice(TYPES), tuple(shape))] * 2)
 
 
+def long_rows(chance):
+    """Enough elements for several workgroups, and for reductions and products that are split."""
+    size = Sizes(chance)
+    shape = [size([1, 2, 3, 5]), size([1, 4, 11, 19]), size([257, 1024, 1031, 2053])][chance.randint(0, 2) :]
+    chance.shuffle(shape)
+
+    def function(chance, *inputs):
+        return grow(chance, inputs, chance.randint(2, 6), size.runs, 15 * MAX_ELEMENTS)
+
+    return size.case(function, [TensorType(chance.choice(TYPES), tuple(shape))] * 2)
+
+
 def grow(chance, tensors, steps, runs, limit=MAX_ELEMENTS):
     """The last tensor after so many random steps, and a few of the others."""
     tensors = list(tensors)
@@ -95,12 +108,22 @@ def is_exact(primitive, dtype):
 
 def _can_decide(x):
     """A comparison or a truncation would turn a difference in rounding into a large one."""
+    if x.primitive is None:
+        return not x.dtype.is_float or x.value.owner is x.builder.entry
     return not x.dtype.is_float or (is_exact(x.primitive, x.dtype) and all(map(_can_decide, x.operands)))
 
 
-def constant(x, chance, *shape, scale=1):
-    values = np.asarray(random(*shape, dtype=x.dtype, seed=chance.randrange(99)))
-    return x.builder.constant(np.asarray(values * scale, values.dtype) if x.dtype.is_float else values)
+def constant(x, chance, *shape):
+    return x.builder.constant(np.asarray(random(*shape, dtype=x.dtype, seed=chance.randrange(99))))
+
+
+def on_byte_steps(weights):
+    """Scaled to keep a product near 1, and rounded so that `precision="w8"` loses nothing."""
+    *depths, columns = weights.shape
+    wide = weights.astype(np.float64)
+    steps = np.rint(wide / np.abs(wide).max(tuple(range(len(depths))), initial=1e-9) * 127)
+    scales = 2.0 ** -(6 + np.arange(columns) % 3 + product(depths).bit_length() // 2)
+    return (steps * scales).astype(weights.dtype)
 
 
 def _axis(x, chance):
@@ -254,13 +277,37 @@ def _contract(x, chance, _):
         return None
     depth, dtype = x.shape[-1], DType.i32 if x.dtype.size == 1 and chance.random() < 0.8 else x.dtype
     if not variables(depth) and chance.random() < 0.6:
-        weights = constant(x, chance, depth, chance.choice(SIZES), scale=(depth + 1) ** -0.5)
-        return composites.matmul(x, weights, dtype)
+        weights = random(depth, chance.choice(SIZES), dtype=x.dtype, seed=chance.randrange(99))
+        weights = on_byte_steps(weights) if dtype.is_float else weights
+        return composites.matmul(x, x.builder.constant(weights), dtype)
     result = composites.matmul(x, x.move_axis(-1, -2), dtype)
     return result / (min(estimate(depth, 40), 1000) + 1) if dtype.is_float else result
 
 
+def _control(x, chance, tensors):
+    """A branch or a short loop, which the inputs decide."""
+    builder = x.builder
+    source = Tensor(builder.entry.args[-1], builder)
+    if builder.block is not builder.entry or not source.rank:
+        return None
+    count = elementwise("rem", (source > 0).cast(DType.i64).reduce("add", range(source.rank)).reshape(()), 3)
+
+    def changed(y):
+        for _ in range(chance.randint(0, 3)):
+            result = chance.choice([_unary, _binary, _select, _scan, _insert, _scatter])(
+                y, chance, [*tensors, y]
+            )
+            y = result if result is not None and result.type == y.type else y
+        return y
+
+    if chance.random() < 0.5:
+        return if_else(count > 0, lambda: [changed(x)], lambda: [changed(x)])[0]
+    carried = [builder.scalar(0, DType.i64), x, x]
+    return while_loop(lambda n, *_: n < count, lambda n, a, b: [n + 1, b, changed(a)], carried)[2]
+
+
 STEPS = [
+    _control,
     *[_unary, _cast, _binary, _binary, _select, _bias],
     *[_transpose, _transpose, _reshape, _reshape, _slice, _pad, _concat, _broadcast, _window],
     *[_insert, _take, _scatter, _scan, _reduce, _reduce, _contract, _contract],

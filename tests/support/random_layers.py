@@ -2,7 +2,7 @@
 
 import numpy as np
 from support.graphs import random
-from support.random_graphs import Case, Sizes, constant, grow
+from support.random_graphs import Case, Sizes, constant, grow, on_byte_steps
 
 from tilewright.base.dtypes import DType
 from tilewright.base.signature import TensorType
@@ -18,15 +18,14 @@ LIMIT = 100_000
 
 
 def _weights(x, chance, shape, precision):
-    """Often values that a narrower type holds. For `w8` they lie on its steps, so that it loses nothing."""
+    """Often values that a narrower type holds."""
     depth = max(int(np.prod(shape[:-1])), 1)
     if not x.dtype.is_float:
         dtype = chance.choice([np.int8, np.uint8])
         return np.random.default_rng(chance.randrange(99)).integers(0, 256, shape).astype(dtype)
     values = random(*shape, dtype=DType.f64, seed=chance.randrange(99))
     if precision == "w8":
-        steps = np.rint(values / np.abs(values).max(tuple(range(len(shape) - 1)), initial=1e-9) * 127)
-        values = steps / 2.0 ** (6 + np.arange(shape[-1]) % 3 + depth.bit_length() // 2)
+        values = on_byte_steps(values)
     else:
         values = (values / depth**0.5).astype(chance.choice([*HALVES, x.dtype]).numpy)
     return values.astype(x.dtype.numpy)
@@ -42,10 +41,8 @@ def _sum_type(x):
 
 def product_with_weights(chance):
     size, precision = Sizes(chance), chance.choice(PRECISIONS)
-    depth, columns = (
-        chance.choice([1, 31, 64, 127, 128, 130, 257, 576]),
-        chance.choice([1, 2, 3, 17, 64, 127, 129, 192, 263, 520]),
-    )
+    small = [1, 2, 3, 17, 31, 64] * (chance.random() < 0.4)
+    depth, columns = (chance.choice([*small, *small, 128, 130, 192, 257, 263, 576]) for _ in range(2))
     rows = [*(size([1, 2]) for _ in range(chance.randint(0, 1))), size([*FEW, *FEW, 7, 13, 29])]
 
     def function(chance, x):
@@ -98,7 +95,7 @@ def _attend(chance, q, k, v):
 def attention(chance, types=FLOATS, widths=(1, 7, 8, 16, 24, 33, 64, 128, 130), queries=(*FEW, *FEW, 17, 67)):
     size, dtype = Sizes(chance, 0.4), chance.choice(types)
     batch, heads, group = size([1, 1, 2]), chance.randint(1, 2), chance.choice([1, 1, 3])
-    count, keys, width = size(queries), size([1, 2, 5, 16, 31, 64, 67, 131]), chance.choice(widths)
+    count, keys, width = size(queries), size([1, 2, 5, 16, 31, 64, 67, 131, 389]), chance.choice(widths)
     value_width = chance.choice([width, width, chance.choice(widths)])
     shapes = [(heads * group, count, width), (heads, keys, width), (heads, keys, value_width)]
     order = chance.choice([(0, 1, 2, 3), (0, 2, 1, 3)])
@@ -116,7 +113,10 @@ def convolution(chance):
     spatial, groups = chance.choice([1, 2, 2]), chance.choice([1, 1, 1, 1, 2, 17])
     channels = 1 if groups > 2 else chance.choice([1, 3, 16, 17, 32, 67])
     filters = groups * chance.choice([1, 1, 2] if groups > 2 else [1, 2, 3, 1, 2, 3, 16, 37, 64])
-    is_plain = chance.random() < 0.4
+    is_plain, dtype = chance.random() < 0.3, chance.choice([*FLOATS, DType.f32, DType.u8, DType.i8])
+    if chance.random() < 0.15:  # What Winograd's form takes.
+        spatial, groups, is_plain, dtype, precision = 2, 1, True, DType.f32, None
+        channels, filters = (chance.choice([17, 32, 37, 64]) for _ in range(2))
     taps, strides, dilations = (
         [options[0] if is_plain else chance.choice(options) for _ in range(spatial)]
         for options in ([3, 1, 2, 5, 7], [1, 1, 2, 3], [1, 1, 2])
@@ -134,7 +134,6 @@ def convolution(chance):
         y = y + constant(y, chance, filters)
         return _finish(chance, size, y.move_axis(-1, 1) if is_first else y)
 
-    dtype = chance.choice([*FLOATS, DType.f32, DType.u8, DType.i8])
     return size.case(function, [TensorType(dtype, tuple(shape))], precision=precision)
 
 

@@ -34,7 +34,7 @@ class RandomModel:
         self.chance, self.nodes, self.constants = chance, [], {}
         self.opset = chance.choice([18, 19, 20, 21, 22])
         rank, dtype = chance.choice([1, 2, 2, 3, 3, 4, 4]), chance.choice(TYPES)
-        options = SIZES if rank < 4 else SIZES[:7]
+        options = SIZES[: {3: -1, 4: 7}.get(rank)]
         sizes = [
             chance.sample([0, *options, *options[1:]], 3)
             if chance.random() < 0.25
