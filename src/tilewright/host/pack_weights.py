@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from xdsl.context import Context
@@ -29,6 +29,7 @@ class PackWeights(ModulePass):
         target = find_target(self.target)
         packed: dict[p.Primitive, dict[tuple[int, int], p.Constant]] = defaultdict(dict)
 
+        @cache
         def unpacked(right: Tensor, packing: tuple[int, int]) -> Tensor:
             panels = right.builder.apply(packed[right.op.record][packing])
             return panels.apply(p.Unpack(p.static(right.shape)[-1], packing[1]))
