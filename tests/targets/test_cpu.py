@@ -3,7 +3,8 @@ import re
 
 import numpy as np
 import pytest
-from support.graphs import build, check, random
+from support.graphs import build, check, compiled, random
+from support.guard_pages import guarded_model, in_child
 
 import tilewright as tw
 from tilewright.base.dtypes import DType
@@ -55,3 +56,13 @@ def test_an_unknown_target_lists_the_known(target):
 def test_a_truncated_element_after_the_last_whole_vector_is_stored_at_its_own_width(types):
     wide, narrow = (DType[name] for name in types.split())
     check(lambda x: x.slice(0, 2, 3, -1).cast(narrow), random(3, 65, dtype=wide))
+
+
+def test_a_masked_load_keeps_its_mask_when_its_result_is_selected_by_the_same_one():
+    def function(x):
+        x = x.transpose([1, 0, 2]) * 0.5 + 1
+        return matmul(x, x.move_axis(-1, -2))
+
+    x = random(33, 4, 13)
+    model = guarded_model(compiled(function, x, dynamic=[13]).program, at_end=True)
+    in_child(lambda: model(x))

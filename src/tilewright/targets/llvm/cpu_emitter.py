@@ -8,6 +8,8 @@ from tilewright.ir import tile
 from tilewright.kernels.cpu.machine import CpuMachine
 from tilewright.targets.llvm.emitter import Emitter, Operand, Result, i32, typed
 
+_PURE = "nounwind willreturn memory(none)"
+
 
 class CpuEmitter(Emitter):
     def __init__(self, machine: CpuMachine, features: tuple[str, ...], tuning: str) -> None:
@@ -61,19 +63,34 @@ class CpuEmitter(Emitter):
             return self.intrinsic(f"llvm.{dot.name}", total.type, total, a, b)
         return self.assign(f"add {total}, {self.intrinsic(f'llvm.{dot.name}', total.type, a, b)}")
 
+    def load(self, result: Operand, aligned: bool, address: Operand, mask: Operand | None = None) -> str:
+        """LLVM 22 can drop the mask of a load whose user has the same one, and so read past a buffer.
+
+        Hiding where the value comes from costs no instruction, but only a whole register can be hidden.
+        """
+        if not mask or result.lanes == 1 or address.lanes > 1 or "avx512f" not in self.features:
+            return super().load(result, aligned, address, mask)
+        nbytes = result.lanes * result.dtype.size
+        if nbytes not in (16, 32, 64):
+            return super().load(result, aligned, address, self._opaque(mask))
+        words = f"<{nbytes // 8} x i64>"
+        value = self.assign(
+            f"bitcast {result.type} {super().load(result, aligned, address, mask)} to {words}"
+        )
+        hidden = self.assign(f'call {words} asm "", "=v,0"({words} {value}) {_PURE}')
+        return self.assign(f"bitcast {words} {hidden} to {result.type}")
+
     def store(self, aligned: bool, value: Operand, address: Operand, mask: Operand | None = None) -> None:
+        """LLVM 22 merges a truncation into a masked store and then, if it knows that only one lane is set,
+        stores that lane at its width before the truncation, over the elements that follow."""
         may_be_truncated = value.dtype.size < 8 and value.dtype not in (DType.f16, DType.f32)
         if mask and mask.lanes > 1 and address.lanes == 1 and may_be_truncated and "avx512f" in self.features:
             mask = self._opaque(mask)
         super().store(aligned, value, address, mask)
 
     def _opaque(self, mask: Operand) -> Operand:
-        """The same mask, which the optimiser cannot see to be constant.
-
-        LLVM 22 merges a truncation into a masked store and then, if it knows that one lane is set, stores
-        that lane at its width before the truncation, over the elements that follow.
-        """
-        one = self.assign('call i32 asm "", "=r,0"(i32 1) nounwind willreturn memory(none)')
+        """The same mask, of which the optimiser knows nothing."""
+        one = self.assign(f'call i32 asm "", "=r,0"(i32 1) {_PURE}')
         true = self.splat(typed(self.assign(f"trunc i32 {one} to i1"), DType.bool), mask.lanes)
         return typed(self.assign(f"and {mask}, {true.name}"), DType.bool, mask.lanes)
 
