@@ -269,6 +269,9 @@ def _find(model, x, chance):
     """Sizes that depend on the data."""
     _need(x.is_exact and _is_filled(x))
     condition = model.add("Greater", x, model.random(x))
+    _need(
+        any(each.sum() != 1 for each in condition.arrays)
+    )  # A symbolic 1 is refused where it would stretch.
     if chance.random() < 0.5:
         return model.add("Compress", x, model.add("Reshape", condition, [-1]))
     return model.add("GatherND", x, model.add("Transpose", model.add("NonZero", condition)))
