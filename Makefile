@@ -29,7 +29,7 @@ lavapipe: $(LAVAPIPE)
 tools: .venv/has-test .venv/has-lint
 
 test: .venv/has-test
-	$(PYTEST) -n auto
+	$(PYTEST) -n auto --dist worksteal
 
 properties: .venv/has-test
 	TILEWRIGHT_PROPERTY_SECONDS=$${TILEWRIGHT_PROPERTY_SECONDS:-1800} $(PYTEST) -s tests/test_properties.py

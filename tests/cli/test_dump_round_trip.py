@@ -12,16 +12,16 @@ ODD = 'a "q" \\ é\n名 // }'
 
 def odd_names():
     nodes = [
-        helper.make_node("MatMul", [ODD, f"w {ODD}"], ["product"], f"first {ODD}"),
+        helper.make_node("Mul", [ODD, f"w {ODD}"], ["product"], f"first {ODD}"),
         helper.make_node("Softmax", ["product"], [f"out {ODD}"], "é"),
     ]
-    return make_model(nodes, {ODD: random(3, 40)}, {f"w {ODD}": random(40, 50)}, shapes={ODD: (ODD, 40)})
+    return make_model(nodes, {ODD: random(3, 80)}, {f"w {ODD}": random(80)}, shapes={ODD: (ODD, 80)})
 
 
 def convolution():
     nodes = [node("Conv", "x w", "c", pads=[1] * 4), node("Relu", "c", "r"), node("Add", "r x", "y")]
-    shapes = {"x": ("min", 8, "h + 1", 5)}
-    return make_model(nodes, {"x": random(1, 8, 5, 5)}, {"w": random(8, 8, 3, 3)}, shapes=shapes)
+    shapes = {"x": ("min", 8, "h + 1", 24)}  # Whole register tiles, so that there is one micro-kernel.
+    return make_model(nodes, {"x": random(1, 8, 5, 24)}, {"w": random(8, 8, 3, 3)}, shapes=shapes)
 
 
 def fills_and_copies():

@@ -172,7 +172,7 @@ def test_workgroups_may_exceed_one_dimension(lesser):
     ("limit", "value", "message"),
     [
         ("max_storage_buffer_binding_size", 2048, "tensor of 4,000 bytes, but .* binds at most 2,048"),
-        ("max_buffer_size", 2048, "cannot allocate 8,000 bytes"),
+        ("max_buffer_size", 2048, "cannot allocate 4,000 bytes: .* less than 2,048"),
         ("max_storage_buffers_per_shader_stage", 4, "needs 5 buffer bindings"),
         ("max_compute_workgroup_storage_size", 256, "bytes of workgroup memory"),
         ("max_compute_invocations_per_workgroup", 128, "needs 256 threads"),

@@ -9,8 +9,9 @@ from support.graphs import GPU_TARGETS
 from support.onnx_models import f32, make_model, node, random
 
 import tilewright as tw
-from tilewright.targets import cpu, cuda
+from tilewright.targets import cuda
 from tilewright.targets import kernel_cache as cache
+from tilewright.targets.llvm import parallel
 
 
 @pytest.fixture(autouse=True)
@@ -25,8 +26,8 @@ def entries(folder):
 
 @pytest.mark.parametrize(("target", "device"), [("cpu", None), ("cuda:sm_80", GPU_TARGETS["cuda:sm_80"])])
 def test_equal_kernels_skip_llvm_and_others_do_not(target, device, monkeypatch):
-    runs, optimised, x = [], cpu.optimised, random(37)
-    for module in (cpu, cuda):
+    runs, optimised, x = [], cuda.optimised, random(37)
+    for module in (parallel, cuda):
         monkeypatch.setattr(module, "optimised", lambda *a: runs.append(1) or optimised(*a))
     for factor, total in [(2, 1), (2, 1), (3, 2), (2, 2)]:
         source = make_model([node("Mul", "x c", "y")], {"x": x}, {"c": f32(factor)})

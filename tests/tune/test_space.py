@@ -17,7 +17,7 @@ from tilewright.runtime.model import Model
 from tilewright.tune.space import Space
 from tilewright.tune.tasks import tasks_of
 
-SCHEDULES = int(os.environ.get("TILEWRIGHT_SCHEDULES", 8))
+SCHEDULES = int(os.environ.get("TILEWRIGHT_SCHEDULES", 4))
 
 
 def convolution(channels, groups):

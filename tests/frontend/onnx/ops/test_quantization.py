@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 from support.onnx_models import (
     Const,
     assert_close,
@@ -7,6 +8,7 @@ from support.onnx_models import (
     f32,
     make_model,
     node,
+    op_model,
     random,
     run_onnxruntime,
     run_op,
@@ -56,7 +58,11 @@ def test_quantised_convolution_pads_with_the_zero_point(group, filters):
     filtering = map(Const, (weights, abs(random(filters)) / 100, np.full(filters, 3, np.int8)))
     result, bias = (f32(0.1), octets(seed=1)), random(filters, dtype=np.int32)
     geometry = {"group": group, "pads": [1, 0, 2, 1], "strides": [1, 2]}
-    check_op("QLinearConv", *x, *filtering, *result, bias, forms=["dynamic"], **geometry)
+    operands = *x, *filtering, *result, bias
+    # Not ONNX Runtime: without VNNI, its sums of unsigned times signed bytes saturate.
+    model, inputs = op_model("QLinearConv", *operands, **geometry)
+    (expected,) = ReferenceEvaluator(model).run(None, inputs)
+    check_op("QLinearConv", *operands, expect=expected, forms=["dynamic"], **geometry)
 
 
 def test_scales_of_the_wrong_length_are_refused():
