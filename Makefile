@@ -14,7 +14,7 @@ export MODEL
 LAVAPIPE := .lavapipe/share/vulkan/icd.d/lvp_icd.$(shell uname -m).json
 PYTEST = $(if $(wildcard $(LAVAPIPE)),VK_ICD_FILENAMES="$$PWD/$(LAVAPIPE)") $(BIN)/python -m pytest
 
-.PHONY: demo extras lavapipe tools test properties lint
+.PHONY: demo extras lavapipe test properties lint
 .NOTPARALLEL:
 
 demo: .venv/has-package
@@ -26,15 +26,13 @@ extras: .venv/has-extras
 # Debian 12's own lavapipe ends long loops early, so Tilewright refuses it.
 lavapipe: $(LAVAPIPE)
 
-tools: .venv/has-test .venv/has-lint
-
 test: .venv/has-test
 	$(PYTEST) -n auto --dist worksteal
 
 properties: .venv/has-test
 	TILEWRIGHT_PROPERTY_SECONDS=$${TILEWRIGHT_PROPERTY_SECONDS:-1800} $(PYTEST) -s tests/test_properties.py
 
-lint: .venv/has-lint .venv/has-extras
+lint: .venv/has-extras
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -57,9 +55,5 @@ $(BIN)/pip:
 	@touch $@ .venv/has-package
 
 .venv/has-extras: pyproject.toml | $(BIN)/pip
-	$(INSTALL) --editable '.[ray,stablehlo,torch,tune]' 'torch==2.13.0'
-	@touch $@ .venv/has-package
-
-.venv/has-lint: pyproject.toml | $(BIN)/pip
-	$(INSTALL) --editable '.[lint]'
-	@touch $@ .venv/has-package
+	$(INSTALL) --editable '.[lint,ray,stablehlo,test,torch,tune]' 'setuptools>=77' 'torch==2.13.0'
+	@touch $@ .venv/has-package .venv/has-test

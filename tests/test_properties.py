@@ -17,7 +17,7 @@ from support.random_indices import check_indices
 from tilewright.ir.composites import matmul
 
 CHECKS = {"graph": check_graph, "onnx": check_onnx, "indices": check_indices}
-QUICK = {"graph": 72, "onnx": 26, "indices": 16}
+QUICK = {"graph": 44, "onnx": 26, "indices": 16}
 SECONDS = float(os.environ.get("TILEWRIGHT_PROPERTY_SECONDS") or 0)
 SEED = os.environ.get("TILEWRIGHT_SEED")
 

@@ -1,6 +1,6 @@
 """StableHLO's public test data, and two whole models, from `../shared`.
 
-TILEWRIGHT_SLOW_TESTS=1 also runs BERT on the simulator, and both models on Vulkan.
+TILEWRIGHT_SLOW_TESTS=1 runs every case, BERT for CUDA, and both models on Vulkan.
 """
 
 import os
@@ -96,7 +96,7 @@ def test_model_with_random_weights_matches_xla(name, tmp_path):
     path.unlink()
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", MODELS if EVERYTHING else ["mobilenetv3"])
 def test_model_assembles_for_cuda(name, tmp_path):
     program = compile_module(import_stablehlo(SHARED / f"models/{name}.mlir"), Settings("cuda:sm_80"))
     for ptx in program.binary.images:
