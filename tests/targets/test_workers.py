@@ -40,7 +40,7 @@ def test_an_interrupt_ends_the_workers(source, monkeypatch):
     started, start = [], subprocess.Popen
 
     def start_a_slow_one(_, **options):
-        started.append(start(["sleep", "60"], **options))
+        started.append(start([sys.executable, "-c", "import time; time.sleep(60)"], **options))
         if len(started) == 2:
             threading.Timer(0.2, signal.pthread_kill, [threading.main_thread().ident, signal.SIGUSR1]).start()
         return started[-1]
