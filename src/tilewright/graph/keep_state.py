@@ -1,6 +1,7 @@
 """Mark the outputs that feed the next call's inputs, and make those that only grow do so in place."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -28,9 +29,10 @@ class KeepState(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for model in ops_of(op, ModelOp):
             pairs = sorted(_matched(self.pairs, model.record))
-            for names, numbers in zip((model.record.inputs, model.record.outputs), zip(*pairs), strict=False):  # noqa: B905
-                if repeated := [number for number in numbers if numbers.count(number) > 1]:
-                    raise Error(f"state names {names[repeated[0]]!r} twice")
+            for side, names in enumerate((model.record.inputs, model.record.outputs)):
+                for number, count in Counter(pair[side] for pair in pairs).items():
+                    if count > 1:
+                        raise Error(f"state names {names[number]!r} twice")
             given = variables(*(size for each in model.body.args for size in tensor_type(each).shape))
             model.record = replace(model.record, state=tuple(_kept(model, given, *pair) for pair in pairs))
         remove_unused(op)

@@ -60,11 +60,8 @@ def _with_byte_weights(result: Tensor, product: p.Contract) -> Tensor | None:
     left, right = result.operands
     if not isinstance(right.primitive, p.Constant) or right.rank > 2 or result.dtype is not DType.f32:
         return None
-    weight, builder, shape = (
-        right.primitive.weight,
-        result.builder,
-        (*[1] * (result.rank - 1), right.shape[-1]),
-    )
+    weight, builder = right.primitive.weight, result.builder
+    shape = (*[1] * (result.rank - 1), right.shape[-1])
     if not np.isfinite(largest := np.abs(weight.read()).max(axis=0)).all():
         return None
     steps = np.maximum(largest / 127, np.finfo(np.float32).tiny)
