@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from enum import Enum
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from tilewright.base.cached import cached_property
 from tilewright.base.errors import Error
 
 Array = NDArray[Any]

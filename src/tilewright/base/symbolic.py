@@ -9,9 +9,10 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import TypeAlias
 
+from tilewright.base.cached import cached_property
 from tilewright.base.errors import Error
 
 MAX_PRODUCT_TERMS = 10_000

@@ -1,11 +1,11 @@
 """The state of the blocks that run together."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from math import prod
 
 import numpy as np
 
+from tilewright.base.cached import cached_property
 from tilewright.simulator.counters import Counts
 from tilewright.simulator.lanes import WARP, LaneFault, Mask, by_warp
 from tilewright.simulator.memory import POISON, Array, Fault, GlobalMemory

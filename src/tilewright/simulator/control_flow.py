@@ -8,12 +8,13 @@ a stack of its own, and runs until it must wait for another.
 from collections import ChainMap, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 import tilewright.simulator.instructions  # noqa: F401
+from tilewright.base.cached import cached_property
 from tilewright.simulator.batch import Batch
 from tilewright.simulator.decoding import Instruction, Step, elements
 from tilewright.simulator.lanes import LaneFault, Mask, both, narrowed

@@ -4,11 +4,11 @@ Nearly always every block uses the same addresses, again and again. Such a patte
 and alignment, and has its bank conflicts counted, once for the whole launch.
 """
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from tilewright.base.cached import cached_property
 from tilewright.simulator.lanes import WARP, Mask, both, by_warp, narrowed, refuse, spread
 from tilewright.simulator.memory import Array
 

@@ -7,11 +7,11 @@ weights of its own, and as many bytes as the rest of the model has are swept thr
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from statistics import median
 
 import numpy as np
 
+from tilewright.base.cached import cached_property
 from tilewright.base.comparison import compare
 from tilewright.base.dtypes import Array
 from tilewright.runtime import hal, memory

@@ -12,11 +12,11 @@ import typing
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Annotated, Any, TypeAlias, TypeVar
 
 from onnx import GraphProto
 
+from tilewright.base.cached import cached_property
 from tilewright.base.dtypes import Array
 from tilewright.base.symbolic import Dim, Expr
 from tilewright.frontend.onnx.containers import Value

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 from jax.interpreters import mlir
@@ -10,6 +10,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import mhlo, stablehlo
 from jaxlib.mlir.passmanager import PassManager
 
+from tilewright.base.cached import cached_property
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.frontend.stablehlo.attributes import complex_constant, read_attribute, read_type

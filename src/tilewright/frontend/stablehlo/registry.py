@@ -9,9 +9,9 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Protocol, TypeAlias, TypeVar
 
+from tilewright.base.cached import cached_property
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape
 from tilewright.frontend.stablehlo.program import Block, Declared, Op, Value

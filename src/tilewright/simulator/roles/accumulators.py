@@ -1,10 +1,10 @@
 """The result of a wgmma, as registers hold it."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from tilewright.base.cached import cached_property
 from tilewright.simulator.lanes import LaneFault
 from tilewright.simulator.memory import Array
 
