@@ -46,6 +46,25 @@ def test_control_flow_and_late_sizes(count, negate):
     np.testing.assert_array_equal(y, -grown if negate else abs(grown))
 
 
+@on_x86
+def test_checked_weights(tmp_path):
+    x, path = random(5, 12), FIXTURES / "checked.twm"
+    np.testing.assert_allclose(tw.load(path)(x)[0], x @ ramp(12, 10), rtol=1e-5, atol=1e-5)
+    (tmp_path / "m.twm").write_bytes(path.read_bytes()[:-1] + b"\1")
+    with pytest.raises(tw.Error, match="weights' checksum"):
+        tw.load(tmp_path / "m.twm")
+
+
+@on_x86
+def test_version_1_is_held_in_memory_and_can_be_saved_again(tmp_path):
+    x, path = random(5, 12), shutil.copy(FIXTURES / "dense.twm", tmp_path)
+    model = tw.load(path)
+    Path(path).write_bytes(b"")
+    model.save(path)
+    for each in (model, tw.load(path)):
+        np.testing.assert_equal(dict(each(x)), dict(tw.load(FIXTURES / "dense.twm")(x)))
+
+
 def splitmix(state, steps):
     z = state + (np.array(steps, np.uint64, ndmin=1) + 1) * np.uint64(0x9E3779B97F4A7C15)
     return mixed(z)

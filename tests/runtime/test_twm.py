@@ -1,9 +1,13 @@
 import errno
+import hashlib
 import os
+import shutil
+import threading
 from dataclasses import fields, replace
 
 import numpy as np
 import pytest
+import xxhash
 from support.runtime_kernels import TABLE, N, add_program, lookup_program
 
 from tilewright.base.errors import Error
@@ -11,7 +15,7 @@ from tilewright.base.signature import Requirement
 from tilewright.base.symbolic import ceil_div, minimum, symbol
 from tilewright.runtime import manifest, twm
 from tilewright.runtime.model import Model, load
-from tilewright.runtime.program import Fill, Reference
+from tilewright.runtime.program import ALIGNMENT, Fill, Reference
 
 
 @pytest.fixture
@@ -37,7 +41,69 @@ def test_a_loaded_model_runs_and_may_be_saved_over_its_own_file(path):
     assert load(path)(np.array([1]), np.array([2]))["sum"] == 3
 
 
-@pytest.mark.parametrize("weight_bytes", [0, 80, 16 << 20])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda path: path.write_bytes(bytes(path.stat().st_size)),
+        lambda path: shutil.copyfile(__file__, path),
+        lambda path: os.truncate(path, 0),
+        os.remove,
+    ],
+)
+def test_a_loaded_model_needs_its_file_no_more(path, change):
+    called, fresh = load(path), load(path)
+    called(np.arange(10))
+    change(path)
+    for model in (called, fresh):
+        np.testing.assert_array_equal(model(np.arange(10))["found"], TABLE)
+
+
+@pytest.fixture
+def weights(path):
+    """Of several chunks, in the file at `path`."""
+    weights = np.random.default_rng(0).integers(0, 256, 2 * twm.CHUNK + 192, np.uint8)
+    twm.save(replace(lookup_program(), weights=weights), path)
+    return weights
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_damage_anywhere_in_the_weights_is_noticed(path, weights, threads):
+    np.testing.assert_array_equal(twm.load(path, threads).weights, weights)
+    head = path.read_bytes()[: -weights.nbytes]
+    first, second, rest = np.split(weights, [twm.CHUNK, 2 * twm.CHUNK])
+    damaged = [np.concatenate([second, first, rest])]
+    for place in (0, twm.CHUNK - 1, twm.CHUNK, -1):
+        damaged.append(weights.copy())
+        damaged[-1][place] ^= 1
+    for each in damaged:
+        path.write_bytes(head + each.tobytes())
+        with pytest.raises(Error, match="weights' checksum"):
+            twm.load(path, threads)
+
+
+def test_the_checksum_of_the_weights_is_the_documented_one(path, weights):
+    digests = b"".join(map(xxhash.xxh3_128_digest, np.split(weights, [2 << 20, 4 << 20])))
+    assert path.read_bytes()[112:144] == hashlib.sha256(digests).digest()
+
+
+def test_loading_needs_neither_threads_nor_whole_reads(path, weights, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    preadv = os.preadv
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    monkeypatch.setattr(os, "preadv", lambda file, parts, offset: preadv(file, [parts[0][:99999]], offset))
+    np.testing.assert_array_equal(twm.load(path).weights, weights)
+
+
+def test_a_file_that_is_cut_while_it_is_read(path, weights, monkeypatch):
+    allocate = twm.memory.allocate
+    monkeypatch.setattr(twm.memory, "allocate", lambda size: os.truncate(path, twm.CHUNK) or allocate(size))
+    with pytest.raises(Error, match="written to while it was read"):
+        twm.load(path)
+
+
+@pytest.mark.parametrize("weight_bytes", [0, 80, 2 * twm.CHUNK + 64])
 def test_every_field_survives(path, weight_bytes):
     odd = symbol('a "b"\né', 1, N + 7)
     original = lookup_program()
@@ -55,7 +121,7 @@ def test_every_field_survives(path, weight_bytes):
             assert getattr(loaded, field.name) == getattr(original, field.name)
     assert list(loaded.inputs) == list(original.inputs)
     assert np.array_equal(loaded.weights, original.weights) and not loaded.weights.flags.writeable
-    assert not weight_bytes or loaded.weights.ctypes.data % 4096 == 0
+    assert not weight_bytes or loaded.weights.ctypes.data % ALIGNMENT == 0
 
 
 def test_a_field_that_an_old_file_lacks_gets_its_default(monkeypatch, path):

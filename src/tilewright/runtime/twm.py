@@ -1,44 +1,52 @@
-"""The `.twm` file: a header, the manifest, code and mappable weights. See docs/file-format.md."""
+"""The `.twm` file: a header, the manifest, code and weights. See docs/file-format.md."""
 
 import hashlib
-import mmap
 import os
 import struct
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import BinaryIO
 
-import numpy as np
+import xxhash
 
+from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.runtime import manifest, memory
 from tilewright.runtime.atomic_file import replacing
+from tilewright.runtime.drivers.cpu.cores import usable_cores
 from tilewright.runtime.program import Program
 
 MAGIC = b"\x89TWM\r\n\x1a\n"
-VERSION = 1
+VERSION = 2
 PAGE = 4096
+CHUNK = 2 << 20
+"""The weights are hashed in chunks of this size. It is a huge page, so no two threads fault in the same."""
 _LAYOUT = struct.Struct("<8s5Q")
 """Magic, version, manifest bytes, code bytes, weights offset, weights bytes."""
-_CHECKSUMS = struct.Struct("32s32s")
-HEADER_BYTES = _LAYOUT.size + _CHECKSUMS.size
+_CHECKSUM_BYTES = 32
+HEADER_BYTES = _LAYOUT.size + 3 * _CHECKSUM_BYTES
+"""The checksums are those of the manifest, the code and, from version 2, the weights."""
+_CHANGED = "it was written to while it was read: load it again"
 
 
 def save(program: Program, path: str | os.PathLike[str]) -> None:
     text, code = manifest.encode(program)
     weights = program.weights
     end = HEADER_BYTES + len(text) + len(code)
-    padding = -end % (memory.HUGE_PAGE if weights.nbytes >= 8 * memory.HUGE_PAGE else PAGE)
+    padding = -end % PAGE
     layout = _LAYOUT.pack(MAGIC, VERSION, len(text), len(code), end + padding, weights.nbytes)
-    checksums = _CHECKSUMS.pack(_checksum(layout + text), _checksum(code))
+    checksums = _checksum(layout + text) + _checksum(code) + _weights_checksum(weights)
     with replacing(path) as file:
         file.write(layout + checksums + text + code + bytes(padding))
         file.write(weights.data)
 
 
-def load(path: str | os.PathLike[str]) -> Program:
-    """Read a program. Its weights are mapped, not read, and stay valid if the file is saved over."""
+def load(path: str | os.PathLike[str], threads: int | None = None) -> Program:
+    """Read a program into memory of its own, and check all of it. It needs the file no more."""
     try:
         with open(path, "rb") as file:
-            _check_header(file.read(HEADER_BYTES))
-            return _read(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            return _read(file, threads)
     except OSError as failure:
         raise Error(f"cannot load '{os.fspath(path)}': {failure.strerror}") from None
     except Error as reason:
@@ -47,6 +55,26 @@ def load(path: str | os.PathLike[str]) -> Program:
 
 def _checksum(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()
+
+
+def _weights_checksum(
+    weights: Array, threads: int | None = None, fill: Callable[[memoryview, int], None] | None = None
+) -> bytes:
+    """`fill` is given each chunk and its offset just before it is hashed, which finds it in the cache."""
+
+    def digest(start: int) -> bytes:
+        chunk = weights.data[start : start + CHUNK]
+        if fill:
+            fill(chunk, start)
+        return xxhash.xxh3_128(chunk).digest()
+
+    starts = range(0, weights.nbytes, CHUNK)
+    threads = min(threads or len(starts), usable_cores(), len(starts))
+    if threads > 1:
+        # Python starts no thread while it exits, nor where the system has none left.
+        with suppress(RuntimeError), ThreadPoolExecutor(threads) as pool:
+            return _checksum(b"".join(pool.map(digest, starts)))
+    return _checksum(b"".join(map(digest, starts)))
 
 
 def _check_header(header: bytes) -> None:
@@ -69,22 +97,43 @@ def _damaged(reason: str) -> Error:
     return Error(f"it is damaged ({reason}): copy or compile it again")
 
 
-def _read(data: mmap.mmap) -> Program:
-    _, _, text_bytes, code_bytes, weights_start, weights_bytes = _LAYOUT.unpack_from(data)
-    text_checksum, code_checksum = _CHECKSUMS.unpack_from(data, _LAYOUT.size)
-    if len(data) < (size := weights_start + weights_bytes):
-        raise Error(f"it is truncated, with {len(data):,} of {size:,} bytes: copy or compile it again")
-    code_start = HEADER_BYTES + text_bytes
-    text, code = data[HEADER_BYTES:code_start], data[code_start : code_start + code_bytes]
-    if _checksum(data[: _LAYOUT.size] + text) != text_checksum:
+def _read(file: BinaryIO, threads: int | None) -> Program:
+    before = os.fstat(file.fileno())
+    _check_header(header := file.read(HEADER_BYTES))
+    _, version, text_bytes, code_bytes, weights_start, weights_bytes = _LAYOUT.unpack_from(header)
+    text_checksum, code_checksum, weights_checksum = struct.unpack_from("32s32s32s", header, _LAYOUT.size)
+    if (found := os.lseek(file.fileno(), 0, os.SEEK_END)) < (size := weights_start + weights_bytes):
+        raise Error(f"it is truncated, with {found:,} of {size:,} bytes: copy or compile it again")
+
+    def fill(part: memoryview, offset: int) -> None:
+        while part:
+            if not (count := os.preadv(file.fileno(), [part], offset)):
+                raise Error(_CHANGED)
+            part, offset = part[count:], offset + count
+
+    def section(offset: int, length: int) -> bytes:
+        if offset + length > weights_start:
+            raise _damaged("its sections overlap")
+        fill(part := memoryview(bytearray(length)), offset)
+        return bytes(part)
+
+    text_start = HEADER_BYTES - _CHECKSUM_BYTES * (version == 1)
+    text, code = section(text_start, text_bytes), section(text_start + text_bytes, code_bytes)
+    if _checksum(header[: _LAYOUT.size] + text) != text_checksum:
         raise _damaged("the manifest's checksum is wrong")
     if _checksum(code) != code_checksum:
         raise _damaged("the code's checksum is wrong")
-    if len(data) > size:
+    if found > size:
         raise _damaged("more bytes follow its end")
-    memory.prefer_huge_pages(data)
+    weights = memory.allocate(weights_bytes)
+    checksum = _weights_checksum(weights, threads, lambda chunk, start: fill(chunk, weights_start + start))
+    if version == 1 and os.fstat(file.fileno()).st_mtime_ns != before.st_mtime_ns:
+        raise Error(_CHANGED)
+    if version > 1 and checksum != weights_checksum:
+        raise _damaged("the weights' checksum is wrong")
+    weights.flags.writeable = False
     try:
-        return manifest.decode(text, code, np.frombuffer(data, np.uint8)[weights_start:])
+        return manifest.decode(text, code, weights)
     except manifest.UnknownContent as content:
         raise Error(f"it uses {content}, from a newer version: upgrade Tilewright") from None
     except (KeyError, RecursionError, TypeError, ValueError) as failure:
