@@ -76,6 +76,8 @@ def test_wrong_weights_are_told_apart(straight, branching, tmp_path):
         (own[:40], exports.TRUNCATED, "truncated"),
         (b"", exports.TRUNCATED, "truncated"),
         (own + b"\n", exports.FOREIGN, "not the weights file"),
+        (own[:64] + bytes([own[64] ^ 1]) + own[65:], exports.FOREIGN, "damaged"),
+        (own[:-1] + bytes([own[-1] ^ 128]), exports.FOREIGN, "damaged"),
         (b"text", exports.FOREIGN, "not the weights file"),
         ((branching.folder / "flow.weights").read_bytes(), exports.FOREIGN, "not the weights file"),
     ]:
@@ -87,6 +89,21 @@ def test_wrong_weights_are_told_apart(straight, branching, tmp_path):
         with pytest.raises(Failure, match=message) as raised:
             straight.create(weights=path)
         assert raised.value.args[0] == exports.UNREADABLE
+
+
+def test_large_weights_are_checked_and_their_file_is_needed_no_more(tmp_path):
+    x, w = random(1, 301), random(301, 500)
+    export = Export(make_model([node("MatMul", "x w", "y")], {"x": x}, {"w": w}), tmp_path).link()
+    data = bytearray((path := tmp_path / "model.weights").read_bytes())
+    with export.create() as run:
+        for place in range(len(data) // 2, len(data) // 2 + 32, 8):  # Each lane of the checksum.
+            data[place] ^= 4
+            path.write_bytes(data)
+            data[place] ^= 4
+            with pytest.raises(Failure, match="damaged"):
+                export.create()
+        path.write_bytes(b"")
+        assert_close(run(x), [x @ w])
 
 
 def test_the_example_works_out_sizes(straight):

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 
+import xxhash
+
 from tilewright.base.late_sizes import variable_of
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, bounds, variables
@@ -28,6 +30,7 @@ def sources(model: ExportedModel, weights_header: bytes) -> dict[str, str]:
         "number_option": "threads" if model.family == "cpu" else "gpu",
         "weights_header": ", ".join(map(str, weights_header)),
         "weights_bytes": str(model.weights.nbytes),
+        "weights_checksum": hex(xxhash.xxh64(model.weights.data).intdigest()),
         **_interface(model),
         **_program(model),
         **_kernels(model),
@@ -38,7 +41,7 @@ def sources(model: ExportedModel, weights_header: bytes) -> dict[str, str]:
         wrappers.insert(1, "tensor_maps.c")
     templates = {
         f"{model.name}.h": ["model.h"],
-        f"{model.name}_runtime.c": ["instance.c", *wrappers, "memory.c", "api.c"],
+        f"{model.name}_runtime.c": ["instance.c", *wrappers, "memory.c", "checksum.c", "api.c"],
         "example.c": ["example.c"],
         "Makefile": ["Makefile"],
     }

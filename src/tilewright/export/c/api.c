@@ -2,6 +2,7 @@
 
 static const unsigned char weights_header[] = {@weights_header@};
 static const size_t weights_bytes = @weights_bytes@;
+static const uint64_t weights_checksum = @weights_checksum@;
 
 static const struct {
     int rank, element_bytes;
@@ -67,11 +68,23 @@ static FILE *open_weights(const char *path) {
     return file;
 }
 
+/* In pieces, so that the checksum finds each in the cache. */
+static void read_weights(char *weights, FILE *file, const char *path) {
+    struct checksum sum = begin_checksum();
+    for (size_t found = 1; found && sum.bytes != weights_bytes;) {
+        char *piece = weights + sum.bytes;
+        found = fread(piece, 1, smaller(weights_bytes - sum.bytes, 256 << 10), file);
+        sum = extend_checksum(sum, (const void *)piece, found & -(size_t)32);
+    }
+    check_read(file, path, sum.bytes == weights_bytes, fgetc(file) == EOF);
+    if (end_checksum(sum) != weights_checksum)
+        fail(TILEWRIGHT_WEIGHTS_FOREIGN, "'%s' is damaged (its checksum is wrong): copy it again", path);
+}
+
 static void load_weights(FILE *file, const char *path) {
     void *weights = failure ? NULL : allocate_on_host(weights_bytes);
     if (!weights) return;
-    size_t found = fread(weights, 1, weights_bytes, file);
-    check_read(file, path, found == weights_bytes, fgetc(file) == EOF);
+    read_weights(weights, file, path);
     if (SHARES_HOST_MEMORY) {
         current->weights = weights;
         return;

@@ -22,7 +22,7 @@ typedef enum {
     TILEWRIGHT_OUT_OF_MEMORY = 4,     /* Also when a thread cannot be started. */
     TILEWRIGHT_WEIGHTS_UNREADABLE = 5,
     TILEWRIGHT_WEIGHTS_TRUNCATED = 6,
-    TILEWRIGHT_WEIGHTS_FOREIGN = 7,   /* Not the file that was exported with this code. */
+    TILEWRIGHT_WEIGHTS_FOREIGN = 7,   /* Not the file that was exported with this code, or damaged. */
     TILEWRIGHT_CPU_UNSUPPORTED = 8,   /* The processor lacks a feature that the code uses. */
     TILEWRIGHT_DEVICE_FAILED = 9      /* The GPU or its driver. */
 } tilewright_status;
@@ -56,8 +56,9 @@ enum {
  * survive fork. Instances share nothing. */
 typedef struct tw_@name@_instance tw_@name@_instance;
 
-/* Reads the weights file. For a CPU, `threads_or_gpu` is the number of threads, and 0 means all that the
- * process may use. Otherwise it is the number of the GPU. After a failure, `*instance` is null. */
+/* Reads and checks the weights file, and needs it no more. For a CPU, `threads_or_gpu` is the number of
+ * threads, and 0 means all that the process may use. Otherwise it is the number of the GPU. After a failure,
+ * `*instance` is null. */
 tilewright_status tw_@name@_create(tw_@name@_instance **instance, const char *weights, int threads_or_gpu);
 
 /* Runs the model and fills in `outputs`. An array with no elements may be null.
