@@ -1,10 +1,11 @@
 import os
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 from support.onnx_models import i64, make_model, node, random
 
 import tilewright as tw
@@ -85,6 +86,61 @@ def test_the_source_may_change_after_compiling(tmp_path):
     os.remove(path)
     for model in models:
         np.testing.assert_allclose(model(X, i64([1]))[0], X.sum(1), 1e-5, 1e-5)
+
+
+def with_external_weights(path, w):
+    """The sum of (x * w + w) * w, with w as an initializer, as a Constant and in a branch."""
+    result = helper.make_tensor_value_info("q", TensorProto.FLOAT, None)
+    branch = helper.make_graph(
+        [node("Mul", "p v", "q")], "b", [], [result], [numpy_helper.from_array(w, "v")]
+    )
+    nodes = [
+        helper.make_node("Constant", [], ["c"], value=numpy_helper.from_array(w, "value")),
+        node("Mul", "x w", "m"),
+        node("Add", "m c", "p"),
+        node("If", "go", "r", then_branch=branch, else_branch=branch),
+        node("ReduceSum", "r axes", "y", keepdims=0),
+    ]
+    source = make_model(nodes, {"x": w, "axes": i64([0]), "go": np.array(True)}, {"w": w})
+    (path.parent / "w.bin").unlink(missing_ok=True)
+    onnx.save(
+        source, path, save_as_external_data=True, location="w.bin", size_threshold=0, convert_attribute=True
+    )
+    assert (path.parent / "w.bin").stat().st_size >= 4 * w.nbytes
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (40, 70)])
+def test_external_weights_are_read_once(tmp_path, monkeypatch, shape):
+    x, w, path = random(*shape), random(*shape, seed=1), tmp_path / "m.onnx"
+    with_external_weights(path, w)
+    monkeypatch.chdir(tmp_path)
+    model = tw.compile("m.onnx")
+    monkeypatch.chdir("/")
+    with_external_weights(path, -w)
+    np.testing.assert_allclose(model(x, i64([0]), np.array(True))[0], ((x * w + w) * w).sum(0), 1e-4, 1e-4)
+    os.remove(tmp_path / "w.bin")
+    for each in (model, pickle.loads(pickle.dumps(model))):
+        np.testing.assert_allclose(each(x, i64([1]), np.array(True))[0], ((x * w + w) * w).sum(1), 1e-4, 1e-4)
+
+
+def test_only_weights_that_are_used_must_exist(tmp_path):
+    source = reduction()
+    lost = source.graph.initializer.add(name="lost", data_type=TensorProto.FLOAT, dims=[3])
+    lost.data_location = TensorProto.EXTERNAL
+    lost.external_data.add(key="location", value="absent.bin")
+    onnx.save(source, tmp_path / "m.onnx")
+    np.testing.assert_allclose(tw.compile(tmp_path / "m.onnx")(X, i64([2]))[0], X.sum(2), 1e-5, 1e-5)
+    source.graph.node.append(node("Add", "y lost", "z"))
+    onnx.save(source, tmp_path / "m.onnx")
+    with pytest.raises(tw.Error, match=r"absent\.bin' is missing"):
+        tw.compile(tmp_path / "m.onnx")
+
+
+def test_the_shapes_may_change_after_compiling():
+    shapes = {"x": [2, 3, 4]}
+    model = tw.compile(reduction(shapes={"x": ("rows", 3, 4)}), shapes=shapes)
+    shapes["x"][0] = 9
+    np.testing.assert_allclose(model(X, i64([1]))[0], X.sum(1), 1e-5, 1e-5)
 
 
 def test_a_bad_value_is_an_error_and_the_model_still_works():

@@ -1,5 +1,6 @@
 """A model whose structure depends on its inputs, and which is therefore compiled when it is called."""
 
+import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -21,7 +22,6 @@ from tilewright.runtime.drivers import open_device
 from tilewright.runtime.hal import AnyArray, Device
 from tilewright.runtime.model import Model
 from tilewright.runtime.outputs import Outputs
-from tilewright.runtime.random_keys import RandomKeys
 
 CACHED_VARIANTS = 16
 """Each holds its own packed weights."""
@@ -45,7 +45,7 @@ class SpecializingModel(Model):
         threads: int | None,
     ) -> None:
         signature = source.signature(settings.shapes)
-        settings = replace(settings, shapes=dict(settings.shapes))
+        settings = replace(settings, shapes=copy.deepcopy(dict(settings.shapes)))
         empty = compile_module(GraphBuilder().finish([], []), settings)
         super().__init__(replace(empty, inputs=signature.inputs), settings.device, threads)
         self.outputs = tuple(TensorInfo(*output) for output in signature.outputs)
@@ -54,9 +54,8 @@ class SpecializingModel(Model):
         self._symbols = {each.name for type in signature.inputs.values() for each in variables(*type.shape)}
         self._fixed = self._with_needs((frozenset(), frozenset()), reason)
         self._graph = partial(_graph, source, settings)
-        self._variant = lru_cache(CACHED_VARIANTS)(
-            partial(_compile, self._graph, settings, threads, self._keys)
-        )
+        self._compile = partial(_compile, self._graph, settings, threads)
+        self._variant = lru_cache(CACHED_VARIANTS)(self._compile)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Outputs:
         return self._specialized(positional, named)(*positional, **named)
@@ -67,11 +66,19 @@ class SpecializingModel(Model):
     def save(self, path: str | os.PathLike[str]) -> None:
         raise Error(f"cannot save a model that is compiled when it is called: {self._reason}")
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_variant": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._variant = lru_cache(CACHED_VARIANTS)(self._compile)
+
     def graph_for(self, inputs: Mapping[str, Any]) -> ModuleOp:
         return self._fitted(self._graph, (), inputs)
 
     def _specialized(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Model:
-        return self._fitted(self._variant, positional, named)
+        variant = self._fitted(self._variant, positional, named)
+        return variant._drawing_from(self._keys) if variant.program.is_random else variant
 
     def _fitted(
         self,
@@ -119,10 +126,9 @@ def _compile(
     graph: Callable[[_Sizes, tuple[_Value, ...]], ModuleOp],
     settings: Settings,
     threads: int | None,
-    keys: RandomKeys,
     sizes: _Sizes,
     values: tuple[_Value, ...],
 ) -> Model:
     model = Model(compile_module(graph(sizes, values), settings), settings.device, threads)
-    model._keys = keys
+    model._loaded()  # Now, so that those who draw their own random numbers share one instance.
     return model

@@ -17,8 +17,9 @@ from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.base.git_lfs import refuse_lfs_pointer
 from tilewright.frontend.onnx import import_onnx
-from tilewright.frontend.onnx.model_file import read_model
+from tilewright.frontend.onnx.model_file import parts_of, read_model
 from tilewright.frontend.onnx.signature import declared_signature
+from tilewright.frontend.onnx.tensors import read_external_weights
 from tilewright.frontend.shapes import Shapes
 from tilewright.frontend.specialization import Signature
 
@@ -38,8 +39,25 @@ class OnnxSource:
         return declared_signature(self.model, _within(shapes, self.limits))
 
     def kept(self) -> "OnnxSource":
-        """For later use: the caller may change its message, or the working directory."""
-        return replace(self, model=copy.deepcopy(self.model), path=self.path and self.path.absolute())
+        """For later use: it needs neither the caller's message nor any file."""
+        model = copy.deepcopy(self.model)
+        read_external_weights(model, self.path)
+        return replace(self, model=model, path=None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A message of over 2 GiB cannot be serialised, so the tensors' data goes beside it."""
+        model, data = copy.deepcopy(self.model), {}
+        for number, tensor in enumerate(parts_of(model, onnx.TensorProto)):
+            if tensor.HasField("raw_data"):
+                data[number] = tensor.raw_data
+                tensor.ClearField("raw_data")
+        return vars(self) | {"model": model, "data": data}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        tensors = list(parts_of(state["model"], onnx.TensorProto))
+        for number, data in state.pop("data").items():
+            tensors[number].raw_data = data
+        vars(self).update(state)
 
 
 @dataclass(frozen=True)

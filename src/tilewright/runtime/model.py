@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import repeat
 from numbers import Integral
 from operator import attrgetter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
-from tilewright.runtime import twm
+from tilewright.runtime import memory, twm
 from tilewright.runtime.arguments import check_out, convert_input, describe, order_inputs, overlap
 from tilewright.runtime.control import Trace
 from tilewright.runtime.drivers import find_driver, open_device
@@ -26,20 +27,21 @@ _shape_of = attrgetter("shape")
 
 
 class Model:
-    """A compiled model. It may be called from several threads at once, and on the CPU after `fork`."""
+    """A compiled model. It may be called from several threads at once, and on the CPU after `fork`.
+
+    A copy shares all that never changes, and counts its own random numbers from where the original is.
+    """
 
     def __init__(
         self, program: Program, device: str | None = None, threads: int | None = None, seed: int | None = None
     ) -> None:
-        if threads is not None and (not isinstance(threads, Integral) or threads < 1):
-            raise Error(f"threads must be a whole number of 1 or more, not {threads!r}")
+        self._threads = _check_threads(threads)
         if device is not None:
             find_driver(device)
         self.program = program
         self.inputs = tuple(describe(name, tensor) for name, tensor in program.inputs.items())
         self.outputs = tuple(describe(name, tensor) for name, tensor in program.outputs)
         self._device = program.binary.driver if device is None else device
-        self._threads = None if threads is None else int(threads)
         self._instance: Instance | None = None
         self._keys = RandomKeys(program.seed if seed is None else check_seed(seed))
         self._input_types = [info.dtype for info in self.inputs]
@@ -81,10 +83,25 @@ class Model:
         """A new, empty state. All sessions share the model's weights."""
         if not self.program.state:
             raise Error("the model has no state: compile it with one, such as state={'present.*': 'past.*'}")
-        return Session(self.program, self._loaded, self._keys)
+        return Session(self, self._keys)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         twm.save(self.program, path)
+
+    def __copy__(self) -> Self:
+        return self._drawing_from(self._keys.branch())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self.__copy__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_instance": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The weights arrive in ordinary pages, which may even be a buffer of the caller's."""
+        weights = memory.allocate(state["program"].weights.nbytes)
+        weights[:] = state["program"].weights
+        vars(self).update(state, program=replace(state["program"], weights=weights))
 
     def __repr__(self) -> str:
         inputs, outputs = list(self.program.inputs), list(self._output_names)
@@ -95,6 +112,11 @@ class Model:
         if not isinstance(inputs, Mapping):
             raise Error(f"run takes a mapping from names to inputs, not a {type(inputs).__name__}")
         return inputs
+
+    def _drawing_from(self, keys: RandomKeys) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _keys=keys)
+        return twin
 
     def _loaded(self) -> Instance:
         if self._instance is None:
@@ -123,6 +145,14 @@ class Model:
         return list(map(new_output, plan.output_shapes, self._output_types))
 
 
+def _check_threads(threads: object) -> int | None:
+    if threads is None:
+        return None
+    if not isinstance(threads, Integral) or int(threads) < 1:
+        raise Error(f"threads must be a whole number of 1 or more, not {threads!r}")
+    return int(threads)
+
+
 def _place_to_write(target: AnyArray, dtype: np.dtype[Any], inputs: Sequence[AnyArray]) -> AnyArray:
     """The caller's array if kernels can write it directly, or else a new one."""
     apart = not any(map(overlap, repeat(target), inputs, repeat(False)))
@@ -143,7 +173,7 @@ def load(
 
     `seed` takes the place of the one that the model was compiled with.
     """
-    program = twm.load(path)
+    program = twm.load(path, _check_threads(threads))
     driver, _ = find_driver(program.binary.driver if device is None else device)
     try:
         driver.check(program.binary)

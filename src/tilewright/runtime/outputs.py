@@ -40,6 +40,9 @@ class Outputs(Sequence[Array]):
     def keys(self) -> tuple[str, ...]:
         return self._names
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Outputs, (self._names, self._arrays)
+
     def __repr__(self) -> str:
         return f"Outputs({dict(self)!r})"
 

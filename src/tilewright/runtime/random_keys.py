@@ -1,7 +1,8 @@
 """The key that each call of a model with random ops is given."""
 
+import copy
 import secrets
-from itertools import count
+import sys
 from numbers import Integral
 
 import numpy as np
@@ -22,7 +23,12 @@ class RandomKeys:
     """Threads may share it. Without a seed each call takes its own, so forked processes differ too."""
 
     def __init__(self, seed: int | None) -> None:
-        self._seed, self._calls = seed, count()
+        # Like `itertools.count`, it advances in one step and needs no lock. Unlike that, it can be copied.
+        self._seed, self._calls = seed, iter(range(sys.maxsize))
+
+    def branch(self) -> "RandomKeys":
+        """Keys that go on from the same call, by themselves."""
+        return copy.deepcopy(self)
 
     def __next__(self) -> Array:
         seed = secrets.randbits(64) if self._seed is None else self._seed

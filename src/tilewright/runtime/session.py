@@ -1,23 +1,27 @@
 """Calls that carry a model's state from one to the next, on the device."""
 
+import math
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakSet
 
 import numpy as np
 
+from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.base.signature import State, TensorType
 from tilewright.runtime import hal
 from tilewright.runtime.arguments import LATE_SHAPE, convert_input, describe, first_sizes, order_inputs
 from tilewright.runtime.instance import Instance, Plan, StateMove
 from tilewright.runtime.outputs import Outputs, new_output
-from tilewright.runtime.program import Program
 from tilewright.runtime.random_keys import RandomKeys
+
+if TYPE_CHECKING:
+    from tilewright.runtime.model import Model
 
 LEAST_ROOM = 64
 
@@ -29,6 +33,10 @@ class _Family:
 
     def __init__(self, members: Sequence[State], type: TensorType) -> None:
         self.members, self.type, self.appends = members, type, members[0].axis >= 0
+
+    def length(self, shape: Shape) -> int:
+        """The room that a state of this shape fills."""
+        return shape[self.members[0].axis] if self.appends else 0
 
 
 class _Held(NamedTuple):
@@ -45,11 +53,13 @@ class Session:
     """It takes the model's inputs and gives its outputs, without those that are state.
 
     The state starts empty along each size that only it has, and as zeros otherwise. A call that fails leaves
-    it as it was. Sessions are independent of each other; calls on one take turns.
+    it as it was. Sessions are independent of each other; calls on one take turns. A copy is a branch: it
+    starts from the same state and random numbers, and shares only the model.
     """
 
-    def __init__(self, program: Program, instance: Callable[[], Instance], keys: RandomKeys) -> None:
-        self._program, self._instance, self._keys, self._lock = program, instance, keys, threading.Lock()
+    def __init__(self, model: "Model", keys: RandomKeys) -> None:
+        self._model, self._keys, self._lock = model, keys, threading.Lock()
+        program = model.program
         inputs, outputs = list(program.inputs.items()), program.outputs
         self._given = [n for n in range(len(inputs)) if all(each.input != n for each in program.state)]
         self._taken = [n for n in range(len(outputs)) if all(each.output != n for each in program.state)]
@@ -78,11 +88,41 @@ class Session:
             self._held = ()
 
     def __call__(self, /, *positional: Any, **named: Any) -> Outputs:
-        instance, values = self._instance(), order_inputs(self._names, positional, named)
+        instance, values = self._model._loaded(), order_inputs(self._names, positional, named)
         types = (info.dtype for info in self.inputs)
         arrays = list(map(convert_input, repeat(instance.device), self._names, values, types))
         with self._lock:
             return self._step(instance, arrays)
+
+    def __copy__(self) -> "Session":
+        with self._lock:
+            branch = Session(self._model, self._keys.branch())
+            branch._held = [
+                _copied(self._model._loaded(), family, held, held.room)
+                for family, held in zip(self._families, self._held, strict=False)
+            ]
+        return branch
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Session":
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self._lock:
+            state = [
+                (held.shape, _downloaded(self._model._loaded(), family, held))
+                for family, held in zip(self._families, self._held, strict=False)
+            ]
+            return Session, (self._model, self._keys.branch()), state
+
+    def __setstate__(self, state: Sequence[tuple[Shape, Sequence[Array]]]) -> None:
+        self._held = [
+            _Held(shape, family.length(shape), self._uploaded(tensors))
+            for family, (shape, tensors) in zip(self._families, state, strict=False)
+        ]
+
+    def _uploaded(self, tensors: Sequence[Array]) -> list[hal.Buffer]:
+        """Calls write to these buffers, so none may be the memory of an array that came from outside."""
+        return [self._model._loaded().device.upload(tensor.copy()) for tensor in tensors]
 
     def _first_state(self, shapes: list[Shape]) -> list[_Held]:
         sizes = first_sizes(self._signature, dict(zip(self._names, shapes, strict=True)))
@@ -99,7 +139,7 @@ class Session:
             ) from None
 
     def _step(self, instance: Instance, arrays: list[hal.AnyArray]) -> Outputs:
-        device, program, families = instance.device, self._program, self._families
+        device, program, families = instance.device, self._model.program, self._families
         shapes = [array.shape for array in arrays]
         state = self._held or self._first_state(shapes)
         plan = self._plan(instance, state, shapes)
@@ -152,6 +192,29 @@ os.register_at_fork(after_in_child=_renew_locks)
 def _room_for(length: int) -> int:
     """Doubling makes the copies cost a constant for each element, however long the state gets."""
     return max(1 << (length - 1).bit_length(), LEAST_ROOM)
+
+
+def _copied(instance: Instance, family: _Family, held: _Held, room: int) -> _Held:
+    """The same state in new buffers. One that is appended to gets this room."""
+    shape, axis, size = held.shape, family.members[0].axis, family.type.dtype.size
+    pitches = held.room, room
+    if not family.appends:
+        shape, axis, pitches = (1, *shape), 0, (1, 1)
+    nbytes = size * math.prod((*shape[:axis], pitches[1], *shape[axis + 1 :]))
+    moves = [
+        StateMove(old, instance.device.allocate(nbytes), shape, axis, size, *pitches) for old in held.buffers
+    ]
+    instance.move_state(moves)
+    return _Held(held.shape, room, [move.target for move in moves])
+
+
+def _downloaded(instance: Instance, family: _Family, held: _Held) -> list[Array]:
+    """The bytes of each tensor, without its spare room."""
+    dense = _copied(instance, family, held, family.length(held.shape))
+    tensors = [np.empty(buffer.nbytes, np.uint8) for buffer in dense.buffers]
+    for buffer, tensor in zip(dense.buffers, tensors, strict=True):
+        buffer.download(tensor)
+    return tensors
 
 
 def _buffers(

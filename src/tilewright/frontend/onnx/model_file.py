@@ -1,9 +1,11 @@
 """Read a model's file, without its external weights."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, TypeVar
 
 import onnx
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
+from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped,unused-ignore]
 
 from tilewright.base.errors import Error
 from tilewright.base.git_lfs import refuse_lfs_pointer
@@ -14,6 +16,8 @@ NEWEST_OPSET = min(29, onnx.defs.onnx_opset_version())
 
 MAX_FILE_BYTES = 2**31 - 1
 """Protocol Buffers allow no more."""
+
+T = TypeVar("T")
 
 
 def read_model(path: Path) -> onnx.ModelProto:
@@ -33,6 +37,17 @@ def read_model(path: Path) -> onnx.ModelProto:
     if not (model.HasField("graph") and model.opset_import):
         raise Error(f"'{path}' is not an ONNX model, or it is truncated or damaged")
     return model
+
+
+def parts_of(message: Any, kind: type[T]) -> Iterator[T]:
+    """The messages of one kind, at any depth: in subgraphs, functions, attributes and sparse tensors."""
+    if isinstance(message, kind):
+        yield message
+    for field in message.DESCRIPTOR.fields:
+        if field.message_type:
+            value = getattr(message, field.name)
+            for each in [value] * message.HasField(field.name) if isinstance(value, Message) else value:
+                yield from parts_of(each, kind)
 
 
 def opset_of(model: onnx.ModelProto | onnx.FunctionProto) -> int:

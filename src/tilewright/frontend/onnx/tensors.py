@@ -7,12 +7,13 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, numpy_helper
 
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
 from tilewright.base.git_lfs import refuse_lfs_pointer
 from tilewright.base.signature import TensorType
+from tilewright.frontend.onnx.model_file import parts_of
 from tilewright.ir import folding
 from tilewright.ir import primitives as p
 from tilewright.ir.reference import compute
@@ -77,6 +78,21 @@ def stored_constant(
     if array.size <= folding.LITERAL_LIMIT:
         return folding.constant(array)
     return p.Constant(type, Weight(name, read))
+
+
+def read_external_weights(model: ModelProto, model_path: Path | None) -> None:
+    """Put them in the message, which then needs no file. An initializer that nothing uses is left empty."""
+    graphs = list(parts_of(model, GraphProto))
+    used = {name for node in parts_of(model, NodeProto) for name in node.input}
+    used.update(value.name for graph in graphs for value in graph.output)
+    for graph in graphs:
+        for tensor in graph.initializer:
+            if tensor.name not in used:
+                tensor.CopyFrom(TensorProto(name=tensor.name))
+    for tensor in parts_of(model, TensorProto):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            tensor.raw_data = compute(stored_constant(tensor, tensor.name, model_path), (), {}).tobytes()
+            tensor.ClearField("data_location")
 
 
 def _densify(type: TensorType, values: Array, indices: Array) -> Array:
