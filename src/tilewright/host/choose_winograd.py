@@ -14,7 +14,7 @@ from tilewright.graph.rewriting import rewrite
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
 from tilewright.ir.weights import Weight
-from tilewright.ir.winograd import transform_filters
+from tilewright.ir.winograd import channel_weights, transform_filters
 from tilewright.kernels.contraction import Contraction
 from tilewright.targets import find_target
 
@@ -43,7 +43,11 @@ def _transformed(result: Tensor, size: int) -> Tensor:
     extra = [
         round_up(wanted, size) + 2 - have for wanted, have in zip((height, width), x.shape[1:3], strict=True)
     ]
-    type = TensorType(DType.f32, ((size + 2) ** 2 * x.shape[-1], count))
+    type = TensorType(DType.f32, (((size + 2) ** 2 + 9) * x.shape[-1], count))
     weight = Weight(filters.name, partial(transform_filters, size), [filters])
     primitive = p.Winograd(1, DType.f32, knobs=result.op.record.knobs, size=size, height=height, width=width)
-    return x.pad((0,) * 4, (0, *extra, 0)).apply(primitive, x.builder.apply(p.Constant(type, weight)))
+    channels = p.Constant(
+        TensorType(DType.f32, x.shape[-1:]), Weight(filters.name, channel_weights, [filters])
+    )
+    constants = map(x.builder.apply, (p.Constant(type, weight), channels))
+    return x.pad((0,) * 4, (0, *extra, 0)).apply(primitive, *constants)

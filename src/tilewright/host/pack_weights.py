@@ -37,14 +37,14 @@ class PackWeights(ModulePass):
         def rule(tensor: Tensor) -> Tensor | None:
             if not isinstance(tensor.primitive, p.Contract) or isinstance(tensor.primitive, p.Attend):
                 return None
-            left, right = tensor.operands
+            left, right, *others = tensor.operands
             if not isinstance(constant := right.primitive, p.Literal | p.Constant):
                 return None
             if (packing := target.packing(tensor)) is None:
                 return None
             if packing not in packed[constant]:
                 packed[constant][packing] = _pack(constant, *packing)
-            return left.apply(tensor.primitive, unpacked(right, packing))
+            return left.apply(tensor.primitive, unpacked(right, packing), *others)
 
         def table_rule(tensor: Tensor) -> Tensor | None:
             """A table that is also a packed operand is read where it is packed."""

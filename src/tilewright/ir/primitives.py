@@ -467,8 +467,8 @@ class SymbolicSizeError(Error):
 class Winograd(Contract):
     """A 3x3 convolution of `[batch, y, x, channels]`, in tiles of `size` by `size` results.
 
-    The filters are transformed already (see `ir.winograd`). The input is padded to whole tiles, and the
-    results are cropped to `height` by `width`.
+    The other operands are `transform_filters` and `channel_weights` of the filters (see `ir.winograd`). The
+    input is padded to whole tiles, and the results are cropped to `height` by `width`.
     """
 
     size: int = 2
@@ -476,9 +476,10 @@ class Winograd(Contract):
     width: Dim = 0
 
     def infer(self, operands: Sequence[TensorType]) -> TensorType:
-        x, filters = operands
+        x, filters, weights = operands
         batch, _, _, channels = x.shape
-        check(filters.shape[:-1] == ((self.size + 2) ** 2 * channels,), f"{filters} does not suit {x}")
+        suits = (*filters.shape[:-1], *weights.shape) == (((self.size + 2) ** 2 + 9) * channels, channels)
+        check(suits, f"{filters} and {weights} do not suit {x}")
         return TensorType(self.dtype, (batch, self.height, self.width, filters.shape[-1]))
 
 

@@ -11,7 +11,6 @@ from tilewright.base.errors import Error
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, evaluate
 from tilewright.ir import primitives as p
-from tilewright.ir import winograd
 
 
 def compute(primitive: p.Primitive, operands: Sequence[Array], symbols: Mapping[str, int]) -> Array:
@@ -90,7 +89,8 @@ def _compute(
             return np.asarray(combine.reduce(wide, axes, total, keepdims=True, initial=identity), x.dtype)
         case p.Winograd():
             height, width = bound([primitive.height, primitive.width])
-            return winograd.convolve(primitive.size, x, operands[1])[:, :height, :width]
+            taps = _window(x, p.Window(1, (3, 3), (1, 1), (1, 1)))[:, :height, :width]
+            return _compute(p.Contract(3, primitive.dtype), [taps, operands[1][-9 * x.shape[-1] :]], bound)
         case p.Attend():
             powers = np.exp(_widened(x) - _widened(x).max(-1, keepdims=True, initial=-np.inf))
             weights = powers / powers.sum(-1, keepdims=True)

@@ -47,16 +47,19 @@ TRANSFORMS = {
 
 
 def transform_filters(size: int, filters: Array) -> Array:
-    """`[9 * channels, filters]` to `[(size + 2)^2 * channels, filters]`."""
+    """`[9 * channels, filters]` to `[((size + 2)^2 + 9) * channels, filters]`: transformed, then as given."""
     both_axes = np.kron(TRANSFORMS[size].filter, TRANSFORMS[size].filter)
-    return np.asarray((both_axes @ filters.reshape(9, -1)).reshape(-1, filters.shape[-1]), filters.dtype)
+    with np.errstate(all="ignore"):
+        transformed = (both_axes @ filters.reshape(9, -1)).reshape(-1, filters.shape[-1])
+        return np.concatenate([transformed, filters], dtype=filters.dtype)
 
 
-def convolve(size: int, x: Array, filters: Array) -> Array:
-    """The reference for the primitive, before its results are cropped."""
-    span, transforms = size + 2, TRANSFORMS[size]
-    tiles = np.lib.stride_tricks.sliding_window_view(x, (span, span), (1, 2))[:, ::size, ::size]
-    data = np.einsum("ia,nhwcab,jb->ijnhwc", transforms.data, tiles, transforms.data, optimize=True)
-    products = data @ filters.reshape(span, span, 1, 1, x.shape[-1], -1)
-    y = np.einsum("ai,ijnhwc,bj->nhawbc", transforms.result, products, transforms.result, optimize=True)
-    return np.asarray(y.reshape(len(x), x.shape[1] - 2, x.shape[2] - 2, -1), x.dtype)
+def channel_weights(filters: Array) -> Array:
+    """How much each channel counts in the results, up to 1. Filters that could overflow give NaN.
+
+    None is 0, so that a value which would overflow in the transform is seen in any channel.
+    """
+    largest = np.abs(filters).reshape(9, -1, filters.shape[-1]).max(axis=(0, 2))
+    if not largest.max() < 2.0**40:
+        return np.full_like(largest, np.nan)
+    return np.asarray(np.maximum(largest / (largest.max() or 1), 2.0**-40), filters.dtype)

@@ -7,6 +7,7 @@ from tilewright.kernels import arithmetic
 from tilewright.kernels.builder import Register
 from tilewright.kernels.group import Group, stride
 from tilewright.kernels.indexing import Guard, within
+from tilewright.kernels.sums import Totals
 from tilewright.kernels.values import Value
 from tilewright.kernels.views import stretched, strided
 
@@ -111,11 +112,15 @@ class _Scan(Elements):
     def write(self, index: Shape, guard: Guard = ()) -> None:
         kernel, dtype, kind = self.kernel, self.result.dtype, self.scan.kind
         identity = p.Reduce(kind, ()).identity(dtype)
-        total = Register(kernel, kernel.constant(identity, dtype.computed_as, kernel.lanes_of(*index)))
-        for position in kernel.loop(self.source.shape[self.scan.axis]):
+        length = self.source.shape[self.scan.axis]
+        start = kernel.constant(identity, dtype.computed_as, kernel.lanes_of(*index))
+        totals = Totals(kernel, kind, start, 1, length)
+        (total,) = totals.parts
+        for position in kernel.loop(length):
             element = self.along(index, (position,))
             total.value = self.group.accumulate(kind, total.value, self.source, element, guard)
-            self.group.store(self.result, element, total.value, guard)
+            self.group.store(self.result, element, totals.values()[0], guard)
+            totals.step()
 
 
 class _Sort(Elements):

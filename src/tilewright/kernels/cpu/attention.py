@@ -202,12 +202,12 @@ class _Workgroup:
                     place = (first + row) * self.width + position
                     self.mixed.buffer.store(place, self.mixed.buffer.load(place) * factor)
             self.peaks.store(first + row, self.new_peaks.load(row))
-            total = Register(kernel, self.sums.load(own_sum))
+            total = Register(kernel, kernel.constant(0, mix.dtype, lanes))
             for position, _ in kernel.vector_loop(round_up(count, lanes), lanes):
                 power = functions.exp_below_zero(weights.buffer.load(row * weights.stride + position) - shift)
                 weights.buffer.store(row * weights.stride + position, power)
                 total.value += power
-            self.sums.store(own_sum, total.value)
+            self.sums.store(own_sum, self.sums.load(own_sum) + total.value)
 
     def finish(self) -> None:
         kernel, mix, lanes = self.kernel, self.attention.mix, self.lanes

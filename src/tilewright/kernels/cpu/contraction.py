@@ -3,13 +3,15 @@
 from dataclasses import replace
 
 from tilewright.base.symbolic import Dim, Shape, ceil_div, estimate, maximum, minimum, ravel
+from tilewright.kernels.builder import Buffer
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.cpu.contraction_schedule import ContractionSchedule
 from tilewright.kernels.cpu.loops import even_blocks, few_or_many, share
-from tilewright.kernels.cpu.microkernels import Matrix, widen
+from tilewright.kernels.cpu.microkernels import Matrix, settle, widen
 from tilewright.kernels.cpu.staging import left_rows, stage_panel
 from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import below, never_holds
+from tilewright.kernels.sums import LONGEST_CHAIN, is_long_sum
 
 MAX_UNROLLED_EPILOGUE = 8
 """Ops. Unrolled across a row, a short epilogue loads its biases once for all rows."""
@@ -51,6 +53,8 @@ class _Workgroup:
         sums = kernel.scratch(
             product.dtype, (tile.rows if passes == 1 else schedule.block_rows) * tile.columns
         )
+        is_long = is_long_sum("add", product.dtype, passes)
+        bases = kernel.scratch(product.dtype, schedule.block_rows * tile.columns) if is_long else None
         for number in kernel.loop(passes):
             start = number * schedule.block_depth
             depth = minimum(schedule.block_depth, product.depth - start)
@@ -68,8 +72,16 @@ class _Workgroup:
                     streaming.multiply_rows(rows, product.rows, a, right, c, depth, number)
                 for _ in kernel.maybe(self.has_many_rows):
                     tile.multiply_rows(rows, product.rows, a, wide, c, depth, number, ahead)
+                if bases:
+                    c = self.settled(c, bases.view(row * tile.columns), rows, number, passes)
                 with kernel.when(below(passes - 2, number)):
                     self.epilogue(c, row, rows)
+
+    def settled(self, sums: Matrix, bases: Buffer, rows: Dim, number: Dim, passes: Dim) -> Matrix:
+        """Where the whole sums are after the last pass. Chains of passes are counted back from that one."""
+        with self.kernel.when(below((passes - 1 - number) % LONGEST_CHAIN, 1)):
+            settle(bases, sums.buffer, rows * self.tile.vectors, self.tile.lanes, number // LONGEST_CHAIN)
+        return Matrix(bases, sums.stride)
 
     def right_panel(self, start: Dim, depth: Dim) -> Matrix:
         group, product, width = self.group, self.product, self.tile.columns

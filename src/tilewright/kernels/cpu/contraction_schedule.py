@@ -9,6 +9,7 @@ from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.cpu.machine import CpuMachine, Dot
 from tilewright.kernels.cpu.microkernels import RegisterTile
 from tilewright.kernels.knobs import Knobs
+from tilewright.kernels.sums import LONGEST_CHAIN
 
 MAX_TILE_ROWS = 8
 """Each row of A takes an address register."""
@@ -19,6 +20,9 @@ this ran ResNet-50 6% faster than 320 KiB, and 3% faster than 24 KiB."""
 
 MAX_BLOCK_ROWS = 192
 """With this many rows for each pass over the weights, even weights in main memory arrive in time."""
+
+MAX_CHAIN = 1024
+"""A deeper product is summed in short blocks, however much of a narrow panel the cache would hold."""
 
 SHORT_BLOCK_BYTES = 64 << 10
 FEW_ROWS = 64
@@ -156,6 +160,8 @@ def schedule_contraction(contraction: Contraction, machine: CpuMachine, knobs: K
     panel_bytes = knobs.choose("panel_kib", PANEL_BYTES >> 10, (8, 16, 24, 32, 64, 128, 256, 512)) << 10
     step = max(tile.lanes, 4)
     block_depth = max(panel_bytes // (tile.columns * size) // step, 1) * step
+    if contraction.dtype.is_float and not at_most(contraction.depth, MAX_CHAIN):
+        block_depth = min(block_depth, 2 * LONGEST_CHAIN)
     if isinstance(contraction.depth, int):
         block_depth = -(-depth // (-(-depth // block_depth) * step)) * step
     is_constant = isinstance(contraction.right.primitive, p.Constant | p.Literal | p.Unpack)

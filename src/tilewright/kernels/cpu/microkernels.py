@@ -10,6 +10,7 @@ from tilewright.ir import tile
 from tilewright.kernels.builder import Buffer, KernelBuilder, Register
 from tilewright.kernels.cpu.machine import Dot
 from tilewright.kernels.indexing import below
+from tilewright.kernels.sums import settled
 from tilewright.kernels.values import Value
 
 LINE_BYTES = 64
@@ -109,9 +110,6 @@ class RegisterTile:
         columns = [vector * self.lanes + kernel.lane(self.lanes) for vector in range(self.vectors)]
         zero = kernel.constant(0, dtype, self.lanes)
         totals = {(row, column): Register(kernel, zero) for row in range(self.rows) for column in columns}
-        with kernel.when(below(0, accumulate)):
-            for (row, column), total in totals.items():
-                total.value = c.load(row * c_stride + column)
 
         def step(position: Dim) -> None:
             if self.streams:
@@ -137,6 +135,10 @@ class RegisterTile:
                 step(turn * self.unroll + offset)
         for position in kernel.loop(depth, depth // self.unroll * self.unroll):
             step(position)
+        # Adding C last makes each call's depth a block of its own, which rounds less than one long chain.
+        with kernel.when(below(0, accumulate)):
+            for (row, column), total in totals.items():
+                total.value += c.load(row * c_stride + column)
         for (row, column), total in totals.items():
             c.store(row * c_stride + column, total.value)
 
@@ -157,6 +159,21 @@ def widen(source: Buffer, target: Buffer, vectors: Dim, lanes: int) -> None:
             wide.store(place, narrow.load(place).convert(target.dtype))
 
     source.kernel.call(f"widen_{lanes}_{source.dtype}_{target.dtype}", define, source, target, vectors)
+
+
+def settle(bases: Buffer, parts: Buffer, vectors: Dim, lanes: int, is_started: Dim) -> None:
+    """`sums.settled`, in memory. Unless `is_started` is above 0, the bases count as zeros."""
+
+    def define(kernel: KernelBuilder) -> None:
+        base, part = kernel.buffer_argument(bases.dtype), kernel.buffer_argument(bases.dtype)
+        count, started = kernel.size_argument(), kernel.index(kernel.size_argument()) > 0
+        for vector in kernel.loop(count):
+            place = vector * lanes + kernel.lane(lanes)
+            total, rest = settled(started.select(base.load(place), 0), part.load(place))
+            base.store(place, total)
+            part.store(place, rest)
+
+    bases.kernel.call(f"settle_{lanes}_{bases.dtype}", define, bases, parts, vectors, is_started)
 
 
 def sum_each(vectors: Sequence[Value]) -> Value:

@@ -15,6 +15,7 @@ from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import Guard, below
 from tilewright.kernels.knobs import Knobs
 from tilewright.kernels.rows import Rows
+from tilewright.kernels.sums import Totals
 from tilewright.kernels.values import Value
 
 
@@ -109,7 +110,10 @@ class _RowWriter:
         reduction, (source,) = anchor.primitive, anchor.operands
         assert isinstance(reduction, p.Reduce)
         identity = kernel.constant(reduction.identity(anchor.dtype), anchor.dtype.computed_as, lanes)
-        totals = [Register(kernel, identity) for _ in range(self.schedule.accumulators)]
+        count = self.schedule.accumulators
+        rounds = product(self.inner) // (lanes * count) if count > 1 else 0
+        steps = product(self.outer) * (ceil_div(product(self.inner), lanes) - rounds * (count - 1))
+        totals = Totals(kernel, reduction.kind, identity, count, steps)
         buffers = {t: kernel.scratch(t.dtype.computed_as, product(self.rows.reduced)) for t in keep}
 
         def step(total: Register, outer: Shape, position: Dim, tail: Guard) -> None:
@@ -121,13 +125,14 @@ class _RowWriter:
             for tensor, buffer in buffers.items():
                 buffer.store(offset, group.read(tensor, index, self.guard + tail), tail)
 
-        rounds = product(self.inner) // (lanes * len(totals)) if len(totals) > 1 else 0
         for outer in kernel.loops(self.outer):
             for turn in kernel.loop(rounds):
-                for number, total in enumerate(totals):
-                    step(total, outer, (turn * len(totals) + number) * lanes + kernel.lane(lanes), ())
-            for position, tail in self.positions(rounds * len(totals)):
-                step(totals[0], outer, position, tail)
+                for number, total in enumerate(totals.parts):
+                    step(total, outer, (turn * count + number) * lanes + kernel.lane(lanes), ())
+                totals.step()
+            for position, tail in self.positions(rounds * count):
+                step(totals.parts[0], outer, position, tail)
+                totals.step()
         self.kept |= buffers
-        result = reduce(partial(arithmetic.elementwise, reduction.kind), (total.value for total in totals))
+        result = reduce(partial(arithmetic.elementwise, reduction.kind), totals.values())
         return arithmetic.combine_lanes(reduction.kind, result) if self.inner else result

@@ -10,6 +10,7 @@ from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import below
 from tilewright.kernels.knobs import Knobs
 from tilewright.kernels.rows import Rows
+from tilewright.kernels.sums import Totals
 
 MAX_UNROLLED_TAPS = 7
 
@@ -45,27 +46,27 @@ def generate_window(group: Group, schedule: WindowSchedule) -> None:
     if rows.reduced and isinstance(last := rows.reduced[-1], int) and last <= MAX_UNROLLED_TAPS:
         looped, unrolled = rows.reduced[:-1], [(tap,) for tap in range(last)]
     runs = (*outer, ceil_div(width, positions))
-    lane, totals = kernel.lane(lanes), kernel.local(dtype, positions * lanes)
-    results = kernel.local(dtype, positions * lanes)
+    lane, results = kernel.lane(lanes), kernel.local(dtype, positions * lanes)
 
     for number, _ in rows_of_workgroup(kernel, product(runs), positions * channels, schedule.grain):
         *row, run = unravel(number, runs)
         for vector in kernel.loop(ceil_div(channels, lanes)):
             channel = vector * lanes + lane
             guard = below(channel, channels) if channels % lanes != 0 else ()
-            for n in range(positions):
-                totals.store(n * lanes + lane, kernel.constant(reduction.identity(anchor.dtype), dtype))
+            identity = kernel.constant(reduction.identity(anchor.dtype), dtype, lanes)
+            totals = Totals(kernel, reduction.kind, identity, positions, product(looped))
             for taps in kernel.loops(looped):
-                for n in range(positions):
-                    position, total = run * positions + n, totals.load(n * lanes + lane)
+                for n, part in enumerate(totals.parts):
+                    position, total = run * positions + n, part.value
                     inside = guard + (below(position, width) if width % positions != 0 and n else ())
                     for tap in unrolled:
                         index = rows.index((*row, position, channel), taps + tap)
                         total = group.accumulate(reduction.kind, total, source, index, inside)
-                    totals.store(n * lanes + lane, total)
+                    part.value = total
+                totals.step()
             # The epilogue loops over a copy, so that the accumulators themselves can stay in registers.
-            for n in range(positions):
-                results.store(n * lanes + lane, totals.load(n * lanes + lane))
+            for n, total in enumerate(totals.values()):
+                results.store(n * lanes + lane, total)
             first, count = share(width, positions, run)
             for step in kernel.loop(count):
                 index = rows.index((*row, first + step, channel), (0,) * len(rows.reduced))
