@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from tilewright.base.errors import Error
+from tilewright.base.forking import free_at_fork
 from tilewright.base.git_lfs import refuse_lfs_pointer
 
 VERSION = 1
@@ -30,7 +31,7 @@ _SCHEMA = (
     "CREATE TABLE winners (key TEXT PRIMARY KEY NOT NULL, knobs TEXT NOT NULL)",
 )
 
-_ONE_THREAD = threading.Lock()
+_ONE_THREAD = free_at_fork(threading.RLock())
 """Closing a file drops all of a process's POSIX locks on it, so no transaction may overlap a header read."""
 
 
