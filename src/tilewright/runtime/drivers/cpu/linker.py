@@ -1,6 +1,7 @@
 """Link machine code into this process."""
 
-import os
+import ctypes
+import struct
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
@@ -8,14 +9,14 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from tilewright.base.errors import Error
+from tilewright.base.forking import free_at_fork
+from tilewright.runtime.drivers.cpu.code_pages import CodePages
+from tilewright.runtime.drivers.cpu.elf import Block
 from tilewright.runtime.hal import Executable
 from tilewright.runtime.program import Binary
 
-# llvmlite holds one lock around every call. A child must not inherit it from a thread that it lacks.
-_llvm_lock = llvm.ffi.lib._lock._lock
-os.register_at_fork(
-    before=_llvm_lock.acquire, after_in_parent=_llvm_lock.release, after_in_child=_llvm_lock.release
-)
+free_at_fork(llvm.ffi.lib._lock._lock)  # llvmlite holds it around every call.
+_process = ctypes.CDLL(None)
 
 
 def host_machine() -> Any:
@@ -49,19 +50,25 @@ class Library(Executable):
         names = set(symbols)
         if not names:
             return
-        builder = llvm.JITLibraryBuilder().add_current_process()
-        for image in images:
-            builder.add_object_img(image)
-        for name in names:
-            builder.export_symbol(name)
-        # An engine frees code only when it is destroyed, so each library has its own.
-        engine = llvm.create_lljit_compiler(host_machine(), use_jit_link=True)
         try:
-            self._tracker = builder.link(engine, "kernels")
-        except RuntimeError as failure:
-            raise Error(f"cannot link the model's kernels: {str(failure).strip()}") from None
-        self.addresses = {name: self._tracker[name] for name in names}
+            block = Block(images)
+            if missing := names - block.exports.keys():
+                raise ValueError(f"{min(missing)!r} is not defined")
+            self._pages = CodePages(block.nbytes)
+            contents = block.linked(self._pages.address, _find_in_process)
+        except (ValueError, LookupError, struct.error) as failure:
+            reason = failure if isinstance(failure, ValueError) else "they are damaged"
+            raise Error(f"cannot link the model's kernels: {reason}") from None
+        self._pages.fill(contents, block.code_bytes)
+        self.addresses = {name: self._pages.address + block.exports[name] for name in names}
 
     def keep_forever(self) -> None:
         """For code that threads may still be running while the interpreter shuts down."""
-        self._tracker.detach()
+        self._pages.keep_forever()
+
+
+def _find_in_process(name: str) -> int:
+    try:
+        return ctypes.addressof(ctypes.c_char.in_dll(_process, name))
+    except ValueError:
+        raise ValueError(f"{name!r} is not defined") from None
