@@ -53,3 +53,12 @@ def test_an_interrupt_ends_the_workers(source, monkeypatch):
     finally:
         signal.signal(signal.SIGUSR1, usual)
     assert [process.returncode for process in started] == [-signal.SIGKILL] * 2
+
+
+def test_schedules_follow_the_usable_cores_and_tuning_keys_do_not(monkeypatch):
+    targets = []
+    for count in (1, 3):
+        monkeypatch.setattr(cpu, "usable_cores", lambda count=count: count)
+        targets.append(cpu.cpu_target(""))
+    assert [target.machine.cores for target in targets] == [1, 3]
+    assert targets[0].identity == targets[1].identity

@@ -6,12 +6,14 @@ from contextlib import suppress
 
 import numpy as np
 
+from tilewright.base.control_groups import memory_limits
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.runtime.program import ALIGNMENT
 
 HUGE_PAGE = 2 << 20
-PHYSICAL_BYTES = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+PHYSICAL_BYTES = min([os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE, *memory_limits()])
+"""The machine's memory, or as much of it as the control groups of this process allow."""
 
 
 def allocate(nbytes: int) -> Array:
@@ -47,6 +49,6 @@ def prefer_huge_pages(pages: mmap.mmap) -> None:
 
 def out_of_memory(nbytes: int) -> Error:
     return Error(
-        f"cannot allocate {nbytes:,} bytes on a machine with {PHYSICAL_BYTES:,}: "
+        f"cannot allocate {nbytes:,} bytes where this process may use {PHYSICAL_BYTES:,}: "
         "use smaller inputs, or free some memory"
     )

@@ -47,6 +47,8 @@ class CpuTarget:
     features: tuple[str, ...]
     machine: CpuMachine
     tuning: str = "generic"
+    installed_cores: int | None = None
+    """Of this machine. They name it in a tuning database, however many of them a process may use."""
     narrows_indices: ClassVar[bool] = False
     largest_head: ClassVar[int] = MAX_HEAD
 
@@ -57,7 +59,8 @@ class CpuTarget:
     def identity(self) -> str:
         machine = self.machine
         vectors = f"{8 * machine.vector_bytes}-bit {self.features[-1]}"
-        return f"cpu {self.tuning}, {vectors}, {machine.l2_bytes // KIB} KiB L2, {machine.cores} cores"
+        cores = self.installed_cores or machine.cores
+        return f"cpu {self.tuning}, {vectors}, {machine.l2_bytes // KIB} KiB L2, {cores} cores"
 
     @property
     def dot(self) -> Dot | None:
@@ -175,8 +178,14 @@ def _host_target() -> CpuTarget:
         raise Error(
             "this processor is not supported: Tilewright needs x86-64 with AVX2 and FMA, or 64-bit Arm"
         )
-    machine = replace(family.machine, cores=os.cpu_count() or 1)
+    machine = replace(family.machine, cores=usable_cores())
     level2 = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
     if level2.exists():
         machine = replace(machine, l2_bytes=int(level2.read_text().strip().removesuffix("K")) * KIB)
-    return replace(family, triple=triple, machine=machine, tuning=llvm.get_host_cpu_name())
+    return replace(
+        family,
+        triple=triple,
+        machine=machine,
+        tuning=llvm.get_host_cpu_name(),
+        installed_cores=os.cpu_count(),
+    )
