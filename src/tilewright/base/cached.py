@@ -1,9 +1,26 @@
-"""A property that is computed once, without a lock."""
+"""Caches that neither hold a lock nor outlive their use."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-__all__ = ["cached_property"]
+__all__ = ["cached_property", "clear_compile_caches", "compile_cache"]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_clearers: list[Callable[[], None]] = []
+
+
+def compile_cache(function: _Function) -> _Function:
+    """For results that are about one model's sizes: they are dropped when a compile ends."""
+    cached = lru_cache(maxsize=1 << 14)(function)
+    _clearers.append(cached.cache_clear)
+    return cast(_Function, cached)
+
+
+def clear_compile_caches() -> None:
+    for clear in _clearers:
+        clear()
+
 
 if TYPE_CHECKING:
     # Type checkers know this one by name, which lets it stand for a property or an attribute.

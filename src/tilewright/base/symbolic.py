@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
-from tilewright.base.cached import cached_property
+from tilewright.base.cached import cached_property, compile_cache
 from tilewright.base.errors import Error
 
 MAX_PRODUCT_TERMS = 10_000
@@ -235,7 +235,7 @@ def split_linear(value: Dim, atom: Atom) -> tuple[Dim, Dim]:
     return _divide_terms(value, (atom,), 1)
 
 
-@lru_cache(maxsize=1 << 14)
+@compile_cache
 def at_most(left: Dim, right: Dim) -> bool:
     """Whether `left <= right` is certain. False means only that it was not proved."""
     gap = right - left
@@ -328,7 +328,7 @@ def _common_factors(value: Dim, divisor: Dim) -> list[tuple[Monomial, int]]:
     return sorted(shared - {((), 1), (monomial, coefficient)}, key=lambda f: (-len(f[0]), -f[1], f[0]))
 
 
-@lru_cache(maxsize=1 << 14)
+@compile_cache
 def _divmod(value: Dim, divisor: Dim) -> tuple[Dim, Dim]:
     if divisor == 0:
         return 0, 0  # Only an empty tensor has such a stride, and none of its elements is ever addressed.

@@ -84,7 +84,9 @@ class CudaTarget(GpuTarget):
         unroll = unroll and not driver_miscompiles_unrolled_loops()
 
         def assemble(text: str) -> bytes:
-            return str(machine.emit_assembly(optimised(text, machine, unroll))).encode()
+            return str(
+                machine.emit_assembly(optimised(text, machine, unroll, llvm.create_context()))
+            ).encode()
 
         images = []
         for op in self.checked_kernels(code):

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from llvmlite.binding import create_context
+
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.ir import tile
@@ -96,7 +98,8 @@ class RocmTarget(GpuTarget):
             linker = find_linker()
             if linker is None:
                 raise Error(f"compiling for ROCm needs the linker ld.lld: {_LINKER_ADVICE}")
-            return _linked(linker, self.llvm.emit_object(optimised(text, self.llvm, unroll)))
+            module = optimised(text, self.llvm, unroll, create_context())
+            return _linked(linker, self.llvm.emit_object(module))
 
         return cached((self.architecture, unroll, text), make)
 

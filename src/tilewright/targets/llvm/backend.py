@@ -16,17 +16,31 @@ def target_machine(triple: str, cpu: str, features: str) -> Any:
     return target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
 
 
-def optimised(text: str, machine: Any, unroll: bool = True) -> Any:
+def optimised(text: str, machine: Any, unroll: bool = True, context: Any = None) -> Any:
     """Generators have already tiled, unrolled and vectorised, so LLVM is asked to do none of those.
 
-    Without `unroll`, whatever takes the code next is told not to unroll either.
+    Without `unroll`, whatever takes the code next is told not to unroll either. A context keeps every
+    constant and type that it has seen, so give a new one unless the module is to be linked with others.
     """
-    module = llvm.parse_assembly(text)
+    module = _parsed(text, context)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_unrolling = options.loop_interleaving = False
     options.loop_vectorization = options.slp_vectorization = False
     builder = llvm.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
-    return module if unroll else mark_loops(module)
+    passes = builder.getModulePassManager()
+    try:
+        passes.run(module, builder)
+    finally:
+        # llvmlite's own `close` finds the empty `_dispose` of another base class first.
+        llvm.NewPassManager._dispose(passes)
+        passes.detach()
+    return module if unroll else _parsed(mark_loops(str(module)), context)
+
+
+def _parsed(text: str, context: Any) -> Any:
+    module = llvm.parse_assembly(text, context)
+    # A context frees its modules. The cycle collector may finalise it first, so they must not do so too.
+    module._owned = context is not None
+    return module

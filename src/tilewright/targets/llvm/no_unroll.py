@@ -1,16 +1,13 @@
 """Mark every loop of optimised LLVM IR as not to be unrolled, by the back end or by a driver after it."""
 
 import re
-from typing import Any
-
-import llvmlite.binding as llvm
 
 _LABEL = r'[-\w.$]+|"[^"]*"'
 
 
-def mark_loops(module: Any) -> Any:
-    lines = str(module).split("\n")
-    disable = 1 + max(map(int, re.findall(r"^!(\d+) =", str(module), re.MULTILINE)), default=0)
+def mark_loops(text: str) -> str:
+    lines = text.split("\n")
+    disable = 1 + max(map(int, re.findall(r"^!(\d+) =", text, re.MULTILINE)), default=0)
     nodes = [f'!{disable} = !{{!"llvm.loop.unroll.disable"}}']
     for start, line in enumerate(lines):
         if line.startswith("define "):
@@ -19,7 +16,7 @@ def mark_loops(module: Any) -> Any:
                 nodes.append(f"!{loop} = distinct !{{!{loop}, !{disable}}}")
                 for latch in latches:
                     lines[latch] = re.sub(r", !llvm\.loop !\d+", "", lines[latch]) + f", !llvm.loop !{loop}"
-    return llvm.parse_assembly("\n".join(lines + nodes))
+    return "\n".join(lines + nodes)
 
 
 def _latches(lines: list[str], start: int, end: int) -> dict[str, list[int]]:

@@ -5,16 +5,22 @@ import sys
 import threading
 from subprocess import PIPE
 
+import llvmlite.binding as llvm
+
 from tilewright.base.errors import Error
+from tilewright.base.forking import free_at_fork
 from tilewright.targets.llvm.backend import optimised, target_machine
 
 Machine = tuple[str, str, str]
 """The triple, the processor and the features."""
 
+_STARTING = free_at_fork(threading.RLock())
+"""A child that is forked while a worker starts would hold its output open, and the compile would not end."""
+
 
 def object_code(text: str, machine: Machine, unroll: bool) -> bytes:
     backend = target_machine(*machine)
-    return bytes(backend.emit_object(optimised(text, backend, unroll)))
+    return bytes(backend.emit_object(optimised(text, backend, unroll, llvm.create_context())))
 
 
 class Workers:
@@ -22,7 +28,7 @@ class Workers:
 
     def __init__(self) -> None:
         self._processes: list[subprocess.Popen[bytes]] = []
-        self._lock, self._is_closed = threading.Lock(), False
+        self._is_closed = False
 
     def object_code(self, text: str, machine: Machine, unroll: bool) -> bytes:
         """The worker finds its modules where this process does.
@@ -34,7 +40,7 @@ class Workers:
         )
         data = text.encode()
         command = [sys.executable, "-I", "-c", start, *machine, "unroll" * unroll, str(len(data))]
-        with self._lock:
+        with _STARTING:
             if self._is_closed:
                 raise Error("the compile was stopped")
             try:
@@ -50,7 +56,7 @@ class Workers:
 
     def close(self) -> None:
         """Ends those that still run. LLVM would not answer Ctrl-C before it has finished."""
-        with self._lock:
+        with _STARTING:
             self._is_closed = True
             for process in self._processes:
                 process.kill()
