@@ -102,3 +102,19 @@ for step in range(1000):
 """
     workers = [subprocess.Popen([sys.executable, "-c", script]) for _ in range(2)]
     assert [worker.wait() for worker in workers] == [0, 0]
+
+
+@pytest.mark.parametrize("bit", [0o020, 0o002])
+@pytest.mark.parametrize("level", [0, 1, 3], ids=["entry", "shard", "folder"])
+def test_what_others_can_write_is_not_run(folder, level, bit):
+    usual = os.umask(0)
+    try:
+        cache.cached(["a"], lambda: b"stored")
+    finally:
+        os.umask(usual)
+    assert cache.cached(["a"], lambda: b"fresh") == b"stored"
+    (entry,) = entries(folder)
+    assert not any(path.stat().st_mode & 0o077 for path in (folder, *folder.rglob("*")))
+    opened = [entry, *entry.parents][level]
+    opened.chmod(opened.stat().st_mode | bit)
+    assert cache.cached(["a"], lambda: b"fresh") == b"fresh"

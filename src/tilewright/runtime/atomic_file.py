@@ -1,13 +1,15 @@
 """Write a file so that a failure, or a kill, leaves the old one whole."""
 
 import os
-import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from tilewright.base.errors import Error
+
+_OPEN_FILES = "/proc/self/fd"
 
 
 @contextmanager
@@ -18,12 +20,16 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     try:
         if target.exists() and not target.is_file():
             raise Error(f"cannot write '{os.fspath(path)}': it is a folder or a device, not a file")
-        with draft.open("xb") as file:
+        nameless = _nameless_file(target.parent)
+        with nameless or draft.open("xb") as file:
             if target.exists():
-                shutil.copymode(target, draft)
+                os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
             yield file
             file.flush()
             os.fsync(file.fileno())
+            if nameless:
+                # The descriptor is unused, but makes Python call linkat, which can follow the link.
+                os.link(f"{_OPEN_FILES}/{file.fileno()}", draft, src_dir_fd=file.fileno())
         draft.replace(target)
     except OSError as failure:
         reason = failure.strerror if os.path.exists(target.parent) else "its folder does not exist"
@@ -31,3 +37,11 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def _nameless_file(folder: Path) -> BinaryIO | None:
+    """One that vanishes if the process is killed. Some file systems, such as NFS, have none."""
+    if os.path.isdir(_OPEN_FILES):
+        with suppress(OSError):
+            return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
+    return None

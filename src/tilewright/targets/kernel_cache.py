@@ -2,12 +2,13 @@
 
 An entry is a checksum and then the code, under the hash of all that the code depends on. It appears by a
 rename, so processes need no lock. Each shard is bounded by itself, so that a write lists only a few files.
+The code is run, so a folder or an entry that another user could have written is not used.
 """
 
 import hashlib
 import json
 import os
-import tempfile
+import stat
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -32,11 +33,12 @@ def cached(description: Sequence[object], make: Callable[[], bytes]) -> bytes:
         return make()
     key = hashlib.sha256(json.dumps([compiler_version(), *description]).encode()).digest()
     path = folder / "kernels" / f"{key[0] % SHARDS:02}" / f"{_PREFIX}{key.hex()}"
+    if not _make_private(folder, path.parent):
+        return make()
     code = _read(path, key)
     if code is None:
         code = make()
         with suppress(OSError):
-            folder.mkdir(0o700, parents=True, exist_ok=True)
             _write(path, _checksum(key, code) + code)
     return code
 
@@ -58,13 +60,32 @@ def compiler_version() -> str:
     return digest.hexdigest()
 
 
+def _make_private(folder: Path, shard: Path) -> bool:
+    """Whether both are private, once they exist. Only the folder, which the user chose, may be a link."""
+    try:
+        for level in (folder, shard.parent, shard):
+            level.mkdir(0o700, parents=True, exist_ok=True)
+            if level != shard.parent and not _is_private(level.stat(follow_symlinks=level == folder)):
+                return False
+    except OSError:
+        return False
+    return True
+
+
+def _is_private(status: os.stat_result) -> bool:
+    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
 def _checksum(key: bytes, code: bytes) -> bytes:
     return hashlib.sha256(key + code).digest()
 
 
 def _read(path: Path, key: bytes) -> bytes | None:
     try:
-        entry = path.read_bytes()
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            if not _is_private(os.fstat(file.fileno())):
+                return None
+            entry = file.read()
     except OSError:
         return None
     with suppress(OSError):
@@ -77,11 +98,11 @@ def _write(path: Path, entry: bytes) -> None:
     """A draft that a failed writer leaves is counted and evicted like an entry."""
     if len(entry) > SHARD_BYTES:
         return
-    path.parent.mkdir(0o700, parents=True, exist_ok=True)
     _evict(path.parent, SHARD_BYTES - max(len(entry), BLOCK_BYTES))
-    with tempfile.NamedTemporaryFile(prefix=_PREFIX, dir=path.parent, delete=False) as draft:
-        draft.write(entry)
-    os.replace(draft.name, path)
+    draft = path.with_name(f"{_PREFIX}{os.urandom(8).hex()}")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(entry)
+    draft.replace(path)
 
 
 def _evict(shard: Path, room: int) -> None:
