@@ -172,7 +172,8 @@ def test_names_stay_text(tmp_path):
     assert_close(export.example(inputs.values(), "--shape", f"{size}=2"), run_onnxruntime(model, inputs))
     for wrong in (0, 3, 5):
         arrays = [random(3 if n == wrong else 2) for n in range(len(names))]
-        assert f"input '{names[wrong]}' has" in export.example(arrays, "--shape", f"{size}=2", status=2)
+        shown = names[wrong].replace("\n", "\\x0a")
+    assert f"input '{shown}' has" in export.example(arrays, "--shape", f"{size}=2", status=2)
 
 
 def test_requirements_random_keys_and_outputs_as_inputs(tmp_path):

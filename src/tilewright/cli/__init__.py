@@ -2,24 +2,45 @@
 
 import atexit
 import gc
+import io
+import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 USER_ERROR = 2
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command and exits with its status. The imports take long enough for Ctrl-C to meet them."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a letter of a name.
     try:
         from tilewright.cli.commands import run_command
 
         run_command(arguments)
     except BaseException as failure:
-        if not _is_interrupt(failure):
+        if _is_interrupt(failure):
+            reason = "interrupted"
+            atexit.register(gc.freeze)  # Collecting a large model's IR would delay the exit by seconds.
+        elif isinstance(failure, OSError):  # Typer could not print a usage error.
+            reason = str(failure)
+        else:
             raise
-        print("error: interrupted", file=sys.stderr)
-        atexit.register(gc.freeze)  # Collecting a large model's IR would delay the exit by seconds.
+        with suppress(OSError):
+            print(f"error: {reason}", file=sys.stderr)
         sys.exit(USER_ERROR)
+    finally:
+        _drop_unwritten_output()
+
+
+def _drop_unwritten_output() -> None:
+    """Python would try it again at exit, complain a second time, and change the status."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _is_interrupt(failure: BaseException | None) -> bool:

@@ -1,12 +1,13 @@
 """The table of commands, and what becomes of their errors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import typer
 from typer.core import TyperGroup
 
-from tilewright.base.errors import Error
+from tilewright.base.errors import Error, printable
 from tilewright.cli import USER_ERROR
 from tilewright.cli.bench import bench
 from tilewright.cli.check import check
@@ -25,18 +26,34 @@ COMMANDS = (compile, run, check, bench, profile, explain, pipeline, tune, export
 
 
 class _Commands(TyperGroup):
+    def make_context(self, *arguments: Any, **options: Any) -> Any:
+        with _explaining():  # `--help` is printed in here.
+            return super().make_context(*arguments, **options)
+
     def invoke(self, ctx: Any) -> Any:
-        """Whatever the user can mend ends in one message, not in a traceback."""
-        try:
+        with _explaining():
             return super().invoke(ctx)
-        except Error as error:
-            reason = str(error)
-        except OSError as error:
-            reason = f"cannot use '{error.filename}': {error.strerror}" if error.filename else str(error)
-        except MemoryError:
-            reason = "there is not enough memory"
+
+
+@contextmanager
+def _explaining() -> Iterator[None]:
+    """Whatever the user can mend ends in one message, not in a traceback."""
+    try:
+        yield
+        return
+    except Error as error:
+        reason = str(error)
+    except OSError as error:
+        reason = f"cannot use '{error.filename}': {error.strerror}" if error.filename else str(error)
+    except MemoryError:
+        reason = "there is not enough memory"
+    except Exception as error:
+        if isinstance(message := vars(error).get("message"), str):  # Typer's own errors quote arguments.
+            vars(error)["message"] = "\n".join(map(printable, message.split("\n")))
+        raise
+    with suppress(OSError):
         note(f"error: {reason}")
-        raise typer.Exit(USER_ERROR)
+    raise typer.Exit(USER_ERROR)
 
 
 def run_command(arguments: Sequence[str] | None) -> None:

@@ -9,10 +9,14 @@ from typer import Option
 from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.loading import compile_source
+from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import report, spell_type, tensor_record
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import Dispatch, walk
 from tilewright.tune.database import read_winners
+
+DUMPED = ("[0-9][0-9]-*.mlir", "*.ll", "*.s", "*.ptx", "*.hsaco", "*.wgsl")
+"""What --dump may write. The names of the kernels are not known before they are compiled."""
 
 
 def compile(
@@ -40,7 +44,8 @@ def compile(
 ) -> None:
     """Compile a model into a .twm file."""
     start = time.perf_counter()
-    options.refuse_overwriting(output, source, tuning)
+    listings = [path for pattern in DUMPED for path in dump.glob(pattern)] if dump else []
+    refuse_overwriting([output, *listings], source, tuning)
     settings = Settings(
         "cpu",
         options.parse_shapes(shape),

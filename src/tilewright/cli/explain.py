@@ -5,6 +5,7 @@ from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.inputs import pinned_symbols
 from tilewright.cli.loading import check_compiled, compile_source, is_compiled, read_tuning
+from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import report
 from tilewright.report.explain import explanation, explanation_lines, pipelined_loops
 from tilewright.report.pipeline_svg import pipelines_svg
@@ -25,8 +26,7 @@ def explain(
     as_json: options.Json = False,
 ) -> None:
     """Show a model's signature, fusions, layouts, schedules, memory and pipelines, without running it."""
-    if svg:
-        options.refuse_overwriting(svg, path, tuning)
+    refuse_overwriting([svg], path, tuning)
     shapes = options.parse_shapes(shape)
     settings = Settings(shapes=shapes, precision=precision, device=device, tuning=read_tuning(path, tuning))
     if is_compiled(path):

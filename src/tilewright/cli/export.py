@@ -8,6 +8,7 @@ from typer import Option
 from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.loading import refuse_compiled
+from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import report, spell_type, tensor_record
 from tilewright.runtime.arguments import describe
 from tilewright.tune.database import read_winners
@@ -28,13 +29,18 @@ def export(
     as_json: options.Json = False,
 ) -> None:
     """Write a model as a C library that needs no Python."""
+    from tilewright.export.c_text import word
     from tilewright.export.folder import export_model
 
     refuse_compiled(source)
+    name = source.stem if name is None else name
+    stem = word(name).lower() or "model"
+    written = [f"{stem}.h", f"{stem}.o", f"{stem}_runtime.c", f"{stem}.weights", "example.c", "Makefile"]
+    refuse_overwriting([output / each for each in written], source, tuning)
     settings = Settings(
         target or "cpu", options.parse_shapes(shape), precision, device, tuning=read_winners(tuning)
     )
-    model, files = export_model(source, settings, output, source.stem if name is None else name)
+    model, files = export_model(source, settings, output, name)
     inputs, outputs = ([describe(*each) for each in side] for side in (model.inputs, model.outputs))
     document = {
         "output": str(output),

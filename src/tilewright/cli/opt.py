@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from tilewright.base.errors import Error
+from tilewright.base.errors import Error, printable
 from tilewright.cli.printing import note
 
 SEPARATOR = "// -----"
@@ -56,7 +56,7 @@ def opt(
         if is_annotated:
             complaints += mismatches(source, error)
         elif error and verify_diagnostics:
-            typer.echo(f"{error.place}: error: {error.message}")
+            typer.echo("\n".join(map(printable, f"{error.place}: error: {error.message}".split("\n"))))
         elif error:
             complaints.append(str(error))
     if complaints:

@@ -85,8 +85,3 @@ def parse_state(texts: Sequence[str] | None) -> dict[str, str]:
             "cannot read --state: write OUTPUT=INPUT, such as 'present.*=past.*', once for each output"
         )
     return {output: input for output, input in pairs}
-
-
-def refuse_overwriting(output: Path, *read: Path | None) -> None:
-    if output.exists() and any(path and path.exists() and path.samefile(output) for path in read):
-        raise Error(f"'{output}' is a file that this command reads: choose another name for the output")

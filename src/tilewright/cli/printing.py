@@ -8,20 +8,16 @@ import numpy as np
 import typer
 
 from tilewright.base.dtypes import DType
+from tilewright.base.errors import printable
 from tilewright.runtime.arguments import TensorInfo
 
 
 def report(document: dict[str, Any], lines: Iterable[str], as_json: bool) -> None:
-    typer.echo(json.dumps(document, allow_nan=False) if as_json else "\n".join(map(_escaped, lines)))
+    typer.echo(json.dumps(document, allow_nan=False) if as_json else "\n".join(map(printable, lines)))
 
 
 def note(message: str) -> None:
-    typer.echo("\n".join(map(_escaped, message.split("\n"))), err=True)
-
-
-def _escaped(line: str) -> str:
-    """A control character in a name must not reach the terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in line)
+    typer.echo("\n".join(map(printable, message.split("\n"))), err=True)
 
 
 def listed(names: Iterable[str]) -> str:

@@ -12,7 +12,9 @@ from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.inputs import gather_inputs
 from tilewright.cli.loading import is_compiled, open_model, read_tuning
+from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import report
+from tilewright.cli.values import input_files
 from tilewright.report.profile import Row, measure_profile
 from tilewright.report.sampling import check_seconds
 from tilewright.report.text import spell_time, table
@@ -41,8 +43,7 @@ def profile(
 ) -> None:
     """Show the time that each kernel takes, and the model nodes in it."""
     check_seconds(seconds)
-    if trace:
-        options.refuse_overwriting(trace, path, archive, tuning)
+    refuse_overwriting([trace], path, archive, tuning, *input_files(values))
     shapes = options.parse_shapes(shape)
     settings = Settings(shapes=shapes, precision=precision, device=device, tuning=read_tuning(path, tuning))
     model = open_model(path, target, settings, threads)

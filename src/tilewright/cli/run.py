@@ -15,7 +15,9 @@ from tilewright.cli import options
 from tilewright.cli.array_files import read_npz, write_npz
 from tilewright.cli.inputs import gather_inputs
 from tilewright.cli.loading import is_compiled, open_model, read_tuning
+from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import listed, report, spell_type, tensor_record
+from tilewright.cli.values import input_files
 from tilewright.runtime.arguments import TensorInfo
 from tilewright.runtime.model import Model
 
@@ -43,8 +45,7 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Run a model once and show its outputs."""
-    if output:
-        options.refuse_overwriting(output, path, archive, expect, tuning)
+    refuse_overwriting([output], path, archive, expect, tuning, *input_files(values))
     shapes = options.parse_shapes(shape)
     settings = Settings(shapes=shapes, precision=precision, device=device, tuning=read_tuning(path, tuning))
     model = open_model(path, target, settings, threads)

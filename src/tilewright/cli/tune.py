@@ -20,6 +20,7 @@ from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.inputs import pinned_symbols, seeded_inputs
 from tilewright.cli.loading import compile_source
+from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import note, report
 from tilewright.report.text import spell_time, table
 from tilewright.runtime.arguments import bind_symbols
@@ -68,7 +69,7 @@ def tune(
     start = time.monotonic()
     deadline = start + budget - START_AND_EXIT_SECONDS
     _check_request(budget, device)
-    options.refuse_overwriting(path, source)
+    refuse_overwriting([path, Path(f"{path}-journal")], source)
     shapes = options.parse_shapes(shape)
     fixed = {name: size for name, size in shapes.items() if pin or isinstance(size, range)}
     settings = Settings(target or "cpu", fixed, precision, device)

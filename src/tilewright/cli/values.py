@@ -14,12 +14,13 @@ from tilewright.cli.array_files import read_npy
 from tilewright.runtime.memory import PHYSICAL_BYTES
 
 _TYPE = re.compile(r"((?:[0-9]{1,19}x)*)([a-z]+[0-9]*)")
+_FILE = re.compile(r"(?:(.*?)=)??\s*@(.*)", re.DOTALL)
 _TRUTH = {"0": False, "1": True, "false": False, "true": True}
 
 
 def parse_input(text: str) -> tuple[str | None, Array]:
     """The name, if there is one, and the array. A name or a path may itself contain `=`."""
-    if file := re.fullmatch(r"(?:(.*?)=)??\s*@(.*)", text, re.DOTALL):
+    if file := _FILE.fullmatch(text):
         return (file[1] or "").strip() or None, read_npy(Path(os.path.expanduser(file[2])))
     head, _, elements = text.rpartition("=")
     name, _, tensor_type = head.rpartition("=")
@@ -28,6 +29,10 @@ def parse_input(text: str) -> tuple[str | None, Array]:
     except Error as reason:
         shown = text if len(text) <= 60 else f"{text[:60]}..."
         raise Error(f"cannot read --input {shown!r}: {reason}") from None
+
+
+def input_files(texts: Sequence[str] | None) -> list[Path]:
+    return [Path(os.path.expanduser(file[2])) for file in map(_FILE.fullmatch, texts or ()) if file]
 
 
 def allocate(shape: Sequence[int], dtype: DType) -> Array:

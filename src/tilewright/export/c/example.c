@@ -4,11 +4,15 @@
  */
 #include <errno.h>
 #include <inttypes.h>
+#include <locale.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <wctype.h>
 
 #include "@name@.h"
 
@@ -43,15 +47,47 @@ static void clean_up(void) {
     free(default_weights);
 }
 
+/* A name may hold what a terminal would obey instead of showing. Such bytes are written as escapes. */
+static void show(const char *text, FILE *stream) {
+    while (*text) {
+        wchar_t letter;
+        int bytes = mbtowc(&letter, text, MB_CUR_MAX);
+        if (bytes > 0 && iswprint(letter)) {
+            fwrite(text, 1, bytes, stream);
+            text += bytes;
+        } else {
+            fprintf(stream, "\\x%02x", (unsigned char)*text++);
+        }
+    }
+}
+
+/* A message that ends in a newline is followed by the usage. */
 static _Noreturn void stop(const char *format, ...) {
+    char message[8192];
     va_list arguments;
     va_start(arguments, format);
-    fputs("error: ", stderr);
-    vfprintf(stderr, format, arguments);
-    fputc('\n', stderr);
+    vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
+    bool with_usage = format[strlen(format) - 1] == '\n';
+    if (with_usage) message[strlen(message) - 1] = '\0';
+    fputs("error: ", stderr);
+    show(message, stderr);
+    fprintf(stderr, "\n%s", with_usage ? usage : "");
     clean_up();
     exit(2);
+}
+
+static int finish(void) {
+    if (fflush(stdout) || ferror(stdout)) stop("cannot write to standard output: %s", strerror(errno));
+    clean_up();
+    return 0;
+}
+
+static void refuse_overwriting(const char *output, const char *input) {
+    struct stat written, other;
+    if (stat(output, &written) || stat(input, &other) || !S_ISREG(written.st_mode)) return;
+    if (written.st_dev == other.st_dev && written.st_ino == other.st_ino)
+        stop("'%s' is a file that this program reads: choose another name for the output", output);
 }
 
 static uint64_t number(const char *text, uint64_t most) {
@@ -69,7 +105,7 @@ static void set_size(char *text) {
     *equals = '\0';
     int n = 0;
     while (n < SIZES && strcmp(size_names[n], text)) n++;
-    if (n == SIZES) stop("the model has no dynamic size '%s'\n%s", text, usage);
+    if (n == SIZES) stop("the model has no dynamic size '%s'\n", text);
     sizes[n] = (int64_t)number(equals + 1, INT64_MAX);
 }
 
@@ -113,6 +149,8 @@ static const char *beside(const char *program, const char *name) {
 }
 
 int main(int count, char **arguments) {
+    setlocale(LC_CTYPE, "");
+    signal(SIGPIPE, SIG_IGN);
     const char *weights = beside(arguments[0], "@name@.weights"), *seed = NULL, *paths[INPUTS + OUTPUTS + 1];
     int threads_or_gpu = 0, files = 0;
     for (int n = 0; n < SIZES; n++) sizes[n] = UNKNOWN;
@@ -123,16 +161,19 @@ int main(int count, char **arguments) {
             files++;
         } else if (!strcmp(argument, "--help")) {
             fputs(usage, stdout);
-            clean_up();
-            return 0;
-        } else if (++n == count) stop("%s needs a value\n%s", argument, usage);
+            return finish();
+        } else if (++n == count) stop("%s needs a value\n", argument);
         else if (!strcmp(argument, "--shape")) set_size(arguments[n]);
         else if (!strcmp(argument, "--weights")) weights = arguments[n];
         else if (!strcmp(argument, "--seed")) seed = arguments[n];
         else if (!strcmp(argument, "--@number_option@")) threads_or_gpu = (int)number(arguments[n], INT32_MAX);
-        else stop("there is no option %s\n%s", argument, usage);
+        else stop("there is no option %s\n", argument);
     }
-    if (files != INPUTS + OUTPUTS) stop("give %d input and %d output files\n%s", INPUTS, OUTPUTS, usage);
+    if (files != INPUTS + OUTPUTS) stop("give %d input and %d output files\n", INPUTS, OUTPUTS);
+    for (int n = INPUTS; n < files; n++) {
+        refuse_overwriting(paths[n], weights);
+        for (int input = 0; input < INPUTS; input++) refuse_overwriting(paths[n], paths[input]);
+    }
 
     for (int n = 0; n < INPUTS; n++) read_input(&inputs[n], paths[n]);
     for (int n = 0; n < INPUTS;) n = infer_size(n) ? 0 : n + 1;
@@ -150,11 +191,11 @@ int main(int count, char **arguments) {
         FILE *file = fopen(path, "wb");
         if (!file || fwrite(outputs[n].data, 1, outputs[n].bytes, file) < outputs[n].bytes || fclose(file))
             stop("cannot write '%s': %s", path, strerror(errno));
-        printf("%s: [", output_names[n]);
+        show(output_names[n], stdout);
+        fputs(": [", stdout);
         for (int axis = 0; axis < outputs[n].rank; axis++)
             printf("%s%" PRId64, axis ? ", " : "", outputs[n].shape[axis]);
         puts("]");
     }
-    clean_up();
-    return 0;
+    return finish();
 }
