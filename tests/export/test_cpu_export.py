@@ -161,7 +161,8 @@ def test_two_models_link_into_one_program(straight, branching, tmp_path):
     command("./a.out", *(f"{stem}.weights" for stem in stems), cwd=tmp_path, status=63)
 
 
-def test_names_stay_text(tmp_path):
+def test_names_stay_text(tmp_path, monkeypatch):
+    monkeypatch.setenv("LC_ALL", "C.UTF-8")
     names = ['a*/b/*"\\', "a b", "A-B", "??/\n#error $(shell false) %s @name@", "größe", "模型", "%n"]
     size = 'n*/"??)\n=é'
     nodes = [node("Concat", "", "", axis=0)]
