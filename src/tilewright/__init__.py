@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+import tilewright.base.forking as _forking  # noqa: F401  # Its hook must precede the imports that it guards.
+
 __all__ = ["Error", "Model", "Session", "compile", "load"]
 
 if TYPE_CHECKING:

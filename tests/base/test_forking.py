@@ -11,7 +11,6 @@ SCRIPT = """
 import os, signal, sys, threading, time
 import numpy as np, tilewright as tw
 from tilewright.tune import database
-tw.compile
 database.Database("tuning.db").close()
 there = threading.Event()
 

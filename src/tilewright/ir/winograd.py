@@ -61,5 +61,5 @@ def channel_weights(filters: Array) -> Array:
     """
     largest = np.abs(filters).reshape(9, -1, filters.shape[-1]).max(axis=(0, 2))
     if not largest.max() < 2.0**40:
-        return np.full_like(largest, np.nan)
+        return np.full(largest.shape, np.nan, filters.dtype)
     return np.asarray(np.maximum(largest / (largest.max() or 1), 2.0**-40), filters.dtype)

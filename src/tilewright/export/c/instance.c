@@ -67,19 +67,50 @@ static _Thread_local char message[512];
 __attribute__((format(printf, 2, 3))) static void fail(tilewright_status status, const char *format, ...) {
     if (failure) return;
     failure = status;
+    char raw[sizeof message], *end = message;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    vsnprintf(raw, sizeof raw, format, arguments);
     va_end(arguments);
+    /* A name may hold control characters, which a terminal would obey. Those above ASCII take two bytes. */
+    for (unsigned char *at = (unsigned char *)raw; *at && end + 5 <= message + sizeof message; at++) {
+        bool is_high = at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0;
+        at += is_high;
+        if (is_high || *at < ' ' || *at == 0x7f) end += sprintf(end, "\\x%02x", *at);
+        else *end++ = (char)*at;
+    }
+    *end = '\0';
 }
 
 static void fail_in_kernel(void) {
     fail(TILEWRIGHT_BAD_INDEX, "an index is out of range: check the values of the inputs");
 }
 
+/* The machine's memory, or the least limit of this process's control group and of those above it. */
+static size_t usable_bytes(void) {
+    size_t least = (size_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), limit;
+    char line[1024], path[sizeof line + 64];
+    FILE *groups = fopen("/proc/self/cgroup", "re");
+    while (groups && fgets(line, sizeof line, groups)) {
+        bool is_v2 = !strncmp(line, "0::", 3);
+        char *group = strchr(line, '/');
+        if (!group || !(is_v2 || strstr(line, ":memory:"))) continue;
+        for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
+            *end = '\0';
+            snprintf(path, sizeof path, "/sys/fs/cgroup%s%s/memory.%s", is_v2 ? "" : "/memory", group,
+                     is_v2 ? "max" : "limit_in_bytes");
+            FILE *file = fopen(path, "re");
+            if (file && fscanf(file, "%zu", &limit) == 1 && limit < least) least = limit;
+            if (file) fclose(file);
+        }
+    }
+    if (groups) fclose(groups);
+    return least;
+}
+
 static void *allocate_on_host(size_t bytes) {
     /* A system that overcommits would grant more than it has, and kill the process on first use. */
-    bool fits = bytes / sysconf(_SC_PAGESIZE) < (size_t)sysconf(_SC_PHYS_PAGES), huge = bytes >= HUGE_PAGE / 2;
+    bool huge = bytes >= HUGE_PAGE / 2, fits = !huge || bytes < usable_bytes();
     size_t length = huge ? (bytes + HUGE_PAGE - 1) & -(size_t)HUGE_PAGE : bytes ? bytes : 1;
     void *memory;
     if (!fits || posix_memalign(&memory, huge ? HUGE_PAGE : 128, length)) {
