@@ -1,5 +1,6 @@
 import errno
 import hashlib
+import mmap
 import os
 import shutil
 import threading
@@ -13,7 +14,7 @@ from support.runtime_kernels import TABLE, N, add_program, lookup_program
 from tilewright.base.errors import Error
 from tilewright.base.signature import Requirement
 from tilewright.base.symbolic import ceil_div, minimum, symbol
-from tilewright.runtime import manifest, twm
+from tilewright.runtime import huge_pages, manifest, twm
 from tilewright.runtime.model import Model, load
 from tilewright.runtime.program import ALIGNMENT, Fill, Reference
 
@@ -94,6 +95,17 @@ def test_loading_needs_neither_threads_nor_whole_reads(path, weights, monkeypatc
     monkeypatch.setattr(threading.Thread, "start", refuse)
     monkeypatch.setattr(os, "preadv", lambda file, parts, offset: preadv(file, [parts[0][:99999]], offset))
     np.testing.assert_array_equal(twm.load(path).weights, weights)
+
+
+@pytest.mark.skipif(not hasattr(mmap, "MADV_HUGEPAGE"), reason="only Linux has huge pages")
+@pytest.mark.parametrize(("huge_seconds", "gives_up"), [(0.0001, False), (0.015, True)])
+def test_slow_huge_pages_are_given_up_during_the_load(path, weights, monkeypatch, huge_seconds, gives_up):
+    advice, advise = [], huge_pages._advise
+    monkeypatch.setattr(huge_pages, "_small_pages_seconds", lambda: 0.001)
+    monkeypatch.setattr(huge_pages, "_seconds_to_clear", lambda *_: huge_seconds)
+    monkeypatch.setattr(huge_pages, "_advise", lambda block, kind: advice.append(kind) or advise(block, kind))
+    np.testing.assert_array_equal(twm.load(path, 1).weights, weights)
+    assert advice == [mmap.MADV_NOHUGEPAGE, huge_pages._POPULATE_WRITE] * gives_up + [mmap.MADV_HUGEPAGE]
 
 
 def test_a_file_that_is_cut_while_it_is_read(path, weights, monkeypatch):

@@ -5,14 +5,14 @@ import os
 import struct
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import BinaryIO
 
 import xxhash
 
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
-from tilewright.runtime import manifest, memory
+from tilewright.runtime import huge_pages, manifest, memory
 from tilewright.runtime.atomic_file import replacing
 from tilewright.runtime.drivers.cpu.cores import usable_cores
 from tilewright.runtime.program import Program
@@ -126,12 +126,24 @@ def _read(file: BinaryIO, threads: int | None) -> Program:
     if found > size:
         raise _damaged("more bytes follow its end")
     weights = memory.allocate(weights_bytes)
-    checksum = _weights_checksum(weights, threads, lambda chunk, start: fill(chunk, weights_start + start))
+    program = _decoded(text, code, weights)
+    # Decoding streams all weights for each token, about 8% faster from huge pages, so it waits for them.
+    with nullcontext(lambda _: None) if program.state else huge_pages.while_quick(weights) as prepare:
+
+        def fill_chunk(chunk: memoryview, start: int) -> None:
+            prepare(start)
+            fill(chunk, weights_start + start)
+
+        checksum = _weights_checksum(weights, threads, fill_chunk)
     if version == 1 and os.fstat(file.fileno()).st_mtime_ns != before.st_mtime_ns:
         raise Error(_CHANGED)
     if version > 1 and checksum != weights_checksum:
         raise _damaged("the weights' checksum is wrong")
     weights.flags.writeable = False
+    return program
+
+
+def _decoded(text: bytes, code: bytes, weights: Array) -> Program:
     try:
         return manifest.decode(text, code, weights)
     except manifest.UnknownContent as content:

@@ -1,0 +1,63 @@
+"""Fill a block with huge pages only for as long as they come faster than small ones.
+
+A virtual machine may hand its free huge pages back to its host, and keep the small ones. Under Firecracker
+on an EPYC, the first write to 2 MiB took 0.15 ms in a huge page that was at hand, 1 ms in small pages, and
+2 to 6 ms in a huge page that had been handed back.
+"""
+
+import ctypes
+import mmap
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from tilewright.base.dtypes import Array
+from tilewright.runtime.memory import HUGE_PAGE
+
+PATIENCE_SECONDS = 0.02
+"""How much longer than small pages the huge ones may take in all."""
+_SAMPLE_BYTES = HUGE_PAGE // 8
+_POPULATE_WRITE = 23
+"""Advice that faults pages in at once, a fifth faster than one by one. Linux before 5.14 refuses it."""
+
+
+@contextmanager
+def while_quick(block: Array) -> Iterator[Callable[[int], None]]:
+    """For a new block from `memory.allocate`. Any thread calls the result with each offset that it will fill.
+
+    Afterwards the system may merge the small pages in the background.
+    """
+    if block.nbytes <= HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
+        yield lambda _: None
+        return
+    small, lost = _small_pages_seconds(), 0.0
+
+    def prepare(offset: int) -> None:
+        nonlocal lost
+        if lost <= PATIENCE_SECONDS:
+            seconds = _seconds_to_clear(block.ctypes.data + offset, 1)
+            lost += seconds - small
+            if lost > PATIENCE_SECONDS:
+                _advise(block, mmap.MADV_NOHUGEPAGE)
+        else:
+            _advise(block[offset : offset + HUGE_PAGE], _POPULATE_WRITE)
+
+    yield prepare
+    _advise(block, mmap.MADV_HUGEPAGE)
+
+
+def _small_pages_seconds() -> float:
+    """For as many as make a huge page."""
+    with mmap.mmap(-1, _SAMPLE_BYTES, flags=mmap.MAP_PRIVATE) as pages:
+        address = ctypes.addressof(ctypes.c_char.from_buffer(pages))
+        return _seconds_to_clear(address, _SAMPLE_BYTES) * HUGE_PAGE / _SAMPLE_BYTES
+
+
+def _seconds_to_clear(address: int, nbytes: int) -> float:
+    start = time.thread_time()
+    ctypes.memset(address, 0, nbytes)
+    return time.thread_time() - start
+
+
+def _advise(block: Array, advice: int) -> None:
+    ctypes.CDLL(None).madvise(ctypes.c_void_p(block.ctypes.data), ctypes.c_size_t(block.nbytes), advice)
