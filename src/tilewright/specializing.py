@@ -17,7 +17,7 @@ from tilewright.compiler import compile_module
 from tilewright.frontend.sources import OnnxSource
 from tilewright.frontend.specialization import NeedsValuesError
 from tilewright.ir.tensor import GraphBuilder
-from tilewright.runtime.arguments import TensorInfo, bind_symbols, convert_input, order_inputs
+from tilewright.runtime.arguments import TensorInfo, bind_symbols, order_inputs
 from tilewright.runtime.drivers import open_device
 from tilewright.runtime.hal import AnyArray, Device
 from tilewright.runtime.model import Model
@@ -87,8 +87,8 @@ class SpecializingModel(Model):
         named: Mapping[str, Any],
     ) -> T:
         names, device = self.program.inputs, open_device(self._device, self._threads)
-        given = zip(names, order_inputs(names, positional, named), self._input_types, strict=True)
-        arrays = {name: convert_input(device, name, value, dtype) for name, value, dtype in given}
+        given = order_inputs(names, positional, named)
+        arrays = dict(zip(names, self._caller.arrays(device, given), strict=True))
         sizes = bind_symbols(self.program, [array.shape for array in arrays.values()]).symbols
         while True:
             inputs, symbols = fixed = self._fixed

@@ -51,6 +51,17 @@ class State:
     capacity: Dim = 0
 
 
+@dataclass(frozen=True)
+class Boundary:
+    """Where what callers see differs from the tensors that kernels read and write. All are positions."""
+
+    complex_inputs: tuple[int, ...] = ()
+    complex_outputs: tuple[int, ...] = ()
+    """Each of these has a last axis for the real and the imaginary part."""
+    written_inputs: tuple[int, ...] = ()
+    """The source program changes these. The last outputs hold their new values, and go back into them."""
+
+
 RANDOM_KEY = "tilewright.random_key"
 """The last input of a graph that draws random numbers. The runtime supplies it, and users never see it."""
 

@@ -4,9 +4,8 @@ import copy
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -29,14 +28,12 @@ class OnnxSource:
     model: onnx.ModelProto
     path: Path | None = None
     """External weights are found beside it."""
-    limits: Mapping[str, range] = field(default_factory=dict)
-    """The sizes of symbols for which the model is valid. ONNX cannot say."""
 
     def graph(self, shapes: Shapes, values: Mapping[str, Array]) -> ModuleOp:
-        return import_onnx(self.model, _within(shapes, self.limits), values, self.path)
+        return import_onnx(self.model, shapes, values, self.path)
 
     def signature(self, shapes: Shapes) -> Signature:
-        return declared_signature(self.model, _within(shapes, self.limits))
+        return declared_signature(self.model, shapes)
 
     def kept(self) -> "OnnxSource":
         """For later use: it needs neither the caller's message nor any file."""
@@ -70,7 +67,17 @@ class StablehloSource:
         return import_stablehlo(self.source, shapes)
 
 
-def open_source(source: Any, example_inputs: Any = None) -> OnnxSource | StablehloSource:
+@dataclass(frozen=True)
+class TorchSource:
+    program: Any
+
+    def graph(self, shapes: Shapes, values: Mapping[str, Array]) -> ModuleOp:
+        from tilewright.frontend.torch.program import import_program
+
+        return import_program(self.program, shapes)
+
+
+def open_source(source: Any, example_inputs: Any = None) -> OnnxSource | StablehloSource | TorchSource:
     """A file is taken for ONNX unless its suffix says otherwise."""
     is_module = _is_instance(source, "torch.nn", "Module")
     if example_inputs is not None and not is_module:
@@ -84,11 +91,10 @@ def open_source(source: Any, example_inputs: Any = None) -> OnnxSource | Stableh
         require("StableHLO", "stablehlo", "jax", "jaxlib")
         return StablehloSource(source)
     if suffix == ".pt2" or is_module or _is_instance(source, "torch.export", "ExportedProgram"):
-        require("PyTorch", "torch", "torch", "onnxscript")
-        from tilewright.frontend.torch import to_onnx
+        require("PyTorch", "torch", "torch")
+        from tilewright.frontend.torch.exporting import exported
 
-        model, limits = to_onnx(source, example_inputs)
-        return OnnxSource(model, limits=limits)
+        return TorchSource(exported(source, example_inputs))
     if isinstance(source, Path):
         return OnnxSource(read_model(source), source)
     if isinstance(source, onnx.ModelProto):
@@ -97,17 +103,6 @@ def open_source(source: Any, example_inputs: Any = None) -> OnnxSource | Stableh
         f"cannot compile a {type(source).__name__}: give a path (.onnx, .mlir, .mlirbc, .pt2), an "
         "onnx.ModelProto, a jax.export.Exported, a torch.export.ExportedProgram or a torch.nn.Module"
     )
-
-
-def _within(shapes: Shapes, limits: Mapping[str, range]) -> Shapes:
-    if not isinstance(shapes, Mapping):
-        return shapes  # The importer says what is wrong with it.
-    for name, limit in limits.items():
-        wanted = shapes.get(name)
-        ends = [*wanted[:1], *wanted[-1:]] if isinstance(wanted, range) else [wanted]
-        if any(isinstance(end, Integral) and int(end) not in limit for end in ends):
-            raise Error(f"shapes sets {name} to {wanted}, but it was exported for {limit[0]}..{limit[-1]}")
-    return {**limits, **shapes}
 
 
 def _is_instance(source: object, module: str, name: str) -> bool:

@@ -1,5 +1,6 @@
 """Recognise softmax between two products, as exporters spell it, so that one kernel can do all three."""
 
+import math
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -78,7 +79,7 @@ def _attend(result: Tensor, largest_head: int) -> Tensor | None:
     if not _is_batched_product(result) or not at_most(result.shape[-1], largest_head):
         return None
     (weights, values), nan_to_zero = result.operands, False
-    shape, inside = weights.shape, {result}
+    shape, inside, peaks = weights.shape, {result}, list[Tensor]()
     while True:
         inside.add(weights)
         match weights.primitive, weights.operands:
@@ -91,16 +92,27 @@ def _attend(result: Tensor, largest_head: int) -> Tensor | None:
             ):
                 inside.add(test)
                 weights, nan_to_zero = source, True
+            case p.Elementwise("select"), [test, fill, source] if (sides := _operands_of(test, "equal")) and (
+                scalar_value(sides[1]),
+                scalar_value(fill),
+            ) == (-math.inf, 0):
+                inside.add(test)
+                weights, peaks = source, [*peaks, sides[0]]
             case _:
                 break
     scores = _softmax_argument(weights, inside)
+    if any(
+        (peak.primitive, peak.operands) != (p.Reduce("max", (peak.rank - 1,)), [scores]) for peak in peaks
+    ):
+        return None
     if scores is None or not (chain := score_chain(scores)) or not in_one_stretch(chain[0], result):
         return None
     if not at_most(chain[0].operands[0].shape[-1], largest_head):
         return None
     if not all(user in inside for tensor in (inside - {result}) | {scores} for user in _users(tensor)):
         return None
-    return scores.reshape(shape).apply(p.Attend(1, result.dtype, nan_to_zero=nan_to_zero), values)
+    attend = p.Attend(1, result.dtype, nan_to_zero=nan_to_zero, hidden_to_zero=bool(peaks))
+    return scores.reshape(shape).apply(attend, values)
 
 
 def _softmax_argument(weights: Tensor, inside: set[Tensor]) -> Tensor | None:

@@ -28,7 +28,8 @@ class KeepState(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for model in ops_of(op, ModelOp):
-            pairs = sorted(_matched(self.pairs, model.record))
+            own = [(each.input, each.output) for each in model.record.state]
+            pairs = sorted([*own, *_matched(self.pairs, model.record)])
             for side, names in enumerate((model.record.inputs, model.record.outputs)):
                 for number, count in Counter(pair[side] for pair in pairs).items():
                     if count > 1:

@@ -24,7 +24,7 @@ from tilewright.host.generate_kernels import KERNEL_MODULE, launches
 from tilewright.ir import gpu, graph, hal, tile
 from tilewright.ir import primitives as p
 from tilewright.ir.attributes import encode
-from tilewright.ir.folding import folded_weight
+from tilewright.ir.folding import as_weight
 from tilewright.ir.graph import ControlOp, DispatchOp, ModelOp, ops_of, tensor_type, values_read, yielded
 from tilewright.ir.tensor import GraphBuilder, Tensor
 
@@ -160,11 +160,9 @@ class _Lowering:
         if value not in self.buffers:
             tensor = Tensor(value, GraphBuilder(self.source))
             constant = tensor.primitive
-            if isinstance(constant, p.Literal):
-                constant = folded_weight(p.Reshape(tensor.shape), [constant], tensor.type)
-            if isinstance(constant, p.Constant):
+            if isinstance(constant, p.Literal | p.Constant):
                 self.buffers[value] = self.add(
-                    hal.WeightOp.of(constant, (), [flat_type(tensor.type)])
+                    hal.WeightOp.of(as_weight(constant), (), [flat_type(tensor.type)])
                 ).results[0]
             elif 0 in tensor.shape or scalar_value(tensor) is not None:
                 self.produce(value, buffer := self.allocate(value))

@@ -13,7 +13,7 @@ from tilewright.base.dtypes import Array
 from tilewright.base.signature import TensorType
 from tilewright.graph.rewriting import rewrite
 from tilewright.ir import primitives as p
-from tilewright.ir.folding import folded_weight
+from tilewright.ir.folding import as_weight
 from tilewright.ir.tensor import Tensor
 from tilewright.ir.weights import Weight
 from tilewright.targets import find_target
@@ -61,7 +61,7 @@ class PackWeights(ModulePass):
 
 def _pack(constant: p.Literal | p.Constant, width: int, interleave: int) -> p.Constant:
     *batch, depth, columns = p.static(constant.type.shape)
-    source = folded_weight(p.Reshape(constant.type.shape), [constant], constant.type).weight
+    source = as_weight(constant).weight
     shape = (*batch, -(-columns // width), depth // interleave, width * interleave)
     weight = Weight(source.name, partial(_panels, width, interleave), [source])
     return p.Constant(TensorType(constant.type.dtype, shape), weight)

@@ -43,6 +43,8 @@ def read_program(module: ModuleOp, target: str, binary: rt.Binary) -> rt.Program
         ),
         _temporaries(reader.commands, reader.arena),
         state=interface.state,
+        defaults=tuple((each.input, reader.weights.offsets[each.value]) for each in interface.defaults),
+        boundary=interface.boundary,
     )
 
 

@@ -14,10 +14,10 @@ class WeightLayout:
     def __init__(self, program: hal.ProgramOp) -> None:
         self.offsets: dict[Constant, int] = {}
         self.bytes = 0
-        for op in program.walk():
-            if isinstance(op, hal.WeightOp) and op.record not in self.offsets:
-                self.offsets[op.record] = self.bytes
-                self.bytes += evaluate(round_up(op.record.type.bytes, ALIGNMENT), {})
+        read = (op.record for op in program.walk() if isinstance(op, hal.WeightOp))
+        for constant in dict.fromkeys([*read, *(each.value for each in program.record.interface.defaults)]):
+            self.offsets[constant] = self.bytes
+            self.bytes += evaluate(round_up(constant.type.bytes, ALIGNMENT), {})
 
     def packed(self) -> Array:
         memory = allocate(self.bytes)

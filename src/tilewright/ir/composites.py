@@ -1,9 +1,10 @@
 """Operations that several front ends need, written in primitives."""
 
+import math
 from collections.abc import Sequence
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Dim, product
+from tilewright.base.symbolic import Dim, maximum, product
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Operand, Tensor, broadcast_shapes, elementwise
 
@@ -40,10 +41,15 @@ def deviations(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
     return rough - mean(rough, axes), average
 
 
-def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
+def softmax(x: Tensor, axes: Sequence[int], hidden_to_zero: bool = False) -> Tensor:
+    """With `hidden_to_zero`, a row of nothing but -inf gives zeros rather than NaN."""
     wide = widened(x)
-    powers = elementwise("exp", wide - wide.reduce("max", axes))
-    return (powers * (1 / powers.reduce("add", axes))).cast(x.dtype)
+    peak = wide.reduce("max", axes)
+    powers = elementwise("exp", wide - peak)
+    weights = powers * (1 / powers.reduce("add", axes))
+    return (where(elementwise("equal", peak, -math.inf), 0, weights) if hidden_to_zero else weights).cast(
+        x.dtype
+    )
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -109,6 +115,17 @@ def matmul(left: Tensor, right: Tensor, dtype: DType | None = None) -> Tensor:
         batch = broadcast_shapes(left.builder, [left.shape[:-2], right.shape[:-2]])
         left, right = (x.stretchable_to((*batch, *x.shape[-2:])) for x in (left, right))
     return left.apply(p.Contract(1, dtype or left.dtype), right)
+
+
+def shared_heads(x: Tensor, queries: Tensor) -> Tensor:
+    """A view with each head once for every head of the queries that uses it."""
+    batch, heads, rest, wanted = x.shape[:-3], x.shape[-3], x.shape[-2:], queries.shape[-3]
+    if heads == wanted:
+        return x
+    group = wanted // maximum(heads, 1)
+    x.builder.unify(group * heads, wanted, "the heads of the queries must make equal groups")
+    repeated = x.reshape((*batch, heads, 1, *rest)).broadcast_to((*batch, heads, group, *rest))
+    return repeated.reshape((*batch, wanted, *rest))
 
 
 def windows(

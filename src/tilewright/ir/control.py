@@ -141,6 +141,11 @@ def bind_size(value: Tensor, high: Dim | None = None, low: int = 0) -> Dim:
     return symbol
 
 
+def require(condition: Tensor, reason: str) -> None:
+    """Fail the run unless a condition that is computed during it holds."""
+    condition.builder.unify(bind_size(condition.cast(DType.i64), 1), 1, reason)
+
+
 def nonzero(mask: Tensor) -> Tensor:
     """The positions at which a vector is true, or not zero, in ascending order and as i64."""
     builder, (length,) = mask.builder, mask.shape

@@ -89,6 +89,12 @@ def folded_weight(primitive: p.Primitive, operands: Sequence[p.Primitive], type:
     return p.Constant(type, Weight(name, lambda *values: compute(primitive, values, {}), sources, counts))
 
 
+def as_weight(constant: p.Literal | p.Constant) -> p.Constant:
+    if isinstance(constant, p.Constant):
+        return constant
+    return p.Constant(constant.type, Weight("constant", lambda: constant.array))
+
+
 def _pads_far_and_crops(pad: p.Pad) -> bool:
     """The interpreter pads first, so it would hold much more than the result."""
     ends = [p.static(pair) for pair in zip(pad.before, pad.after, strict=True)]

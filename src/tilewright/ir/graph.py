@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 from xdsl.dialects.builtin import ModuleOp
@@ -17,10 +17,10 @@ from xdsl.utils.exceptions import VerifyException
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.base.late_sizes import variable_of
-from tilewright.base.signature import Requirement, State, TensorType
+from tilewright.base.signature import Boundary, Requirement, State, TensorType
 from tilewright.base.symbolic import Dim, Shape
 from tilewright.ir.attributes import GraphTensor, Held, decode, decode_fields, encode, encode_fields
-from tilewright.ir.primitives import Primitive
+from tilewright.ir.primitives import Constant, Primitive
 
 OpT = TypeVar("OpT", bound=Operation)
 
@@ -257,11 +257,21 @@ class DispatchOp(RecordOp):
 
 
 @dataclass(frozen=True)
+class Default:
+    """What an input is if a call leaves it out, and what a session's state starts as."""
+
+    input: int
+    value: Constant
+
+
+@dataclass(frozen=True)
 class Interface:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     requirements: tuple[Requirement, ...] = ()
     state: tuple[State, ...] = ()
+    defaults: tuple[Default, ...] = ()
+    boundary: Boundary = field(default_factory=Boundary)
 
 
 class ModelOp(RecordOp):

@@ -1,7 +1,7 @@
 """Functions of real numbers, written in the elementwise primitives. `docs/numerics.md` has their errors."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Concatenate, ParamSpec
 
@@ -56,6 +56,31 @@ def round_away(x: Tensor) -> Tensor:
     return where(x - below >= 0.5, below + 1, below)
 
 
+def truncate(x: Tensor) -> Tensor:
+    return where(x < 0, elementwise("ceil", x), elementwise("floor", x)) if x.dtype.is_float else x
+
+
+def _crosses_zero(remainder: Tensor, divisor: Tensor) -> Tensor:
+    return elementwise("not_equal", remainder, 0) & elementwise("xor", remainder < 0, divisor < 0)
+
+
+def floor_remainder(x: Tensor, y: Tensor) -> Tensor:
+    """Python's `%`, which has the sign of the divisor."""
+    remainder = elementwise("rem", x, y)
+    return where(_crosses_zero(remainder, y), remainder + y, remainder)
+
+
+def floor_divide(x: Tensor, y: Tensor) -> Tensor:
+    """Python's `//`. Floats follow the exact remainder, since `x / y` may round up to a whole number."""
+    remainder = elementwise("rem", x, y)
+    quotient = (x - remainder) / y if x.dtype.is_float else x / y
+    quotient = where(_crosses_zero(remainder, y), quotient - 1, quotient)
+    if not x.dtype.is_float:
+        return quotient
+    whole = where(elementwise("equal", quotient, 0), 0 * (x / y), elementwise("round", quotient))
+    return where(elementwise("equal", y, 0), x / y, whole)
+
+
 def shift_right_logical(x: Tensor, count: Tensor) -> Tensor:
     unsigned = DType[f"u{x.dtype.bits}"]
     return elementwise("shift_right", x.cast(unsigned), count.cast(unsigned)).cast(x.dtype)
@@ -78,6 +103,20 @@ def log_one_plus(x: Tensor) -> Tensor:
     kept = rounded - 1
     correction = where(elementwise("equal", kept, x), 0, (x - kept) / rounded)
     return where(elementwise("equal", kept, 0), x, elementwise("log", rounded) + correction)
+
+
+def log_softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
+    wide = widened(x)
+    shifted = wide - wide.reduce("max", axes)
+    return (shifted - log_sum_of_shifted(shifted, axes)).cast(x.dtype)
+
+
+def log_sum_of_shifted(shifted: Tensor, axes: Sequence[int]) -> Tensor:
+    """`log(sum(exp(shifted)))`. Its largest term, 1, is kept apart, so a sum near 1 keeps its digits."""
+    largest = elementwise("equal", shifted, 0)
+    others = where(largest, 0, elementwise("exp", shifted)).reduce("add", axes)
+    ties = largest.cast(shifted.dtype).reduce("add", axes) - 1
+    return log_one_plus(others + ties)
 
 
 @rounded_once

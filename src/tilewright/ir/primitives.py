@@ -450,6 +450,8 @@ class Attend(Contract):
 
     nan_to_zero: bool = False
     """Whether a row whose softmax is NaN, as that of all -inf is, counts as zeros."""
+    hidden_to_zero: bool = False
+    """Whether only a row of all -inf does."""
 
     def infer(self, operands: Sequence[TensorType]) -> TensorType:
         scores, values = operands

@@ -94,6 +94,8 @@ def _compute(
         case p.Attend():
             powers = np.exp(_widened(x) - _widened(x).max(-1, keepdims=True, initial=-np.inf))
             weights = powers / powers.sum(-1, keepdims=True)
+            if primitive.hidden_to_zero:
+                weights = np.where((x == -np.inf).all(-1, keepdims=True), 0, weights)
             weights = (np.nan_to_num(weights) if primitive.nan_to_zero else weights).astype(operands[1].dtype)
             return _compute(p.Contract(1, primitive.dtype), [weights, operands[1]], bound)
         case p.Contract(depth_axes, dtype):

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.rewriter import Rewriter
 
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
@@ -57,6 +58,7 @@ class GraphBuilder:
         """What a front end wants to remember of a value, which folding would hide."""
         self._primitives = 0
         self._required: set[frozenset[Dim]] = set()
+        self._checks: list[Operation] = []
         self._enclosing: list[tuple[Block, Operation | None]] = []
         self.late_names: set[str] = set()
         self.entry, self.draws = self.block, 0
@@ -73,6 +75,19 @@ class GraphBuilder:
         finally:
             self.block, self.position = self._enclosing.pop()
             self.nodes, self._required = nodes, required
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """If the block raises `Error`, nothing that it built is required of a run."""
+        count, required, first = len(self.requirements), set(self._required), len(self._checks)
+        try:
+            yield
+        except Error:
+            for op in self._checks[first:]:
+                Rewriter.erase_op(op)
+            del self.requirements[count:], self._checks[first:]
+            self._required = required
+            raise
 
     def late_symbol(self, low: int = 0, high: Dim | None = None) -> Dim:
         """A new symbol, for a control op to bind."""
@@ -104,7 +119,7 @@ class GraphBuilder:
 
     def input(self, type: TensorType) -> Tensor:
         check_shape(type.shape)
-        return Tensor(self.block.insert_arg(GraphTensor(type), len(self.block.args)), self)
+        return Tensor(self.entry.insert_arg(GraphTensor(type), len(self.entry.args) - bool(self.draws)), self)
 
     def apply(self, primitive: p.Primitive, *operands: Tensor) -> Tensor:
         type = primitive.infer([operand.type for operand in operands])
@@ -149,12 +164,14 @@ class GraphBuilder:
         is_late = any(v.name in self.late_names for v in variables(requirement.left, requirement.right))
         if not is_late and not self._enclosing:
             self.requirements.append(requirement)
-        elif stop := next((op for op in reversed(self.block.ops) if isinstance(op, ControlOp)), None):
-            self.block.insert_op_after(RequireOp.of(requirement), stop)
+            return
+        self._checks.append(check := RequireOp.of(requirement))
+        if stop := next((op for op in reversed(self.block.ops) if isinstance(op, ControlOp)), None):
+            self.block.insert_op_after(check, stop)
         elif self.block.first_op:
-            self.block.insert_op_before(RequireOp.of(requirement), self.block.first_op)
+            self.block.insert_op_before(check, self.block.first_op)
         else:
-            self.block.add_op(RequireOp.of(requirement))
+            self.block.add_op(check)
 
     def require_at_most(self, size: Dim, limit: Dim, reason: str) -> None:
         """Like `unify`, for a size that must not pass a limit."""

@@ -36,6 +36,8 @@ class Attention:
         attend = self.mix.result.primitive
         assert isinstance(attend, p.Attend)
         result = mixed * (1 / total)
+        if attend.hidden_to_zero:
+            result = total.equals(0).select(0, result)
         return (total > 0).select(result, 0) if attend.nan_to_zero else result
 
 

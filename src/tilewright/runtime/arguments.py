@@ -51,7 +51,10 @@ def _listed(names: Iterable[object]) -> str:
 
 
 def order_inputs(
-    names: Mapping[str, object], positional: Sequence[Any], named: Mapping[str, Any]
+    names: Mapping[str, object],
+    positional: Sequence[Any],
+    named: Mapping[str, Any],
+    defaults: Mapping[str, Any] | None = None,
 ) -> list[Any]:
     """The caller's values in the model's order."""
     if len(positional) > len(names):
@@ -63,6 +66,7 @@ def order_inputs(
         if name in given:
             raise Error(f"input {name!r} is given twice, by position and by name")
         given[name] = value
+    given = {**defaults, **given} if defaults else given
     if len(given) < len(names):
         missing = [name for name in names if name not in given]
         subject = f"input {missing[0]!r} is" if len(missing) == 1 else f"inputs {_listed(missing)} are"
@@ -70,11 +74,15 @@ def order_inputs(
     return [given[name] for name in names]
 
 
-def _view(device: Device, value: Any, what: str) -> AnyArray:
+def view_of(device: Device, value: Any, what: str, writes: bool = False) -> AnyArray:
     if isinstance(value, np.ndarray | np.generic):
         return np.asarray(value)
     if not hasattr(value, "__dlpack__"):
         raise Error(f"{what} must be a NumPy array or have __dlpack__, but it is a {type(value).__name__}")
+    if hasattr(value, "resolve_neg"):  # PyTorch negates and conjugates lazily, which DLPack cannot say.
+        if writes and (value.is_neg() or value.is_conj()):
+            raise Error(f"{what} is negated or conjugated lazily, so it cannot be written")
+        value = value.detach().resolve_conj().resolve_neg()
     try:
         return from_dlpack(value) if is_on_host(value) else device.borrow(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as failure:
@@ -87,7 +95,7 @@ def convert_input(device: Device, name: str, value: Any, dtype: np.dtype[Any]) -
         flags = value.flags
         if flags.c_contiguous and flags.aligned:
             return value
-    array = _view(device, value, f"input {name!r}")
+    array = view_of(device, value, f"input {name!r}")
     widens = array.dtype.kind in "iu" and dtype.kind in "iu" and np.can_cast(array.dtype, dtype)
     if not widens and not np.can_cast(array.dtype, dtype, "equiv"):
         raise Error(f"input {name!r} has type {array.dtype.name}, but the model takes {dtype.name}: cast it")
@@ -205,7 +213,7 @@ def check_out(
     arrays: list[AnyArray | None] = []
     for (name, tensor), shape, value in zip(program.outputs, shapes, out, strict=True):
         what = f"the array for output {name!r}"
-        array = None if value is None else _view(device, value, what)
+        array = None if value is None else view_of(device, value, what, writes=True)
         if array is not None:
             if shape == LATE_SHAPE and is_late(tensor, _input_symbols(program)):
                 raise Error(f"output {name!r} has a shape that depends on data, so out cannot hold it")

@@ -13,7 +13,8 @@ import numpy as np
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.runtime import memory, twm
-from tilewright.runtime.arguments import check_out, convert_input, describe, order_inputs, overlap
+from tilewright.runtime.arguments import check_out, overlap
+from tilewright.runtime.boundary import Caller, given_values
 from tilewright.runtime.control import Trace
 from tilewright.runtime.drivers import find_driver, open_device
 from tilewright.runtime.hal import AnyArray
@@ -39,19 +40,22 @@ class Model:
         if device is not None:
             find_driver(device)
         self.program = program
-        self.inputs = tuple(describe(name, tensor) for name, tensor in program.inputs.items())
-        self.outputs = tuple(describe(name, tensor) for name, tensor in program.outputs)
+        self._caller = Caller(program, range(len(program.inputs)), range(len(program.outputs)))
+        self.inputs, self.outputs = self._caller.inputs, self._caller.outputs
         self._device = program.binary.driver if device is None else device
         self._instance: Instance | None = None
         self._keys = RandomKeys(program.seed if seed is None else check_seed(seed))
-        self._input_types = [info.dtype for info in self.inputs]
-        self._output_types = [info.dtype for info in self.outputs]
+        self._output_types = [type.dtype.numpy for _, type in program.outputs]
         self._output_names = tuple(info.name for info in self.outputs)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Outputs:
-        instance, plan, inputs = self._prepare(positional, named)
+        if named or len(positional) != len(self.inputs):
+            positional = tuple(given_values(self.program, positional, named))
+        instance, plan, inputs = self._prepare(positional)
         outputs = self._new_outputs(plan)
         instance.run(plan, inputs, outputs)
+        if not self._caller.is_plain:
+            outputs = self._caller.finish(instance.device, positional, outputs)
         return Outputs(self._output_names, outputs)
 
     def run(self, inputs: Mapping[str, Any], out: Mapping[str, Any] | Sequence[Any] | None = None) -> Outputs:
@@ -59,8 +63,9 @@ class Model:
 
         A tensor on the model's GPU is written there, and is itself what the result holds.
         """
-        instance, plan, arrays = self._prepare((), self._check_mapping(inputs))
-        out = {} if out is None else out
+        values = given_values(self.program, (), self._check_mapping(inputs))
+        instance, plan, arrays = self._prepare(values)
+        out = {} if out is None else self._caller.stored_out(instance.device, out)
         targets = check_out(instance.device, self.program, plan.output_shapes, out)
         outputs: list[Any] = [
             new_output(shape, dtype) if target is None else _place_to_write(target, dtype, arrays)
@@ -77,7 +82,7 @@ class Model:
                 if target is not outputs[index]:
                     target.assign(outputs[index])
                 outputs[index] = out[self._output_names[index]] if isinstance(out, Mapping) else out[index]
-        return Outputs(self._output_names, outputs)
+        return Outputs(self._output_names, self._caller.finish(instance.device, values, outputs))
 
     def session(self) -> Session:
         """A new, empty state. All sessions share the model's weights."""
@@ -128,14 +133,9 @@ class Model:
     def _specialized(self, positional: Sequence[Any], named: Mapping[str, Any]) -> "Model":
         return self
 
-    def _prepare(
-        self, positional: Sequence[Any], named: Mapping[str, Any]
-    ) -> tuple[Instance, Plan, list[AnyArray]]:
-        names = self.program.inputs
-        if named or len(positional) != len(names):
-            positional = order_inputs(names, positional, named)
+    def _prepare(self, values: Sequence[Any]) -> tuple[Instance, Plan, list[AnyArray]]:
         instance = self._instance or self._loaded()
-        arrays = list(map(convert_input, repeat(instance.device), names, positional, self._input_types))
+        arrays = self._caller.arrays(instance.device, values)
         plan = instance.plan(*map(_shape_of, arrays))
         if self.program.is_random:
             arrays.append(next(self._keys))
@@ -189,7 +189,7 @@ def specialized(model: Model, inputs: Mapping[str, Any]) -> Model:
 
 def time_commands(model: Model, inputs: Mapping[str, Any]) -> Trace:
     """Run once, and tell which commands were issued, at what sizes and when."""
-    instance, plan, arrays = model._prepare((), inputs)
+    instance, plan, arrays = model._prepare(given_values(model.program, (), inputs))
     trace = Trace(working_bytes={ARENA_SLOT: plan.arena_bytes})
     instance.run(plan, arrays, model._new_outputs(plan), trace)
     return trace

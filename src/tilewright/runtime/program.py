@@ -1,7 +1,7 @@
 """A compiled model as plain data: what the compiler hands to the runtime, and a `.twm` stores."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from tilewright.base.dtypes import Array
@@ -12,7 +12,7 @@ from tilewright.base.pipelines import (  # noqa: F401 (the manifest stores the r
     PipelineStatement,
     PipelineUse,
 )
-from tilewright.base.signature import Requirement, State, TensorType
+from tilewright.base.signature import Boundary, Requirement, State, TensorType
 from tilewright.base.symbolic import Dim
 from tilewright.base.tensor_maps import TensorMap
 
@@ -228,3 +228,6 @@ class Program:
     """Whether a random key follows the inputs in the binding table: the seed and the call's number."""
     seed: int | None = None
     state: tuple[State, ...] = ()
+    defaults: tuple[tuple[int, int], ...] = ()
+    """For each input that a call may leave out, its position and where its value lies in the weights."""
+    boundary: Boundary = field(default_factory=Boundary)

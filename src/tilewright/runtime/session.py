@@ -5,7 +5,6 @@ import os
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakSet
 
@@ -15,7 +14,8 @@ from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.base.signature import State, TensorType
 from tilewright.runtime import hal
-from tilewright.runtime.arguments import LATE_SHAPE, convert_input, describe, first_sizes, order_inputs
+from tilewright.runtime.arguments import LATE_SHAPE, first_sizes, order_inputs
+from tilewright.runtime.boundary import Caller, defaults_of
 from tilewright.runtime.instance import Instance, Plan, StateMove
 from tilewright.runtime.outputs import Outputs, new_output
 from tilewright.runtime.random_keys import RandomKeys
@@ -52,9 +52,10 @@ class _Held(NamedTuple):
 class Session:
     """It takes the model's inputs and gives its outputs, without those that are state.
 
-    The state starts empty along each size that only it has, and as zeros otherwise. A call that fails leaves
-    it as it was. Sessions are independent of each other; calls on one take turns. A copy is a branch: it
-    starts from the same state and random numbers, and shares only the model.
+    A state starts as its default. Without one it is empty along each size that only it has, and zeros
+    otherwise. A call that fails leaves it as it was. Sessions are independent of each other; calls on one
+    take turns. A copy is a branch: it starts from the same state and random numbers, and shares only the
+    model.
     """
 
     def __init__(self, model: "Model", keys: RandomKeys) -> None:
@@ -63,9 +64,8 @@ class Session:
         inputs, outputs = list(program.inputs.items()), program.outputs
         self._given = [n for n in range(len(inputs)) if all(each.input != n for each in program.state)]
         self._taken = [n for n in range(len(outputs)) if all(each.output != n for each in program.state)]
-        self._names = dict(inputs[n] for n in self._given)
-        self.inputs = tuple(describe(*inputs[n]) for n in self._given)
-        self.outputs = tuple(describe(*outputs[n]) for n in self._taken)
+        self._caller = Caller(program, self._given, self._taken)
+        self._names, self.inputs, self.outputs = self._caller.names, self._caller.inputs, self._caller.outputs
         alike: dict[tuple[TensorType, TensorType, int], list[State]] = {}
         for each in program.state:
             alike.setdefault((inputs[each.input][1], outputs[each.output][1], each.axis), []).append(each)
@@ -89,10 +89,9 @@ class Session:
 
     def __call__(self, /, *positional: Any, **named: Any) -> Outputs:
         instance, values = self._model._loaded(), order_inputs(self._names, positional, named)
-        types = (info.dtype for info in self.inputs)
-        arrays = list(map(convert_input, repeat(instance.device), self._names, values, types))
+        arrays = self._caller.arrays(instance.device, values)
         with self._lock:
-            return self._step(instance, arrays)
+            return self._step(instance, values, arrays)
 
     def __copy__(self) -> "Session":
         with self._lock:
@@ -126,7 +125,13 @@ class Session:
 
     def _first_state(self, shapes: list[Shape]) -> list[_Held]:
         sizes = first_sizes(self._signature, dict(zip(self._names, shapes, strict=True)))
-        return [_Held(tuple(sizes[size] for size in family.type.shape)) for family in self._families]
+        defaults, names = defaults_of(self._model.program), list(self._model.program.inputs)
+        state = []
+        for family in self._families:
+            shape, dtype = tuple(sizes[size] for size in family.type.shape), family.type.dtype.numpy
+            tensors = [defaults.get(names[each.input], np.zeros(shape, dtype)) for each in family.members]
+            state.append(_Held(shape, family.length(shape), self._uploaded(tensors)))
+        return state
 
     def _plan(self, instance: Instance, state: Sequence[_Held], shapes: list[Shape]) -> Plan:
         try:
@@ -138,7 +143,7 @@ class Session:
                 f"the call does not fit the session's state, which reset() clears: {reason}"
             ) from None
 
-    def _step(self, instance: Instance, arrays: list[hal.AnyArray]) -> Outputs:
+    def _step(self, instance: Instance, values: Sequence[Any], arrays: list[hal.AnyArray]) -> Outputs:
         device, program, families = instance.device, self._model.program, self._families
         shapes = [array.shape for array in arrays]
         state = self._held or self._first_state(shapes)
@@ -148,10 +153,8 @@ class Session:
         outputs: list[Any] = results.copy()
         for number, array in zip(self._given, arrays, strict=True):
             inputs[number] = device.upload(array)
-        for number, info, shape in zip(
-            self._taken, self.outputs, plan.output_shapes[len(families) :], strict=True
-        ):
-            outputs[number] = new_output(shape, info.dtype)
+        for number, shape in zip(self._taken, plan.output_shapes[len(families) :], strict=True):
+            outputs[number] = new_output(shape, program.outputs[number][1].dtype.numpy)
             results[number] = device.mirror(outputs[number])
         for family, held, shape in zip(families, state, plan.output_shapes, strict=False):
             buffers = _buffers(instance, family, held, plan, shape)
@@ -162,9 +165,7 @@ class Session:
         results = instance.execute(plan, inputs, results, outputs)
         for number in self._taken:
             results[number].download(outputs[number])
-        taken = Outputs(
-            tuple(info.name for info in self.outputs), [outputs[number] for number in self._taken]
-        )
+        taken = self._caller.finish(device, values, [outputs[number] for number in self._taken])
         self._held = [
             _Held(
                 shape if (late := outputs[family.members[0].output]) is None else late.shape,
@@ -174,7 +175,7 @@ class Session:
             )
             for family, held, shape in zip(families, state, plan.output_shapes, strict=False)
         ]
-        return taken
+        return Outputs(self._caller.output_names, taken)
 
 
 _SESSIONS: WeakSet[Session] = WeakSet()
@@ -223,9 +224,9 @@ def _buffers(
     """Those that the call reads, and those that it writes."""
     device, dtype, first = instance.device, family.type.dtype.numpy, family.members[0]
     room = plan.sizes[first.capacity]
-    if family.appends and held.buffers and room == held.room:
+    if family.appends and room == held.room:
         return held.buffers, held.buffers
-    old = held.buffers or [device.upload(np.zeros(held.shape, dtype)) for _ in family.members]
+    old = held.buffers
     if family.appends:
         shape = (*shape[: first.axis], room, *shape[first.axis + 1 :])
     nbytes = 0 if shape == LATE_SHAPE else dtype.itemsize * int(np.prod(shape, dtype=object))
@@ -234,10 +235,9 @@ def _buffers(
     new = [device.allocate(nbytes) for _ in family.members]
     if not family.appends:
         return old, new
-    pitch = held.room if held.buffers else held.shape[first.axis]
     instance.move_state(
         [
-            StateMove(a, b, held.shape, first.axis, dtype.itemsize, pitch, room)
+            StateMove(a, b, held.shape, first.axis, dtype.itemsize, held.room, room)
             for a, b in zip(old, new, strict=True)
         ]
     )

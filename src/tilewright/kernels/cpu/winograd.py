@@ -187,9 +187,9 @@ class _Workgroup:
             for step, value in enumerate(_applied(matrix, line)):
                 self.square.store(self.in_square(row, step), value)
             with kernel.when(is_uneven):
-                for step in kernel.loop(self.size):
-                    value = self.direct.buffer.load((row * self.size + step) * self.direct.stride + position)
-                    self.square.store(self.in_square(row, step), value)
+                for across in kernel.loop(self.size):
+                    value = self.direct.below(row * self.size + across).buffer.load(position)
+                    self.square.store(self.in_square(row, across), value)
             for across in kernel.loop(minimum(self.size, width - left)):
                 element = (
                     image,

@@ -5,11 +5,10 @@ from functools import partial, reduce
 import numpy as np
 
 from tilewright.base.dtypes import DType
-from tilewright.frontend.onnx.ops.normalization import log_sum_of_shifted
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir.composites import clamp, where, widened
-from tilewright.ir.mathematics import exp_minus_one, log_one_plus
+from tilewright.ir.mathematics import exp_minus_one, log_one_plus, log_sum_of_shifted
 from tilewright.ir.primitives import Bitcast, Elementwise, Reduce, check
 from tilewright.ir.tensor import Tensor, elementwise
 

@@ -6,10 +6,9 @@ import math
 from collections.abc import Sequence
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import maximum
 from tilewright.frontend.onnx.registry import Node, onnx_op
 from tilewright.frontend.onnx.tensors import dtype_of
-from tilewright.ir.composites import concat, matmul, positions_along, softmax, where
+from tilewright.ir.composites import concat, matmul, positions_along, shared_heads, softmax, where
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Operand, Tensor, elementwise
 
@@ -43,7 +42,7 @@ def attention(
     offset: Operand = 0
     if past_keys is not None and past_values is not None:
         k, v, offset = concat([past_keys, k], 2), concat([past_values, v], 2), past_keys.shape[2]
-    raw = _scaled_product(q, _shared(k, q), scale)
+    raw = _scaled_product(q, shared_heads(k, q), scale)
     capped = softcap * elementwise("tanh", raw / softcap) if softcap else raw
 
     bias, key = _bias(mask, raw), positions_along(raw, 3)
@@ -61,7 +60,7 @@ def attention(
 
     scores = capped if bias is None else capped + bias
     weights = softmax(scores.cast(dtype_of(softmax_precision)) if softmax_precision else scores, [3])
-    result = matmul(weights.cast(v.dtype), _shared(v, q), q.dtype)
+    result = matmul(weights.cast(v.dtype), shared_heads(v, q), q.dtype)
     if bias is not None and (mask or lengths or left_window_size >= 0):
         hidden = elementwise("equal", bias.reduce("max", [3]), -math.inf)
         result, weights = where(hidden, 0, result), where(hidden, 0, weights)
@@ -89,17 +88,6 @@ def _by_head(x: Tensor, heads: int | None) -> Tensor:
     count = heads or 0
     check(count > 0, "inputs with three axes need q_num_heads and kv_num_heads")
     return x.reshape((*x.shape[:2], count, x.shape[2] // count)).move_axis(2, 1)
-
-
-def _shared(x: Tensor, queries: Tensor) -> Tensor:
-    """A view with each head once for every head of the queries that uses it."""
-    (batch, heads, *rest), wanted = x.shape, queries.shape[1]
-    if heads == wanted:
-        return x
-    group = wanted // maximum(heads, 1)
-    x.builder.unify(group * heads, wanted, "the heads of the queries must make equal groups")
-    repeated = x.reshape((batch, heads, 1, *rest)).broadcast_to((batch, heads, group, *rest))
-    return repeated.reshape((batch, wanted, *rest))
 
 
 def _bias(mask: Tensor | None, scores: Tensor) -> Tensor | None:

@@ -9,9 +9,8 @@ from tilewright.frontend.onnx.axes import checked_axes, checked_axis
 from tilewright.frontend.onnx.ops.reduction import l1_norm, l2_norm
 from tilewright.frontend.onnx.registry import Ints, onnx_op
 from tilewright.frontend.onnx.tensors import dtype_of
-from tilewright.ir import composites
+from tilewright.ir import composites, mathematics
 from tilewright.ir.composites import deviations, mean, where, widened
-from tilewright.ir.mathematics import log_one_plus
 from tilewright.ir.primitives import Window, check
 from tilewright.ir.tensor import Tensor, elementwise
 
@@ -28,26 +27,12 @@ def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
 
 @onnx_op("LogSoftmax", since=1)
 def log_softmax_of_trailing_axes(x: Tensor, *, axis: int = 1) -> Tensor:
-    return _log_softmax(x, _axes_from(axis, x))
+    return mathematics.log_softmax(x, _axes_from(axis, x))
 
 
 @onnx_op("LogSoftmax", since=13)
 def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
-    return _log_softmax(x, [checked_axis(axis, x.rank)])
-
-
-def _log_softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
-    wide = widened(x)
-    shifted = wide - wide.reduce("max", axes)
-    return (shifted - log_sum_of_shifted(shifted, axes)).cast(x.dtype)
-
-
-def log_sum_of_shifted(shifted: Tensor, axes: Sequence[int]) -> Tensor:
-    """`log(sum(exp(shifted)))`. Its largest term, 1, is kept apart, so a sum near 1 keeps its digits."""
-    largest = elementwise("equal", shifted, 0)
-    others = where(largest, 0, elementwise("exp", shifted)).reduce("add", axes)
-    ties = largest.cast(shifted.dtype).reduce("add", axes) - 1
-    return log_one_plus(others + ties)
+    return mathematics.log_softmax(x, [checked_axis(axis, x.rank)])
 
 
 @onnx_op("LayerNormalization", since=17)

@@ -25,6 +25,13 @@ class CpuBuffer(hal.Buffer):
     def __init__(self, array: Array) -> None:
         self.array, self.address, self.nbytes = array, array.ctypes.data, array.nbytes
 
+    @staticmethod
+    def at(address: int) -> "CpuBuffer":
+        """For a kernel's argument alone. The caller keeps the memory alive, and has checked its size."""
+        buffer = CpuBuffer.__new__(CpuBuffer)
+        buffer.address = address
+        return buffer
+
     def download(self, array: hal.AnyArray) -> None:
         if array is not self.array:
             assert not isinstance(array, hal.DeviceArray) and array.nbytes == self.nbytes

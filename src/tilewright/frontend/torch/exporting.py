@@ -1,4 +1,4 @@
-"""The PyTorch front end: PyTorch's own exporter writes the model as ONNX, in memory."""
+"""Get an exported program, in the ops that we define, from whatever form a model was given in."""
 
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -7,38 +7,27 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import torch
 from torch.utils._pytree import tree_map_only
 
 from tilewright.base.errors import Error
-from tilewright.frontend.shapes import MAX_SIZE
-
-ASSUMED_LOWEST = 2
-"""The exporter takes every dynamic size for at least this, but PyTorch lets such a size be 0 or 1."""
+from tilewright.frontend.torch.decompositions import decompositions
 
 
-def to_onnx(source: Any, example_inputs: Any = None) -> tuple[onnx.ModelProto, dict[str, range]]:
-    """A module, an exported program or a `.pt2` file, with the sizes that each symbol was exported for."""
+def exported(source: Any, example_inputs: Any = None) -> Any:
+    """From a module, an exported program or a `.pt2` file."""
     if isinstance(source, Path):
         source = _load(source)
     elif isinstance(source, torch.nn.Module):
-        source = export(source, example_inputs)
-    with _reported("PyTorch cannot write the model as ONNX"):
-        converted = torch.onnx.export(source, dynamo=True, verbose=False)
-    signature = converted.exported_program.graph_signature
-    if changed := [*signature.buffers_to_mutate.values(), *signature.user_inputs_to_mutate.values()]:
-        raise Error(
-            f"the model changes {', '.join(map(repr, changed))} in place, which inference cannot do: "
-            "call eval() on it, and return new tensors"
-        )
-    model = converted.model_proto
-    named = {size.dim_param for value in model.graph.input for size in value.type.tensor_type.shape.dim}
-    limits = converted.exported_program.range_constraints
-    return model, {str(symbol): _sizes(limit) for symbol, limit in limits.items() if str(symbol) in named}
+        source = _export(source, example_inputs)
+    with _reported("PyTorch cannot rewrite the program in its core ops"):
+        program = source.run_decompositions(dict(decompositions()))
+    # Those of a loaded program are text alone, which tracing it again does not find.
+    program._guards_code = list(dict.fromkeys([*source._guards_code, *program._guards_code]))
+    return program
 
 
-def export(module: Any, example_inputs: Any, dynamic_shapes: Any = None) -> Any:
+def _export(module: Any, example_inputs: Any) -> Any:
     """The module as it computes after `eval()`. It is left in the mode that it was in."""
     if example_inputs is None:
         raise Error("a torch.nn.Module needs example_inputs: a tuple of its arguments, or a dict of them")
@@ -53,7 +42,7 @@ def export(module: Any, example_inputs: Any, dynamic_shapes: Any = None) -> Any:
         for part in training:
             part.training = False
         with _reported("PyTorch cannot export the module"), torch.no_grad():
-            return torch.export.export(module, positional, named, dynamic_shapes=dynamic_shapes)
+            return torch.export.export(module, positional, named)
     finally:
         for part in training:
             part.training = True
@@ -70,11 +59,6 @@ def _load(path: Path) -> Any:
         file.seek(0)
         with _reported(f"PyTorch cannot load '{path}' as an exported program"):
             return torch.export.load(file)
-
-
-def _sizes(limit: Any) -> range:
-    low = 0 if limit.lower <= ASSUMED_LOWEST else int(limit.lower)
-    return range(low, int(min(limit.upper, MAX_SIZE)) + 1)
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""The PyTorch front end: graphs of ATen ops, as `torch.export` and AOTAutograd trace them."""

@@ -1,0 +1,138 @@
+"""Softmax and the normalisations. Their backward forms are PyTorch's decompositions."""
+
+from collections.abc import Sequence
+
+from tilewright.base.symbolic import Dim, product
+from tilewright.frontend.torch.axes import axes_of
+from tilewright.frontend.torch.registry import Node, aten_op, decomposed
+from tilewright.frontend.torch.tensors import Number
+from tilewright.ir import composites, mathematics
+from tilewright.ir.composites import deviations, mean, widened
+from tilewright.ir.tensor import Tensor, elementwise
+
+
+@aten_op("_softmax")
+def softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    return composites.softmax(widened(x), axes_of(dim, x))
+
+
+@aten_op("_safe_softmax")
+def safe_softmax(x: Tensor, dim: int, dtype: object, *, node: Node) -> Tensor:
+    return composites.softmax(x.cast(node.dtype), axes_of(dim, x), hidden_to_zero=True)
+
+
+@aten_op("_log_softmax")
+def log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    return mathematics.log_softmax(widened(x), axes_of(dim, x))
+
+
+def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The deviations, the mean and the variance."""
+    centred, average = deviations(widened(x), axes)
+    return centred, average, mean(centred * centred, axes)
+
+
+def _reciprocal_root(variance: Tensor, epsilon: Number, node: Node) -> Tensor:
+    return 1 / elementwise("sqrt", variance + node.tensor(epsilon, variance.dtype))
+
+
+def _affine(x: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
+    x = x if scale is None else x * scale.cast(x.dtype)
+    return x if bias is None else x + bias.cast(x.dtype)
+
+
+def _per_channel(x: Tensor, *vectors: Tensor | None) -> list[Tensor | None]:
+    return [
+        each and each.reshape((1, x.shape[1], *[1] * (x.rank - 2))).cast(x.dtype.computed_as)
+        for each in vectors
+    ]
+
+
+@aten_op("native_layer_norm")
+def layer_norm(
+    x: Tensor, shape: Sequence[Dim], scale: Tensor | None, bias: Tensor | None, epsilon: Number, *, node: Node
+) -> list[Tensor]:
+    centred, average, variance = _moments(x, range(x.rank - len(shape), x.rank))
+    reciprocal = _reciprocal_root(variance, epsilon, node)
+    return [_affine(centred * reciprocal, scale, bias), average, reciprocal]
+
+
+@aten_op("native_group_norm")
+def group_norm(
+    x: Tensor,
+    scale: Tensor | None,
+    bias: Tensor | None,
+    batch: Dim,
+    channels: Dim,
+    area: Dim,
+    groups: int,
+    epsilon: Number,
+    *,
+    node: Node,
+) -> list[Tensor]:
+    grouped = x.reshape((x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    centred, average, variance = _moments(grouped, range(2, grouped.rank))
+    reciprocal = _reciprocal_root(variance, epsilon, node)
+    return [
+        _affine((centred * reciprocal).reshape(x.shape), *_per_channel(x, scale, bias)),
+        average,
+        reciprocal,
+    ]
+
+
+@aten_op("_native_batch_norm_legit_functional")
+def batch_norm(
+    x: Tensor,
+    scale: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_variance: Tensor | None,
+    training: bool,
+    momentum: Number,
+    epsilon: Number,
+    *,
+    node: Node,
+) -> list[Tensor | None]:
+    """The result, what the backward form needs of the batch, and the new running statistics."""
+    scale, bias, old_mean, old_variance = _per_channel(x, scale, bias, running_mean, running_variance)
+    if not training:
+        assert old_mean and old_variance
+        factor = _affine(_reciprocal_root(old_variance, epsilon, node), scale, None)
+        result = _affine(widened(x), factor, _affine(-old_mean * factor, None, bias))
+        unused = [node.builder.scalar(0, x.dtype).broadcast_to(node.sizes.shape(node.fx.meta["val"][1]))] * 2
+        return [result, *unused, running_mean, running_variance]
+    axes = [0, *range(2, x.rank)]
+    centred, average, variance = _moments(x, axes)
+    reciprocal = _reciprocal_root(variance, epsilon, node)
+    results = [_affine(centred * reciprocal, scale, bias), average, reciprocal]
+    if not (old_mean and old_variance):
+        return [*results, None, None]
+    count, rate = product(x.shape[axis] for axis in axes), node.tensor(momentum, variance.dtype)
+    unbiased = variance * count / (count - 1)
+    return [
+        *results,
+        *(old * (1 - rate) + new * rate for old, new in ((old_mean, average), (old_variance, unbiased))),
+    ]
+
+
+@aten_op("_native_batch_norm_legit_no_training")
+def batch_norm_for_inference(x: Tensor, *arguments: Tensor, node: Node) -> list[Tensor | None]:
+    scale, bias, average, variance, momentum, epsilon = arguments
+    return batch_norm(x, scale, bias, average, variance, False, momentum, epsilon, node=node)[:3]
+
+
+@aten_op("_native_batch_norm_legit.no_stats")
+def batch_norm_without_statistics(
+    x: Tensor,
+    scale: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: Number,
+    epsilon: Number,
+    *,
+    node: Node,
+) -> list[Tensor | None]:
+    return batch_norm(x, scale, bias, None, None, training, momentum, epsilon, node=node)[:3]
+
+
+decomposed("batch_norm_backward", "_batch_norm_no_update", "_batch_norm_with_update_functional")
