@@ -27,7 +27,7 @@ are flattened. An `Exported` keeps its symbols; in a file, axis 1 of `input0` is
 ## Choices and limits
 
 - Element types are booleans, integers of 8 to 64 bits, f16, bf16, f32 and f64. Inputs and outputs are real.
-- `scatter` drops each element that is out of bounds, as the specification says. XLA drops its whole window.
+- `scatter` drops the whole of a window that is partly out of bounds, as XLA does.
 - Bodies that add, multiply, or take a maximum or minimum, and JAX's `argmax`, become one reduction. Any other
   reduces by halving. A scatter with any other body, whose indices may repeat, is a loop over its indices.
   Only elementwise ops and calls may read a body's arguments.

@@ -9,7 +9,7 @@ from tilewright.frontend.stablehlo.ops.shaping import result_shape, spread
 from tilewright.frontend.stablehlo.registry import Body, Dims, Ints, Node, fitted, hlo_op, number, without
 from tilewright.ir import composites
 from tilewright.ir import primitives as p
-from tilewright.ir.composites import clamp, take
+from tilewright.ir.composites import clamp, take, where
 from tilewright.ir.tensor import Tensor, elementwise
 
 Place = int | Tensor
@@ -144,6 +144,11 @@ def torch_index_select(x: Tensor, indices: Tensor, *, dim: int, batch_dims: int)
     return _read(x, [*range(axis), positions, *range(end, len(shape))], shape)
 
 
+def _whole_or_outside(start: Tensor, size: Dim, limit: Dim) -> Tensor:
+    """XLA drops all of a window that is partly out of range, so such a one is moved past the end."""
+    return start if size == 1 else where((start >= 0) & (start <= limit - size), start, limit)
+
+
 @hlo_op("scatter")
 def scatter(
     *operands: Tensor,
@@ -166,9 +171,10 @@ def scatter(
     window_axes = without(range(x.rank), [*inserted_window_dims, *input_batching_dims])
     follows = dict(zip(window_axes, update_window_dims, strict=True))
     follows |= _batching(input_batching_dims, scatter_indices_batching_dims, index_vector_dim, batch_axes)
-    places = _places(
-        x, _starts(vectors, scattered_dims_to_operand_dims, batch_axes, len(shape)), follows, shape
-    )
+    starts = _starts(vectors, scattered_dims_to_operand_dims, batch_axes, len(shape))
+    for axis in (axis for axis in window_axes if axis in starts):
+        starts[axis] = _whole_or_outside(starts[axis], shape[follows[axis]], x.shape[axis])
+    places = _places(x, starts, follows, shape)
     unique = unique_indices or product(vectors.shape[:-1]) == 1
     updates = [fitted(each, shape) for each in operands[count + 1 :]]
     return scatter_with(body, operands[:count], places, updates, batch_axes, unique)
