@@ -88,6 +88,13 @@ def test_an_adapter_that_leaves_loops_early_is_refused(lesser, monkeypatch):
 
 
 @needs_adapter
+def test_an_adapter_that_loses_infinities_is_refused(lesser, monkeypatch):
+    monkeypatch.setattr(helpers, "_COMMON", helpers._COMMON.replace("(x) ^", "(max(x, -3e38f)) ^"))
+    with pytest.raises(tw.Error, match="loses infinities"):
+        lesser()
+
+
+@needs_adapter
 def test_one_thread_may_loop_for_long():
     check(lambda x: x.apply(p.Scan("add", 0)), random(200_000, dtype=DType.i32), target="vulkan")
 

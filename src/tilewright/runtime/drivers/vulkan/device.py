@@ -22,6 +22,7 @@ class VulkanDevice(hal.Device):
         self.name, self.context = name, Context(name, adapter)
         self.helpers = helpers.Helpers(self.context.features, self._try)
         self.helpers.check_loops(self.context.title)
+        self.helpers.check_infinities(self.context.title)
         self._transfer = cache(lambda kernel: self._compile(kernel, transfers.KERNELS[kernel]))
 
     def allocate(self, nbytes: int) -> VulkanBuffer:

@@ -155,6 +155,16 @@ class Helpers:
                 "do that: install a newer Mesa, and select it with VK_ICD_FILENAMES"
             )
 
+    def check_infinities(self, title: str) -> None:
+        """WGSL lets an adapter assume that there are none, but masks and the identity of `max` need them."""
+        body = """let low = bitcast<f32>(0xff800000u | zero);
+            data[at.thread] = select(kept_f32(x + low), kept_f32(exp2(low) * x), abs(x) < -low);"""
+        results = self._probe(body, np.array([3, -np.inf, np.inf, np.nan], np.float32))
+        if not np.array_equal(results, [0, -np.inf, np.nan, np.nan], equal_nan=True):
+            raise Error(
+                f"{title} loses infinities or NaN, which would give wrong results: use another driver"
+            )
+
     def _choose(self, name: str) -> str:
         if name not in self.chosen:
             helper = HELPERS[name]
