@@ -1,10 +1,16 @@
 import numpy as np
 import pytest
-from support.graphs import assert_matches, compiled, kernel_count, random
+from support.graphs import GPU_TARGETS, HOPPER, assert_matches, compiled, device_for, kernel_count, random
+from support.random_graphs import Case
 
 from tilewright.base.dtypes import DType
+from tilewright.base.settings import Settings
+from tilewright.base.signature import TensorType
+from tilewright.base.symbolic import symbol
+from tilewright.compiler import compile_module
 from tilewright.ir.composites import matmul, softmax, where
 from tilewright.ir.tensor import elementwise
+from tilewright.runtime.model import Model
 from tilewright.targets import find_target
 
 
@@ -42,6 +48,25 @@ def test_one_compile_serves_every_length(target):
     for queries, keys in [(1, 1), (3, 0), (0, 3), (1, 200), (67, 129), (16, 16)]:
         arrays = operands(queries, keys, 16, 24)
         assert_matches(model(*arrays)[0], expected(*arrays))
+
+
+@pytest.mark.parametrize(("gpu", "dtype"), [*((gpu, DType.f32) for gpu in GPU_TARGETS), (HOPPER, DType.f16)])
+@pytest.mark.parametrize("role", ["head", "width"])
+def test_tiles_cover_the_bound_of_a_symbolic_head(gpu, dtype, role):
+    largest = find_target(gpu).largest_head
+    n = symbol("n", 0, 8 * largest)
+
+    def shapes(size):
+        head, width = (size, 8) if role == "head" else (8, size)
+        return (1, 64, head), (1, 9, head), (1, 9, width), (1, 64, 9)
+
+    types = [*(TensorType(dtype, shape) for shape in shapes(n // 64 * 8)), TensorType(DType.u8, (n,))]
+    module = Case(lambda _, *x: [attention(*x[:-1])], types, []).build(0)
+    model = Model(compile_module(module, Settings(gpu)), device_for(gpu))
+    assert kernel_count(model) == 1
+    for size in (8, largest):
+        arrays = [random(*shape, dtype=dtype, seed=seed) for seed, shape in enumerate(shapes(size))]
+        assert_matches(model(*arrays, np.zeros(8 * size, np.uint8))[0], expected(*arrays))
 
 
 @pytest.mark.parametrize("guarded", [False, True])

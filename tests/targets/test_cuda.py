@@ -133,6 +133,15 @@ def test_every_generator_assembles_without_spills(architecture, precision, tmp_p
         assemble(ptx, tmp_path, architecture)
 
 
+@pytest.mark.parametrize(("architecture", "dtype"), [("sm_80", "f4"), ("sm_80", "f2"), ("sm_90a", "f2")])
+@pytest.mark.parametrize("function", [matmul, attention])
+def test_the_second_sums_of_a_deep_kernel_do_not_spill(architecture, dtype, function, tmp_path):
+    shapes = [(4096, 1 << 17), (1 << 17, 4096)] if function is matmul else [(64, 2048, 128), (64, 77, 128)]
+    arrays = [np.broadcast_to(np.zeros((), dtype), shape) for shape in shapes]
+    (ptx,) = program(function, *arrays, target=f"cuda:{architecture}", dynamic=[77]).binary.images
+    assemble(ptx, tmp_path, architecture)
+
+
 def loop_headers(ptx):
     """The labels that a depth-first walk of the branches comes back to."""
     blocks = re.split(r"^(\$L__\w+):", ptx, flags=re.MULTILINE)

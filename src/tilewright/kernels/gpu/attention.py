@@ -1,16 +1,17 @@
 """Attention with online softmax: each warp takes some queries through all the keys, a tile at a time."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 
 from tilewright.base.symbolic import Dim, ceil_div, estimate
 from tilewright.kernels.arithmetic import fold_lanes
 from tilewright.kernels.attention import Attention, larger, shift_for
-from tilewright.kernels.builder import KernelBuilder, Register
+from tilewright.kernels.builder import Buffer, KernelBuilder, Register
 from tilewright.kernels.gpu.contraction_schedule import instruction_for, least_depth
 from tilewright.kernels.gpu.fragments import BlockProduct, BlockTiling, shared_tile
+from tilewright.kernels.gpu.long_sums import places_for, run_depth, runs_of
 from tilewright.kernels.gpu.machine import ACCESS_BYTES, GpuMachine, power_of_two_above
 from tilewright.kernels.gpu.reduction import exchanged
 from tilewright.kernels.gpu.tiles import Matrices, SharedTile, TileCopy, TileLayout
@@ -29,8 +30,7 @@ class AttentionSchedule:
     """Queries by the columns of the values."""
     copies_async: bool
 
-    @property
-    def shared_bytes(self) -> int:
+    def shared_bytes(self, in_runs: bool) -> int:
         queries, keys, stages = self.scores.rows, self.scores.columns, 1 + self.copies_async
         first = (queries + stages * keys) * self.head * self.scores.instruction.operand.size
         second = (
@@ -38,7 +38,9 @@ class AttentionSchedule:
             * keys
             * self.mix.instruction.operand.size
         )
-        return max(first + second, self.mix.sums_bytes)
+        own_rows = len({row for row, _ in self.mix.instruction.result(0)})
+        earlier = in_runs * (self.mix.accumulator_registers + 2 * own_rows) * self.mix.threads * 4
+        return max(first + second + earlier, self.mix.sums_bytes)
 
 
 def keeps_weights(scores: BlockTiling, mix: BlockTiling) -> bool:
@@ -51,15 +53,16 @@ def schedule_attention(group: Group, machine: GpuMachine, knobs: Knobs) -> Atten
     first, second = instruction_for(attention.scores, machine), instruction_for(attention.mix, machine)
     if first.result(5) != second.result(5):  # The softmax needs a thread to hold the same rows in both.
         first = second = replace(machine, instructions=()).instruction(first.total, first.total, tf32=False)
-    head = max(power_of_two_above(estimate(attention.scores.depth)), least_depth(first))
-    width = max(power_of_two_above(estimate(attention.mix.columns)), second.columns)
+    head = max(power_of_two_above(attention.scores.depth), least_depth(first))
+    width = max(power_of_two_above(attention.mix.columns), second.columns)
     streamed = (
         (Matrices.right(group, attention.scores), first),
         (Matrices.right(group, attention.mix), second),
     )
     is_async = machine.copies_async and all(m.is_plain(m.layout(i, 64, 64)) for m, i in streamed)
     is_async = knobs.switch("copies_async", is_async, is_async)
-    is_small = first.operand.size == 2 and width <= 64
+    in_runs = run_depth(attention.mix.depth, second) > 0
+    is_small = first.operand.size == 2 and width <= 64 and not in_runs
     keys = knobs.choose("keys", 64 if is_small else 32, [32])
 
     def with_warps(warps: int) -> AttentionSchedule:
@@ -67,7 +70,7 @@ def schedule_attention(group: Group, machine: GpuMachine, knobs: Knobs) -> Atten
         scores, mix = BlockTiling(first, rows, keys, warps, 1), BlockTiling(second, rows, width, warps, 1)
         return AttentionSchedule(scores, head, mix, is_async)
 
-    fitting = [warps for warps in (1, 2, 4) if with_warps(warps).shared_bytes <= machine.shared_bytes] or [1]
+    fitting = [n for n in (1, 2, 4) if with_warps(n).shared_bytes(in_runs) <= machine.shared_bytes] or [1]
     warps_needed = estimate(attention.mix.batches) * -(-estimate(attention.mix.rows) // first.rows)
     wanted = 4 if warps_needed >= 2 * machine.multiprocessors else 2
     return with_warps(knobs.choose("warps", min(wanted, max(fitting)), fitting))
@@ -115,7 +118,7 @@ class Workgroup:
         q = self.stage_queries(shared_tile)
         kernel.barrier()
         key_source, value_source = (Matrices.right(group, each) for each in (attention.scores, attention.mix))
-        for step in kernel.pipeline("keys", ceil_div(attention.mix.depth, keys)):
+        for step in self.tiles_of_keys():
             k = shared_tile(kernel, key_source.layout(first, keys, schedule.head), "K shared")
             v = shared_tile(kernel, value_source.layout(second, schedule.mix.columns, keys), "V shared")
             copies = {
@@ -126,6 +129,31 @@ class Workgroup:
                 with kernel.statement(f"copy {name} to shared", stage=0, order=order):
                     copy.asynchronously() if schedule.copies_async else copy.directly()
             self.attend(q, k, v, step * keys, int(schedule.copies_async))
+
+    def tiles_of_keys(self, producers: int = 0) -> Iterator[Dim]:
+        """The pipelined loop. The sums of earlier runs follow the rows' peaks once in each run.
+
+        Registers have room for those only with warpgroups, which load no fragments of keys and values.
+        """
+        kernel, count, keys = self.kernel, self.attention.mix.depth, self.schedule.scores.columns
+        length = run_depth(count, self.schedule.mix.instruction) // keys
+        thread = None if producers else self.thread
+        earlier: dict[Dim, tuple[Buffer, Dim]] = {}
+        if length:
+            earlier |= zip(self.peaks, places_for(kernel, [1] * len(self.peaks), thread), strict=True)
+
+        def factors() -> list[Value]:
+            of_row = {
+                row: _exp(memory.load(offset) - shift_for(self.peaks[row].value))
+                for row, (memory, offset) in earlier.items()
+            }
+            return [*of_row.values(), *[self.by_element(of_row)] * len(self.mixed.totals)]
+
+        totals = [*self.sums.values(), *self.mixed.totals.values()]
+        for run in runs_of(kernel, ceil_div(count, keys), length, totals, factors, thread):
+            for row, (memory, offset) in earlier.items():
+                memory.store(offset, self.peaks[row].value)
+            yield from map(run.step, kernel.pipeline("keys", run.count, producers=producers))
 
     def stage_queries(self, declare: Callable[[KernelBuilder, TileLayout, str], SharedTile]) -> SharedTile:
         queries, tiling = Matrices.left(self.group, self.attention.scores), self.schedule.scores

@@ -8,6 +8,7 @@ from tilewright.kernels.builder import Buffer
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.gpu.contraction_schedule import ContractionSchedule
 from tilewright.kernels.gpu.fragments import BlockProduct, shared_tile
+from tilewright.kernels.gpu.long_sums import run_depth, runs_of
 from tilewright.kernels.gpu.tiles import Matrices, SharedTile, TileCopy
 from tilewright.kernels.group import Group
 from tilewright.kernels.values import Value
@@ -25,14 +26,17 @@ def generate_contraction(group: Group, schedule: ContractionSchedule) -> None:
         ("A", Matrices.left(group, product), tiling.rows, first_row),
         ("B", Matrices.right(group, product), tiling.columns, first_column),
     ]
-    for step in kernel.pipeline("depth", ceil_div(product.depth, schedule.block_depth)):
-        copies = {}
-        for name, source, extent, first in sides:
-            layout = source.layout(tiling.instruction, extent, schedule.block_depth)
-            target = shared_tile(kernel, layout, f"{name} shared")
-            copies[name] = TileCopy(source, target, thread, batch, first, step * schedule.block_depth)
-        _copy(copies, schedule)
-        _multiply(block, copies["A"].tile, copies["B"].tile, schedule)
+    depth = schedule.block_depth
+    steps, length = ceil_div(product.depth, depth), run_depth(product.depth, tiling.instruction) // depth
+    for run in runs_of(kernel, steps, length, block.totals.values()):
+        for turn in kernel.pipeline("depth", run.count):
+            copies, first_depth = {}, run.step(turn) * depth
+            for name, source, extent, first in sides:
+                layout = source.layout(tiling.instruction, extent, depth)
+                target = shared_tile(kernel, layout, f"{name} shared")
+                copies[name] = TileCopy(source, target, thread, batch, first, first_depth)
+            _copy(copies, schedule)
+            _multiply(block, copies["A"].tile, copies["B"].tile, schedule)
     block.finish(group, product, batch, first_row, first_column)
 
 

@@ -7,6 +7,7 @@ from tilewright.base.symbolic import estimate
 from tilewright.ir.primitives import Attend
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.gpu.fragments import BlockTiling
+from tilewright.kernels.gpu.long_sums import run_depth
 from tilewright.kernels.gpu.machine import (
     ACCESS_BYTES,
     GpuMachine,
@@ -104,13 +105,14 @@ def schedule_contraction(group: Group, machine: GpuMachine, knobs: Knobs) -> Con
     is_lean = pipeline == "async" and is_whole and group.kernel.index_type.size == 4
     budget = DATA_REGISTERS if is_lean else MASKED_DATA_REGISTERS
     least_stages = 1 if pipeline == "none" else 2
+    sums = 2 if run_depth(product.depth, instruction) else 1
 
     def tile_bytes(tiling: BlockTiling) -> int:
         return (tiling.rows + tiling.columns) * block_depth * size
 
     def registers(tiling: BlockTiling, fragments: int) -> int:
         staged = 0 if pipeline == "async" else tile_bytes(tiling) // 4 // tiling.threads
-        return tiling.accumulator_registers + fragments * tiling.fragment_registers + staged
+        return sums * tiling.accumulator_registers + fragments * tiling.fragment_registers + staged
 
     def fits(tiling: BlockTiling) -> bool:
         small = tiling.accumulator_registers <= 64 or not is_fma

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Dim
+from tilewright.base.symbolic import Dim, at_most
 
 ACCESS_BYTES = 16
 """The widest load or store of one thread."""
@@ -85,6 +85,8 @@ def vector_width(size: Dim, dtype: DType) -> int:
     return lanes
 
 
-def power_of_two_above(count: int) -> int:
-    """The least that is not below `count`."""
-    return 1 << max(count - 1, 0).bit_length()
+def power_of_two_above(count: Dim) -> int:
+    """The least that `count`, which must have a bound, never exceeds."""
+    if isinstance(count, int):
+        return 1 << max(count - 1, 0).bit_length()
+    return min(1 << bits for bits in range(32) if at_most(count, 1 << bits))

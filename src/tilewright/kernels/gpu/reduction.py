@@ -1,15 +1,16 @@
 """Chains of reductions over the same axes, and depthwise windows. A team of threads takes each row."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
 
-from tilewright.base.symbolic import Dim, Shape, at_most, ceil_div, estimate, minimum, product, unravel
+from tilewright.base.symbolic import Dim, Shape, ceil_div, estimate, minimum, product, unravel
 from tilewright.ir import primitives as p
 from tilewright.ir import tile
 from tilewright.ir.tensor import Tensor
 from tilewright.kernels import arithmetic
 from tilewright.kernels.builder import Register
+from tilewright.kernels.gpu.long_sums import RUN, is_long, runs_of
 from tilewright.kernels.gpu.machine import GpuMachine, power_of_two_above, vector_width
 from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import Guard, below
@@ -88,14 +89,21 @@ class _Team:
             for index, guard in self.elements() if rows.full_results else ():
                 group.finish(dict.fromkeys(rows.full_values, index), guard)
 
-    def elements(self) -> Iterator[tuple[Shape, Guard]]:
+    def elements(self, long_sum: Register | None = None) -> Iterator[tuple[Shape, Guard]]:
         kernel, rows, team = self.kernel, self.rows, self.schedule.team
         vectors = product(rows.reduced) // self.along
         turns = ceil_div(vectors, team)
         passes = len(self.group.anchors) + bool(rows.full_results)
-        unrolls = isinstance(turns, int) and at_most(turns * passes, MAX_UNROLLED)
-        for turn in range(estimate(turns)) if unrolls else kernel.loop(turns):
-            vector: Dim = turn * team + self.member
+        steps: Iterable[Dim]
+        if isinstance(turns, int) and turns * passes <= MAX_UNROLLED:
+            steps = range(turns)
+        elif long_sum:
+            runs = runs_of(kernel, turns, RUN, [long_sum])
+            steps = (run.step(turn) for run in runs for turn in kernel.loop(run.count))
+        else:
+            steps = kernel.loop(turns)
+        for step in steps:
+            vector = step * team + self.member
             element = unravel(vector * self.along + kernel.lane(self.along), rows.reduced)
             yield rows.index(self.row, element), below(vector, vectors)
 
@@ -104,7 +112,8 @@ class _Team:
         assert isinstance(reduction, p.Reduce)
         identity = reduction.identity(anchor.dtype)
         total = Register(kernel, kernel.constant(identity, anchor.dtype.computed_as, self.schedule.lanes))
-        for index, guard in self.elements():
+        in_runs = reduction.kind == "add" and is_long(product(self.rows.reduced), anchor.dtype.computed_as)
+        for index, guard in self.elements(total if in_runs else None):
             before, mask = total.value, kernel.mask(guard)
             after = self.group.accumulate(reduction.kind, before, source, index, guard)
             total.value = mask.select(after, before) if mask else after

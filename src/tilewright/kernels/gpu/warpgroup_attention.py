@@ -1,6 +1,6 @@
 """Attention by warpgroups, whose keys and values a producer copies into rings."""
 
-from tilewright.base.symbolic import ceil_div, estimate
+from tilewright.base.symbolic import estimate
 from tilewright.ir import tile
 from tilewright.kernels.attention import Attention
 from tilewright.kernels.gpu.attention import AttentionSchedule, Workgroup
@@ -34,8 +34,7 @@ def schedule_warpgroup_attention(group: Group, machine: GpuMachine, knobs: Knobs
     attention = Attention(group)
     first, second = instruction_for(attention.scores, machine), instruction_for(attention.mix, machine)
     head, width = (
-        max(power_of_two_above(estimate(size)), PANEL)
-        for size in (attention.scores.depth, attention.mix.columns)
+        max(power_of_two_above(size), PANEL) for size in (attention.scores.depth, attention.mix.columns)
     )
     needed = estimate(attention.mix.batches) * -(-estimate(attention.mix.rows) // QUERIES)
     # With two, one's softmax runs during the other's products.
@@ -62,8 +61,7 @@ class _Warpgroups(Workgroup):
         kernel.emit(tile.FenceOp, None, ())
         kernel.barrier()
         (key_source, value_source), keys = _streamed(self.group), scores.columns
-        steps = ceil_div(self.attention.mix.depth, keys)
-        for step in kernel.pipeline("keys", steps, producers=producers_for(mix)):
+        for step in self.tiles_of_keys(producers_for(mix)):
             k = key_source.declare(scores.instruction, keys, self.schedule.head, "K shared")
             v = value_source.declare(mix.instruction, mix.columns, keys, "V shared")
             with kernel.statement("producer copies K", stage=0, order=0):

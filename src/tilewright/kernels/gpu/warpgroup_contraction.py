@@ -7,6 +7,7 @@ from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.gpu.boxes import ELEMENT_BYTES, PANEL, MappedMatrices, mapped
 from tilewright.kernels.gpu.contraction_schedule import EDGE_COST, instruction_for, workgroups
 from tilewright.kernels.gpu.fragments import BlockTiling
+from tilewright.kernels.gpu.long_sums import run_depth, runs_of
 from tilewright.kernels.gpu.machine import GpuMachine
 from tilewright.kernels.gpu.tiles import Matrices
 from tilewright.kernels.gpu.warpgroups import SIGNAL_BYTES, WarpgroupProduct, producers_for, warpgroup_tiling
@@ -21,6 +22,7 @@ BLOCKS = [
     (1, 128, 64),
     (1, 64, 64),
 ]
+SUM_REGISTERS = 128
 MOST_STAGES = 6
 WIDEST_BAND = 2048
 """In columns. The blocks that run together then cover about a square, which reads the least."""
@@ -57,10 +59,13 @@ def predicted_time(
 def schedule_warpgroups(group: Group, machine: GpuMachine, knobs: Knobs) -> WarpgroupSchedule:
     """Raises `Unmappable`."""
     contraction = Contraction(group.anchors[0])
-    tilings = [warpgroup_tiling(instruction_for(contraction, machine), *block) for block in BLOCKS]
+    instruction = instruction_for(contraction, machine)
+    sums = 2 if run_depth(contraction.depth, instruction) else 1
+    blocks_by_number = enumerate(warpgroup_tiling(instruction, *block) for block in BLOCKS)
+    tilings = {n: each for n, each in blocks_by_number if sums * each.accumulator_registers <= SUM_REGISTERS}
     operands_of(group, contraction)
-    best = min(range(len(tilings)), key=lambda n: predicted_time(contraction, tilings[n], machine))
-    tiling = tilings[knobs.choose("warpgroup_block", best, range(len(tilings)))]
+    best = min(tilings, key=lambda n: predicted_time(contraction, tilings[n], machine))
+    tiling = tilings[knobs.choose("warpgroup_block", best, tilings)]
     stage_bytes = (tiling.rows + tiling.columns) * PANEL * ELEMENT_BYTES
     most = min((machine.shared_bytes - tiling.sums_bytes - SIGNAL_BYTES) // stage_bytes, MOST_STAGES)
     stages = knobs.choose("ring", min(most, 4), range(2, most + 1))
@@ -78,19 +83,21 @@ def generate_warpgroups(group: Group, schedule: WarpgroupSchedule) -> None:
     blocks = whole.batches, bands, ceil_div(whole.rows, tiling.rows), schedule.band
     (first,) = kernel.grid(minimum(product(blocks), schedule.workgroups))
     thread, (left, right) = kernel.thread(tiling.threads), operands_of(group, whole)
+    steps, length = ceil_div(whole.depth, PANEL), run_depth(whole.depth, tiling.instruction) // PANEL
     for turn in kernel.loop(ceil_div(product(blocks) - first, schedule.workgroups)):
         number = kernel.narrowed(turn * schedule.workgroups + first, product(blocks))
         batch, band, row_block, in_band = unravel(number, blocks)
         first_row, first_column = row_block * tiling.rows, (band * schedule.band + in_band) * tiling.columns
         block = WarpgroupProduct(kernel, tiling, thread)
-        for step in kernel.pipeline("depth", ceil_div(whole.depth, PANEL), producers=producers_for(tiling)):
-            a = left.declare(tiling.instruction, tiling.rows, PANEL, "A shared")
-            b = right.declare(tiling.instruction, tiling.columns, PANEL, "B shared")
-            with kernel.statement("producer copies A", stage=0, order=0):
-                left.copy(a, batch, first_row, step * PANEL)
-            with kernel.statement("producer copies B", stage=0, order=1):
-                right.copy(b, batch, first_column, step * PANEL)
-            with kernel.statement("warpgroups multiply", stage=schedule.stages - 1, order=2):
-                block.start(a, b)
-        block.settle()
+        for run in runs_of(kernel, steps, length, block.totals.values()):
+            for step in map(run.step, kernel.pipeline("depth", run.count, producers=producers_for(tiling))):
+                a = left.declare(tiling.instruction, tiling.rows, PANEL, "A shared")
+                b = right.declare(tiling.instruction, tiling.columns, PANEL, "B shared")
+                with kernel.statement("producer copies A", stage=0, order=0):
+                    left.copy(a, batch, first_row, step * PANEL)
+                with kernel.statement("producer copies B", stage=0, order=1):
+                    right.copy(b, batch, first_column, step * PANEL)
+                with kernel.statement("warpgroups multiply", stage=schedule.stages - 1, order=2):
+                    block.start(a, b)
+            block.settle()
         block.finish(group, whole, batch, first_row, first_column)

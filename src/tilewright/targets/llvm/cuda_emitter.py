@@ -4,6 +4,7 @@ from xdsl.ir import Operation
 
 from tilewright.base.dtypes import DType
 from tilewright.ir import tile
+from tilewright.kernels.gpu.long_sums import EARLIER_RUNS
 from tilewright.targets.llvm.emitter import Operand, Result, i32, typed
 from tilewright.targets.llvm.gpu_emitter import GpuEmitter
 
@@ -11,8 +12,12 @@ from tilewright.targets.llvm.gpu_emitter import GpuEmitter
 class CudaEmitter(GpuEmitter):
     convention = "ptx_kernel"
 
-    def attributes(self, launch: tile.Launch) -> str:
-        return f'nounwind "nvvm.reqntid"="{launch.threads}"'
+    def attributes(self, kernel: tile.KernelOp) -> str:
+        """Where earlier runs fill shared memory, ptxas must not spill to fit in one more workgroup."""
+        in_runs = any(
+            isinstance(op, tile.SharedOp) and op.record.name == EARLIER_RUNS for op in kernel.walk()
+        )
+        return f'nounwind "nvvm.reqntid"="{kernel.record.threads}"' + ' "nvvm.minctasm"="1"' * in_runs
 
     def nvvm(self, name: str, result: str, *arguments: Operand) -> str:
         return self.intrinsic(f"llvm.nvvm.{name}", result, *arguments)

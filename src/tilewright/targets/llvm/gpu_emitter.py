@@ -15,7 +15,7 @@ class GpuEmitter(Emitter):
     pointer = "ptr addrspace(1)"
     convention: str
 
-    def attributes(self, launch: tile.Launch) -> str:
+    def attributes(self, kernel: tile.KernelOp) -> str:
         raise NotImplementedError
 
     def special(self, name: str) -> Operand:
@@ -30,7 +30,7 @@ class GpuEmitter(Emitter):
 
     def add(self, op: tile.KernelOp) -> None:
         head = f"{self.convention} void @{op.record.name}"
-        self.function(head, op.body, self.last_parameters(op.record), self.attributes(op.record))
+        self.function(head, op.body, self.last_parameters(op.record), self.attributes(op))
 
     def last_parameters(self, launch: tile.Launch) -> list[str]:
         return [f"{self.pointer} %status"]

@@ -36,15 +36,16 @@ def _places(first: int, count: int) -> str:
 
 
 class HopperEmitter(CudaEmitter):
-    def attributes(self, launch: tile.Launch) -> str:
+    def attributes(self, kernel: tile.KernelOp) -> str:
         """Registers are handed over only where an even share is less than a thread could use."""
+        launch = kernel.record
         share = REGISTER_FILE // launch.threads // 8 * 8
         self.consumer_registers = 0
         if not launch.tensor_maps or share >= THREAD_REGISTERS:
-            return super().attributes(launch)
+            return super().attributes(kernel)
         spare = (share - PRODUCER_REGISTERS) * WARPGROUP // (launch.threads - WARPGROUP)
         self.consumer_registers = (share + spare) // 8 * 8
-        return f'{super().attributes(launch)} "nvvm.maxnreg"="{share}"'
+        return f'{super().attributes(kernel)} "nvvm.maxnreg"="{share}"'
 
     def last_parameters(self, launch: tile.Launch) -> list[str]:
         type = 'ptr byval([128 x i8]) align 64 "nvvm.grid_constant"'

@@ -11,8 +11,9 @@ class RocmEmitter(GpuEmitter):
     convention = "amdgpu_kernel"
     local_space = 5
 
-    def attributes(self, launch: tile.Launch) -> str:
-        return f'nounwind "amdgpu-flat-work-group-size"="{launch.threads},{launch.threads}"'
+    def attributes(self, kernel: tile.KernelOp) -> str:
+        threads = kernel.record.threads
+        return f'nounwind "amdgpu-flat-work-group-size"="{threads},{threads}"'
 
     def amdgcn(self, name: str, result: str, *arguments: Operand) -> str:
         return self.intrinsic(f"llvm.amdgcn.{name}", result, *arguments)
