@@ -11,13 +11,14 @@ from random import Random
 import pytest
 from support.graphs import compiled, random
 from support.guard_pages import guarded_model, in_child
-from support.properties import check_arena, check_graph, check_onnx
+from support.properties import FAR_SEEDS, check_arena, check_far_size, check_graph, check_onnx
 from support.random_indices import check_indices
 
 from tilewright.ir.composites import matmul
 
-CHECKS = {"graph": check_graph, "onnx": check_onnx, "indices": check_indices}
-QUICK = {"graph": 44, "onnx": 26, "indices": 16}
+CHECKS = {"graph": check_graph, "onnx": check_onnx, "indices": check_indices, "size": check_far_size}
+SIZE_STEP = 1 if os.environ.get("TILEWRIGHT_SLOW_TESTS") else 5
+QUICK = {"graph": range(44), "onnx": range(26), "indices": range(16), "size": range(0, FAR_SEEDS, SIZE_STEP)}
 SECONDS = float(os.environ.get("TILEWRIGHT_PROPERTY_SECONDS") or 0)
 SEED = os.environ.get("TILEWRIGHT_SEED")
 
@@ -42,9 +43,7 @@ if SECONDS:
         assert not failed
 
 else:
-    CASES = [
-        (kind, seed) for kind, count in QUICK.items() for seed in ([int(SEED)] if SEED else range(count))
-    ]
+    CASES = [(kind, seed) for kind, seeds in QUICK.items() for seed in ([int(SEED)] if SEED else seeds)]
 
     @pytest.mark.parametrize(("kind", "seed"), CASES)
     def test_seed(kind, seed):

@@ -1,12 +1,14 @@
 """What must hold for every random model. A seed decides the model, its inputs and the target."""
 
 import itertools
+from contextlib import contextmanager
 from functools import cache, partial
 from random import Random
 from unittest import mock
 
 import numpy as np
 from support import random_layers as layers
+from support.far_sizes import ROLES, far_case
 from support.graphs import (
     CPU_TARGETS,
     GPU_TARGETS,
@@ -22,6 +24,7 @@ from support.random_graphs import any_graph, is_exact, long_rows
 from support.random_onnx import RandomModel
 
 from tilewright.api import compile_source
+from tilewright.base import symbolic
 from tilewright.base.dtypes import DType
 from tilewright.base.settings import Settings
 from tilewright.base.symbolic import bounds, evaluate, variables
@@ -47,6 +50,8 @@ FAMILIES = {
     layers.hopper_attention: 0.5,
 }
 TARGETS = {"cpu": 10, "cpu:x86-64-v3": 6, "cuda:sm_80": 3, HOPPER: 1, "vulkan": 0.2, "rocm": 1}
+FAR_TARGETS = ["cpu", "cuda:sm_80", HOPPER, "vulkan"]
+FAR_SEEDS = len(ROLES) * 2 * len(FAR_TARGETS)
 ROUNDING = {DType.f64: 2**-50, DType.f32: 2**-21, DType.f16: 2**-10, DType.bf16: 2**-7}
 """One or two units in the last place of the narrow types, and the error of a polynomial in the wide ones."""
 
@@ -68,6 +73,22 @@ def check_graph(seed):
     wants_boxes = family in (layers.hopper_product, layers.hopper_attention)
     case, target = family(chance), HOPPER if wants_boxes else target
     print(f"graph {seed}: {family.__name__} for {target}, {case.precision=}, {case.runs}", flush=True)
+    with _any_estimate(seed):
+        _check_case(case, seed, chance, target, wants_boxes)
+
+
+def check_far_size(seed):
+    """Consecutive seeds go through every role, bounded and not, on every device."""
+    rest, role = divmod(seed, len(ROLES))
+    rest, bounded = divmod(rest, 2)
+    chance, target = Random(f"size {seed}"), FAR_TARGETS[rest % len(FAR_TARGETS)]
+    target = target if target in (*GPU_TARGETS, HOPPER) else "cpu"
+    case = far_case(chance, *ROLES[role], bounded, DType.f16 if target == HOPPER else DType.f32)
+    print(f"size {seed}: {ROLES[role]} for {target}, {bounded=}, {case.runs}", flush=True)
+    _check_case(case, seed, chance, target, target == HOPPER)
+
+
+def _check_case(case, seed, chance, target, wants_boxes):
     state = {f"y{output}": f"x{input}" for output, input in case.state.items()}
     # Sizes small enough to simulate would otherwise take the main loop without tensor maps.
     with _tuned({"warpgroups": 1} if wants_boxes else {}, chance, chance.choice([0, 0, 0.5])):
@@ -101,7 +122,8 @@ def check_onnx(seed):
     chance = Random(f"onnx {seed}")
     target, source = draw_target(chance), RandomModel(chance)
     print(f"onnx {seed}: {' '.join(node.op_type for node in source.nodes)} for {target}", flush=True)
-    program = compile_source(source.proto, Settings(target))
+    with _any_estimate(seed):
+        program = compile_source(source.proto, Settings(target))
     check_arena(program, chance)
 
     def check(model):
@@ -185,6 +207,18 @@ def _with_noise(generator, precision, primitive, operands, symbols):
         dtype = {"f16": DType.f16, "tf32": DType.f16, "bf16": DType.bf16}.get(precision, dtype)
     noise = np.where(np.isfinite(size), size, 0) * generator.uniform(-1, 1, result.shape) * ROUNDING[dtype]
     return np.asarray(wide + noise, result.dtype)
+
+
+@contextmanager
+def _any_estimate(seed):
+    """With a very small or a very large guess, sizes that are cheap to run lie far from it."""
+    typical = Random(f"estimate {seed}").choice([symbolic.TYPICAL_SIZE] * 2 + [1, 2, 1 << 14])
+    symbolic.estimate.cache_clear()
+    try:
+        with mock.patch.object(symbolic, "TYPICAL_SIZE", typical):
+            yield
+    finally:
+        symbolic.estimate.cache_clear()
 
 
 def _tuned(given, chance, share):

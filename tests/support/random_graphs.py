@@ -9,7 +9,7 @@ from support.graphs import random
 
 from tilewright.base.dtypes import DType
 from tilewright.base.signature import TensorType
-from tilewright.base.symbolic import estimate, evaluate, product, symbol, variables
+from tilewright.base.symbolic import evaluate, product, symbol, variables
 from tilewright.ir import composites
 from tilewright.ir import primitives as p
 from tilewright.ir.control import if_else, while_loop
@@ -281,7 +281,8 @@ def _contract(x, chance, _):
         weights = on_byte_steps(weights) if dtype.is_float else weights
         return composites.matmul(x, x.builder.constant(weights), dtype)
     result = composites.matmul(x, x.move_axis(-1, -2), dtype)
-    return result / (min(estimate(depth, 40), 1000) + 1) if dtype.is_float else result
+    usual = evaluate(depth, {each.name: int(max(each.low, min(40, each.high))) for each in variables(depth)})
+    return result / (min(usual, 1000) + 1) if dtype.is_float else result
 
 
 def _control(x, chance, tensors):

@@ -19,6 +19,7 @@ MAX_PRODUCT_TERMS = 10_000
 """A product of sums is kept multiplied out, so each further factor may double it."""
 MAX_CHOICES = 8
 """A proof tries both sides of each `min` and `max` in a sum, so it gives up on more."""
+TYPICAL_SIZE = 128
 
 
 class Atom:
@@ -394,9 +395,13 @@ def evaluate(value: Dim, values: Mapping[str, int]) -> int:
 
 
 @lru_cache(maxsize=1 << 12)
-def estimate(value: Dim, typical: int = 128) -> int:
-    """A size to plan for: every symbol is given a typical value within its bounds."""
-    return evaluate(value, {v.name: int(max(v.low, min(typical, v.high))) for v in variables(value)})
+def estimate(value: Dim) -> int:
+    """A size to plan for: every symbol is given a typical value within its bounds.
+
+    It is neither a lower nor an upper bound, so it may only choose among ways that are right at every size.
+    `at_most` says what is certain, and `evaluate(value, {})` gives a size that is known to be static.
+    """
+    return evaluate(value, {v.name: int(max(v.low, min(TYPICAL_SIZE, v.high))) for v in variables(value)})
 
 
 def ravel(index: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
