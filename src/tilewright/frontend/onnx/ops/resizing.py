@@ -14,10 +14,10 @@ from tilewright.frontend.onnx.axes import checked_axes
 from tilewright.frontend.onnx.registry import Dims, Ints, onnx_op
 from tilewright.ir.composites import take, where
 from tilewright.ir.primitives import check
+from tilewright.ir.resampling import Resampling, along, cubic_weight, repeated
 from tilewright.ir.tensor import Tensor, elementwise
 
 MAX_SIMPLE_DENOMINATOR = 4096
-MAX_UNROLLED_TAPS = 4
 CENTRED = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
 TRANSFORMS = (*CENTRED, "align_corners", "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize")
 ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
@@ -135,14 +135,12 @@ def _resized(x: Tensor, stretches: Sequence[Stretch], how: Filter) -> Tensor:
         if stretch.up == stretch.down and not how.transform.startswith("tf_"):
             continue
         if how.mode == "nearest" and (factor := _repetitions(stretch, how)):
-            before, after = x.shape[:axis], x.shape[axis + 1 :]
-            x = x.reshape((*before, length, 1, *after)).broadcast_to((*before, length, factor, *after))
-            x = x.reshape((*before, stretch.size, *after))
+            x = repeated(x, axis, factor).reshape((*x.shape[:axis], stretch.size, *x.shape[axis + 1 :]))
             continue
         whole, part = _source(x, stretch, how.transform, real)
         if stretch.region:
             masks.append(
-                _along((whole < 0) | (whole + (part > 0).cast(DType.i64) >= length), x.rank - axis - 1)
+                along((whole < 0) | (whole + (part > 0).cast(DType.i64) >= length), x.rank - axis - 1)
             )
         if how.mode == "nearest":
             x = take(x, _nearest(whole, part, how.rounding), axis)
@@ -194,22 +192,15 @@ def _nearest(whole: Tensor, part: Tensor, rounding: str) -> Tensor:
     return whole + further.cast(DType.i64)
 
 
-def cubic_weight(distance: Tensor, a: float) -> Tensor:
-    """Keys' cubic convolution kernel, of a distance that is not negative."""
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = a * (distance - 1) * (distance - 2) * (distance - 2)
-    return where(distance <= 1, near, where(distance < 2, far, 0))
-
-
 def _interpolated(x: Tensor, stretch: Stretch, whole: Tensor, part: Tensor, how: Filter) -> Tensor:
-    axis, later = stretch.axis, x.rank - stretch.axis - 1
+    axis = stretch.axis
     reach: Dim = 1 if how.mode == "linear" else 2
     widen = how.antialias and not at_most(stretch.down, stretch.up)
     if widen:
         reach = maximum(ceil_div(reach * stretch.down, maximum(stretch.up, 1)), reach)
     offsets = x.builder.iota(2 * reach) + (1 - reach)
-    indices = _along(whole, 1) + offsets
-    distance = elementwise("abs", offsets.cast(x.dtype) - _along(part, 1))
+    indices = along(whole, 1) + offsets
+    distance = elementwise("abs", offsets.cast(x.dtype) - along(part, 1))
     if widen:
         distance = distance * minimum(stretch.up, stretch.down) / stretch.down
     weights = (
@@ -219,16 +210,4 @@ def _interpolated(x: Tensor, stretch: Stretch, whole: Tensor, part: Tensor, how:
         weights = where((indices >= 0) & (indices < x.shape[axis]), weights, 0)
     if how.exclude_outside or widen:
         weights /= weights.reduce("add", [1])
-    if isinstance(reach, int) and 2 * reach <= MAX_UNROLLED_TAPS:
-        terms = (
-            take(x, whole + (tap + 1 - reach), axis)
-            * _along(weights.slice(1, tap, 1).reshape(whole.shape), later)
-            for tap in range(2 * reach)
-        )
-        return reduce(Tensor.__add__, terms)
-    total = (take(x, indices, axis) * _along(weights, later)).reduce("add", [axis + 1])
-    return total.reshape((*x.shape[:axis], stretch.size, *x.shape[axis + 1 :]))
-
-
-def _along(x: Tensor, later_axes: int) -> Tensor:
-    return x.reshape(x.shape + (1,) * later_axes)
+    return Resampling(indices, weights).apply(x, axis)

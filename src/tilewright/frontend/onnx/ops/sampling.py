@@ -8,12 +8,12 @@ from functools import reduce
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, maximum, product
-from tilewright.frontend.onnx.ops.resizing import cubic_weight
 from tilewright.frontend.onnx.ops.windows import biased, kernel_of, sweeps_over
 from tilewright.frontend.onnx.registry import Dims, Ints, onnx_op
 from tilewright.ir.composites import clamp, convolve, positions_along, where, widened
 from tilewright.ir.limits import check_terms
 from tilewright.ir.primitives import Gather, check, static
+from tilewright.ir.resampling import cubic_weight
 from tilewright.ir.tensor import Tensor, broadcast_shapes, elementwise
 
 MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "cubic": "cubic", "bicubic": "cubic"}
