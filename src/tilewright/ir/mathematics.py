@@ -2,17 +2,26 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import Concatenate, ParamSpec
 
 from tilewright.base.dtypes import DType
 from tilewright.ir.composites import where, widened
+from tilewright.ir.primitives import Bitcast
 from tilewright.ir.tensor import Tensor, elementwise
 
 P = ParamSpec("P")
 
 _DWARFS_ONE = 2.0**28
 """From here on, adding 1 to the square changes nothing, even in f64."""
+
+absolute, exp, log, sqrt, sin, cos, tanh, erf, floor, nearest = (
+    partial(elementwise, kind)
+    for kind in ("abs", "exp", "log", "sqrt", "sin", "cos", "tanh", "erf", "floor", "round")
+)
+equal, larger, smaller, power, atan2 = (
+    partial(elementwise, kind) for kind in ("equal", "max", "min", "pow", "atan2")
+)
 
 
 def rounded_once(
@@ -33,14 +42,30 @@ def _odd(of_positive: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
     @rounded_once
     @wraps(of_positive)
     def apply(x: Tensor) -> Tensor:
-        magnitude = of_positive(elementwise("abs", x))
+        magnitude = of_positive(absolute(x))
         return where(x > 0, magnitude, where(x < 0, -magnitude, x))
 
     return apply
 
 
 def is_finite(x: Tensor) -> Tensor:
-    return elementwise("abs", x) < math.inf
+    return absolute(x) < math.inf
+
+
+def is_nan(x: Tensor) -> Tensor:
+    return elementwise("not_equal", x, x)
+
+
+def is_infinite(x: Tensor) -> Tensor:
+    return equal(absolute(x), math.inf)
+
+
+def sign_bit(x: Tensor) -> Tensor:
+    return (x.apply(Bitcast(DType[f"i{x.dtype.bits}"])) if x.dtype.is_float else x) < 0
+
+
+def copy_sign(x: Tensor, like: Tensor) -> Tensor:
+    return where(sign_bit(like), -absolute(x), absolute(x))
 
 
 def sign(x: Tensor) -> Tensor:
@@ -52,12 +77,12 @@ def sign(x: Tensor) -> Tensor:
 @_odd
 def round_away(x: Tensor) -> Tensor:
     """To the nearest whole number, and from a tie away from zero."""
-    below = elementwise("floor", x)
+    below = floor(x)
     return where(x - below >= 0.5, below + 1, below)
 
 
 def truncate(x: Tensor) -> Tensor:
-    return where(x < 0, elementwise("ceil", x), elementwise("floor", x)) if x.dtype.is_float else x
+    return where(x < 0, elementwise("ceil", x), floor(x)) if x.dtype.is_float else x
 
 
 def _crosses_zero(remainder: Tensor, divisor: Tensor) -> Tensor:
@@ -77,8 +102,8 @@ def floor_divide(x: Tensor, y: Tensor) -> Tensor:
     quotient = where(_crosses_zero(remainder, y), quotient - 1, quotient)
     if not x.dtype.is_float:
         return quotient
-    whole = where(elementwise("equal", quotient, 0), 0 * (x / y), elementwise("round", quotient))
-    return where(elementwise("equal", y, 0), x / y, whole)
+    whole = where(equal(quotient, 0), 0 * (x / y), nearest(quotient))
+    return where(equal(y, 0), x / y, whole)
 
 
 def shift_right_logical(x: Tensor, count: Tensor) -> Tensor:
@@ -93,7 +118,7 @@ def exp_minus_one(x: Tensor) -> Tensor:
     series = x.builder.scalar(1 / math.factorial(terms), x.dtype)
     for n in range(terms - 1, 0, -1):
         series = series * x + 1 / math.factorial(n)
-    return where(elementwise("abs", x) < 0.5, x * series, elementwise("exp", x) - 1)
+    return where(absolute(x) < 0.5, x * series, exp(x) - 1)
 
 
 @rounded_once
@@ -101,8 +126,8 @@ def log_one_plus(x: Tensor) -> Tensor:
     """What the rounding of `1 + x` loses is added back, times the logarithm's slope."""
     rounded = 1 + x
     kept = rounded - 1
-    correction = where(elementwise("equal", kept, x), 0, (x - kept) / rounded)
-    return where(elementwise("equal", kept, 0), x, elementwise("log", rounded) + correction)
+    correction = where(equal(kept, x), 0, (x - kept) / rounded)
+    return where(equal(kept, 0), x, log(rounded) + correction)
 
 
 def log_softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -113,8 +138,8 @@ def log_softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 def log_sum_of_shifted(shifted: Tensor, axes: Sequence[int]) -> Tensor:
     """`log(sum(exp(shifted)))`. Its largest term, 1, is kept apart, so a sum near 1 keeps its digits."""
-    largest = elementwise("equal", shifted, 0)
-    others = where(largest, 0, elementwise("exp", shifted)).reduce("add", axes)
+    largest = equal(shifted, 0)
+    others = where(largest, 0, exp(shifted)).reduce("add", axes)
     ties = largest.cast(shifted.dtype).reduce("add", axes) - 1
     return log_one_plus(others + ties)
 
@@ -122,43 +147,43 @@ def log_sum_of_shifted(shifted: Tensor, axes: Sequence[int]) -> Tensor:
 @rounded_once
 def logistic(x: Tensor) -> Tensor:
     """Gives 0 once `exp(-x)` overflows, where the exact result is subnormal."""
-    return 1 / (1 + elementwise("exp", -x))
+    return 1 / (1 + exp(-x))
 
 
 @_odd
 def cbrt(x: Tensor) -> Tensor:
     """One step of Newton's method restores the digits that the logarithm loses."""
-    root = elementwise("exp", elementwise("log", x) * (1 / 3))
+    root = exp(log(x) * (1 / 3))
     return where(x < math.inf, root + (x / (root * root) - root) * (1 / 3), x)
 
 
 @rounded_once
 def tan(x: Tensor) -> Tensor:
-    return elementwise("sin", x) / elementwise("cos", x)
+    return sin(x) / cos(x)
 
 
 def _other_leg(x: Tensor) -> Tensor:
     """sqrt(1 - x^2), with no cancellation near 1."""
-    return elementwise("sqrt", (1 - x) * (1 + x))
+    return sqrt((1 - x) * (1 + x))
 
 
 @rounded_once
 def asin(x: Tensor) -> Tensor:
-    return elementwise("atan2", x, _other_leg(x))
+    return atan2(x, _other_leg(x))
 
 
 @rounded_once
 def acos(x: Tensor) -> Tensor:
-    return elementwise("atan2", _other_leg(x), x)
+    return atan2(_other_leg(x), x)
 
 
 def atan(x: Tensor) -> Tensor:
-    return elementwise("atan2", x, 1)
+    return atan2(x, 1)
 
 
 def _or_half_of_exp(x: Tensor, moderate: Tensor) -> Tensor:
     """For a large x, sinh and cosh are e^x / 2, which is finite a little longer than e^x is."""
-    root = elementwise("exp", 0.5 * x)
+    root = exp(0.5 * x)
     return where(x > 88, 0.5 * root * root, moderate)
 
 
@@ -170,9 +195,9 @@ def sinh(x: Tensor) -> Tensor:
 
 @rounded_once
 def cosh(x: Tensor) -> Tensor:
-    x = elementwise("abs", x)
-    power = elementwise("exp", x)
-    return _or_half_of_exp(x, 0.5 * power + 0.5 / power)
+    x = absolute(x)
+    growth = exp(x)
+    return _or_half_of_exp(x, 0.5 * growth + 0.5 / growth)
 
 
 def _or_log_of_twice(x: Tensor, excess: Tensor) -> Tensor:
@@ -185,13 +210,13 @@ def _or_log_of_twice(x: Tensor, excess: Tensor) -> Tensor:
 @_odd
 def asinh(x: Tensor) -> Tensor:
     square = x * x
-    return _or_log_of_twice(x, x + square / (1 + elementwise("sqrt", 1 + square)))
+    return _or_log_of_twice(x, x + square / (1 + sqrt(1 + square)))
 
 
 @rounded_once
 def acosh(x: Tensor) -> Tensor:
     above = x - 1
-    return where(x < 1, math.nan, _or_log_of_twice(x, above + elementwise("sqrt", above * (x + 1))))
+    return where(x < 1, math.nan, _or_log_of_twice(x, above + sqrt(above * (x + 1))))
 
 
 @_odd

@@ -32,13 +32,37 @@ def normal(builder: GraphBuilder, shape: Sequence[Dim], dtype: DType, seed: floa
     return (radius * elementwise("cos", math.tau * second)).cast(dtype)
 
 
+def bits(builder: GraphBuilder, shape: Sequence[Dim]) -> Tensor:
+    """Any u64."""
+    return _bits(builder, product(shape), None).reshape(shape)
+
+
+def coin_flips(chance: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """True with a chance that is one number, rounded down to 32 bits.
+
+    This is the cheap draw, for dropout: a keyed hash of the position in 32-bit arithmetic, with Wellons's
+    multipliers. It therefore repeats after 2^32 elements.
+    """
+    builder = chance.builder
+    start = _start(builder, None)
+    low, high = (part.cast(DType.u32) for part in (start, elementwise("shift_right", start, 32)))
+    z = _fold(builder.iota(product(shape)).cast(DType.u32) + low, 16) * 0x21F0AAAD
+    z = (_fold(z, 15) + high) * 0x735A2D97
+    z = _fold(z, 15) * 0x846CA68B
+    return ((z < (chance * 2.0**32).cast(DType.u32)) | (chance >= 1)).reshape(shape)
+
+
 def _bits(builder: GraphBuilder, count: Dim, seed: float | None) -> Tensor:
+    return _advance(_start(builder, seed), builder.iota(count).cast(DType.u64))
+
+
+def _start(builder: GraphBuilder, seed: float | None) -> Tensor:
     key, draw = builder.next_draw()
     own = None if seed is None else builder.scalar(hash(seed) % 2**64, DType.u64)
     start = _mix(own or key.slice(0, 0, 1).reshape(()))
     for part in (key.slice(0, 1, 1).reshape(()), builder.scalar(draw, DType.u64)):
         start = _advance(start, part)
-    return _advance(start, builder.iota(count).cast(DType.u64))
+    return start
 
 
 def _advance(state: Tensor, steps: Tensor) -> Tensor:

@@ -1,12 +1,10 @@
 """Activation functions. Narrow floats are computed in f32 and rounded once."""
 
-import math
-
 from tilewright.base.dtypes import DType
 from tilewright.frontend.onnx.registry import onnx_op
+from tilewright.ir.activations import gelu, mish, softplus
 from tilewright.ir.composites import clamp, where, widened
-from tilewright.ir.mathematics import exp_minus_one, log_one_plus, logistic, rounded_once
-from tilewright.ir.primitives import check
+from tilewright.ir.mathematics import exp_minus_one, logistic, rounded_once
 from tilewright.ir.tensor import Tensor, elementwise
 
 
@@ -60,15 +58,6 @@ def hard_swish(x: Tensor) -> Tensor:
     return x * hard_sigmoid(x, alpha=1 / 6, beta=0.5)
 
 
-@onnx_op("Gelu", since=20)
-@rounded_once
-def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
-    check(approximate in ("none", "tanh"), f"approximate must be 'none' or 'tanh', not '{approximate}'")
-    if approximate == "tanh":
-        return 0.5 * x * (1 + elementwise("tanh", math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
-    return 0.5 * x * (1 + elementwise("erf", x * math.sqrt(0.5)))
-
-
 @onnx_op("Elu", since=6)
 @rounded_once
 def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
@@ -87,19 +76,12 @@ def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return where(x < 0, alpha * exp_minus_one(x / alpha), x)
 
 
-@onnx_op("Softplus", since=1)
-@rounded_once
-def softplus(x: Tensor) -> Tensor:
-    return relu(x) + log_one_plus(elementwise("exp", -elementwise("abs", x)))
-
-
 @onnx_op("Softsign", since=1)
 @rounded_once
 def softsign(x: Tensor) -> Tensor:
     return x / (1 + elementwise("abs", x))
 
 
-@onnx_op("Mish", since=18)
-@rounded_once
-def mish(x: Tensor) -> Tensor:
-    return x * elementwise("tanh", softplus(x))
+onnx_op("Gelu", since=20)(gelu)
+onnx_op("Softplus", since=1)(softplus)
+onnx_op("Mish", since=18)(mish)

@@ -1,14 +1,9 @@
-"""Arithmetic and comparisons."""
-
-import operator
-from collections.abc import Callable
-from functools import partial
+"""Arithmetic on elements."""
 
 from tilewright.base.dtypes import DType
-from tilewright.frontend.torch.registry import Node, aten_op, pointwise
+from tilewright.frontend.torch.registry import Node, pointwise
 from tilewright.frontend.torch.tensors import Number
-from tilewright.ir.composites import where
-from tilewright.ir.mathematics import floor_divide, truncate
+from tilewright.ir.mathematics import absolute, equal, floor_divide, sqrt, truncate
 from tilewright.ir.tensor import Tensor, elementwise
 
 
@@ -38,18 +33,32 @@ def divide(x: Tensor, y: Tensor, *, rounding_mode: str | None = None) -> Tensor:
     return truncate(x / y) if rounding_mode else x / y
 
 
-@aten_op("where.self", linear=[1, 2])
-def select(condition: Tensor, chosen: Tensor, otherwise: Tensor, *, node: Node) -> Tensor:
-    return where(condition.cast(DType.bool), node.tensor(chosen), node.tensor(otherwise))
+@pointwise("neg")
+def negate(x: Tensor) -> Tensor:
+    return -x
 
 
-def _comparison(name: str, compare: Callable[[Tensor, Tensor], Tensor]) -> None:
-    @pointwise(f"{name}.Tensor", f"{name}.Scalar", compares=True)
-    def apply(x: Tensor, y: Tensor) -> Tensor:
-        return compare(x, y)
+@pointwise("abs")
+def magnitude(x: Tensor) -> Tensor:
+    return absolute(x) if x.dtype.lowest < 0 else x
 
 
-_comparison("eq", partial(elementwise, "equal"))
-_comparison("ne", partial(elementwise, "not_equal"))
-for _name in ("lt", "le", "gt", "ge"):
-    _comparison(_name, getattr(operator, _name))
+@pointwise("sign", "sgn")
+def sign(x: Tensor) -> Tensor:
+    """0 for NaN and for either zero."""
+    return x if x.dtype is DType.bool else (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
+
+
+@pointwise("pow.Tensor_Tensor", "pow.Scalar")
+def power(x: Tensor, exponent: Tensor) -> Tensor:
+    return x | equal(exponent, 0) if x.dtype is DType.bool else elementwise("pow", x, exponent)
+
+
+@pointwise("pow.Tensor_Scalar")
+def power_by_number(x: Tensor, exponent: Number, *, node: Node) -> Tensor:
+    """PyTorch takes roots for halves, which differ from powers at -0 and -inf."""
+    if exponent in (0.5, -0.5) and node.dtype is not DType.f16:
+        return sqrt(x) if exponent == 0.5 else 1 / sqrt(x)
+    if exponent in (1, 2, 3) and x.dtype is not DType.bool:
+        return x if exponent == 1 else x * x if exponent == 2 else x * x * x
+    return power(x, node.tensor(exponent, x.dtype))

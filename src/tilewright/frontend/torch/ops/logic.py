@@ -1,0 +1,82 @@
+"""Comparisons, choices, and operations on truth values and bits."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+
+from tilewright.base.dtypes import DType
+from tilewright.frontend.torch.registry import Node, aten_op, pointwise
+from tilewright.frontend.torch.tensors import Number, Value
+from tilewright.ir.complex_numbers import Complex
+from tilewright.ir.composites import where
+from tilewright.ir.mathematics import equal, is_infinite, is_nan, larger, sign_bit, smaller
+from tilewright.ir.tensor import Tensor, elementwise
+
+
+def truth(x: Value) -> Tensor:
+    return truth(x.real) | truth(x.imag) if isinstance(x, Complex) else x.cast(DType.bool)
+
+
+def _binary(function: Callable[[Tensor, Tensor], Tensor], *names: str, compares: bool = False) -> None:
+    @pointwise(*names, compares=compares)
+    def apply(x: Tensor, y: Tensor) -> Tensor:
+        return function(x, y)
+
+
+def _logical(kind: str, *operands: Value) -> Tensor:
+    return elementwise(kind, *map(truth, operands))
+
+
+for _name, _function in {
+    "eq": equal,
+    "ne": partial(elementwise, "not_equal"),
+    **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")},
+}.items():
+    _binary(_function, f"{_name}.Tensor", f"{_name}.Scalar", compares=True)
+
+_FORMS = ("Tensor", "Scalar", "Scalar_Tensor")
+for _kind in ("and", "or", "xor"):
+    _binary(partial(elementwise, _kind), *(f"bitwise_{_kind}.{form}" for form in _FORMS))
+for _side in ("left", "right"):
+    _binary(
+        partial(elementwise, f"shift_{_side}"),
+        *(f"bitwise_{_side}_shift.{form}" for form in ("Tensor", "Tensor_Scalar", "Scalar_Tensor")),
+        *(f"__{_side[0]}shift__.{form}" for form in ("Tensor", "Scalar")),
+    )
+for _kind in ("and", "or", "xor", "not"):
+    aten_op(f"logical_{_kind}")(partial(_logical, _kind))
+
+_binary(larger, "maximum")
+_binary(smaller, "minimum")
+_binary(lambda x, y: where(is_nan(y) | (x > y), x, y), "fmax")
+_binary(lambda x, y: where(is_nan(y) | (x < y), x, y), "fmin")
+_binary(lambda x, zero: where(equal(x, 0), zero, (x > 0).cast(x.dtype)), "heaviside")
+
+aten_op("bitwise_not")(partial(elementwise, "not"))
+aten_op("isnan")(is_nan)
+aten_op("signbit")(sign_bit)
+
+
+@aten_op("isinf", "isposinf", "isneginf")
+def infinite(x: Tensor, *, node: Node) -> Tensor:
+    if not x.dtype.is_float:
+        return node.filled(False)
+    name = node.fx.target.overloadpacket.__name__
+    return is_infinite(x) if name == "isinf" else equal(x, math.inf if name == "isposinf" else -math.inf)
+
+
+@aten_op("where.self", linear=[1, 2])
+def select(condition: Tensor, chosen: Number, otherwise: Number, *, node: Node) -> Tensor:
+    return where(truth(condition), node.tensor(chosen), node.tensor(otherwise))
+
+
+@pointwise("clamp", "clamp.Tensor", "clamp_min", "clamp_min.Tensor")
+def clamp(x: Tensor, low: Tensor | None, high: Tensor | None = None) -> Tensor:
+    x = x if low is None else larger(x, low)
+    return x if high is None else smaller(x, high)
+
+
+@pointwise("clamp_max", "clamp_max.Tensor")
+def clamp_above(x: Tensor, high: Tensor) -> Tensor:
+    return smaller(x, high)
