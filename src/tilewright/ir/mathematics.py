@@ -136,6 +136,12 @@ def log_softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
     return (shifted - log_sum_of_shifted(shifted, axes)).cast(x.dtype)
 
 
+def log_sum_of_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
+    largest = x.reduce("max", axes)
+    shift = where(is_finite(largest), largest, 0)
+    return elementwise("log", elementwise("exp", x - shift).reduce("add", axes)) + shift
+
+
 def log_sum_of_shifted(shifted: Tensor, axes: Sequence[int]) -> Tensor:
     """`log(sum(exp(shifted)))`. Its largest term, 1, is kept apart, so a sum near 1 keeps its digits."""
     largest = equal(shifted, 0)

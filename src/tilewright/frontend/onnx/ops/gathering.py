@@ -1,30 +1,13 @@
 """Ops that read or write at computed positions. An index out of range fails the run."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Dim, Shape, maximum
+from tilewright.base.symbolic import Shape, maximum
 from tilewright.frontend.onnx.axes import checked_axis
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.ir import primitives as p
-from tilewright.ir.composites import positions_along, scatter, take, where, widened
+from tilewright.ir.composites import positions_along, take, where, widened
+from tilewright.ir.places import Places, checked_indices, elements_at
 from tilewright.ir.tensor import Tensor, elementwise
-
-
-class _Places(NamedTuple):
-    """Elements of a tensor, in the terms of `Gather`."""
-
-    follows: tuple[int, ...]
-    shape: Shape
-    coordinates: Sequence[Tensor]
-
-    def read(self, x: Tensor) -> Tensor:
-        return x.apply(p.Gather(self.follows, self.shape), *self.coordinates)
-
-    def write(self, kind: str, x: Tensor, updates: Tensor) -> Tensor:
-        """The standard forbids two replacements of one element, but exported models rely on their order."""
-        return scatter(x, p.Scatter(kind, self.follows), updates.broadcast_to(self.shape), self.coordinates)
 
 
 @onnx_op("Gather", since=1)
@@ -35,7 +18,7 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 
 @onnx_op("GatherElements", since=11)
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    return _elements(x, indices, axis).read(x)
+    return elements_at(x, indices, checked_axis(axis, x.rank)).read(x)
 
 
 @onnx_op("GatherND", since=11)
@@ -48,7 +31,7 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
-    return _scatter(x, _elements(x, indices, axis), updates, reduction)
+    return _scatter(x, elements_at(x, indices, checked_axis(axis, x.rank)), updates, reduction)
 
 
 @onnx_op("ScatterND", since=11)
@@ -84,26 +67,10 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_ax
     times, size = positions_along(x, time_axis), x.shape[time_axis]
     sources = where(times < lengths, lengths - 1 - times, where(lengths < 0, maximum(size, 1), times))
     follows = tuple(-1 if axis == time_axis else axis for axis in range(x.rank))
-    return _Places(follows, x.shape, [checked_indices(sources, size)]).read(x)
+    return Places(follows, x.shape, [checked_indices(sources, size)]).read(x)
 
 
-def checked_indices(indices: Tensor, size: Dim) -> Tensor:
-    checked = indices.apply(p.CheckIndex(size))
-    if isinstance(checked.primitive, p.Constant):
-        checked.primitive.weight.read()  # A bad constant fails now, while its node can be named.
-    return checked
-
-
-def _elements(x: Tensor, indices: Tensor, axis: int) -> _Places:
-    axis = checked_axis(axis, x.rank)
-    p.check(indices.rank == x.rank, f"the indices {indices.shape} and the data {x.shape} differ in rank")
-    follows = tuple(-1 if other == axis else other for other in range(x.rank))
-    for other in sorted(set(follows) - {-1}):
-        x.builder.require_at_most(indices.shape[other], x.shape[other], "the indices must fit in the data")
-    return _Places(follows, indices.shape, [checked_indices(indices, x.shape[axis])])
-
-
-def _slices(x: Tensor, indices: Tensor, batch_dims: int) -> _Places:
+def _slices(x: Tensor, indices: Tensor, batch_dims: int) -> Places:
     p.check(0 <= batch_dims < min(x.rank, indices.rank), f"batch_dims cannot be {batch_dims}")
     outer, (depth,) = indices.shape[:-1], p.static(indices.shape[-1:])
     p.check(depth <= x.rank - batch_dims, f"{depth} coordinates do not suit the shape {x.shape}")
@@ -115,7 +82,7 @@ def _slices(x: Tensor, indices: Tensor, batch_dims: int) -> _Places:
         for column, size in enumerate(x.shape[batch_dims : batch_dims + depth])
     ]
     follows = (*range(batch_dims), *[-1] * depth, *range(len(outer), len(outer) + len(inner)))
-    return _Places(follows, outer + inner, coordinates)
+    return Places(follows, outer + inner, coordinates)
 
 
 def _of_shape(updates: Tensor, shape: Shape) -> Tensor:
@@ -125,17 +92,15 @@ def _of_shape(updates: Tensor, shape: Shape) -> Tensor:
     return updates.with_sizes(shape)
 
 
-def _scatter(x: Tensor, places: _Places, updates: Tensor, reduction: str) -> Tensor:
+def _scatter(x: Tensor, places: Places, updates: Tensor, reduction: str) -> Tensor:
     p.check(reduction in ("none", "mean", *p.REDUCTIONS), f"unknown reduction '{reduction}'")
     updates = _of_shape(updates, places.shape)
     if reduction == "mean":
         return _scatter_mean(x, places, updates).cast(x.dtype)
-    if x.dtype is DType.bool:
-        reduction = {"add": "max", "mul": "min"}.get(reduction, reduction)
     return places.write("replace" if reduction == "none" else reduction, x, updates)
 
 
-def _scatter_mean(x: Tensor, places: _Places, updates: Tensor) -> Tensor:
+def _scatter_mean(x: Tensor, places: Places, updates: Tensor) -> Tensor:
     """Integers are divided before they are summed, with their remainders apart, so no sum overflows."""
     p.check(x.dtype is not DType.bool, "booleans have no mean")
     one = x.builder.scalar(1, DType.u64 if x.dtype is DType.u64 else DType.i64)

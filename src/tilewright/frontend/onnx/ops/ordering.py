@@ -5,10 +5,10 @@ from functools import partial
 
 from tilewright.base.symbolic import maximum, minimum, product
 from tilewright.frontend.onnx.axes import checked_axis
-from tilewright.frontend.onnx.ops.reduction import position_of_extreme
 from tilewright.frontend.onnx.registry import Dims, Ints, onnx_op
 from tilewright.ir import primitives as p
-from tilewright.ir.composites import argsort, positions_along, sort_key, take_along, where
+from tilewright.ir.composites import positions_along, take_along
+from tilewright.ir.ordering import extreme_position, sorted_positions
 from tilewright.ir.tensor import Tensor, elementwise
 
 
@@ -44,11 +44,7 @@ def top_k(x: Tensor, k: Dims, *, axis: int = -1, largest: int = 1, sorted: int =
     p.check(len(k) == 1, f"k must be one number, not {list(k)}")
     x.builder.require_sizes(k)
     x.builder.require_at_most(k[0], x.shape[axis], "k must not pass the size of the axis")
-    keys = sort_key(x)
-    if x.dtype.is_float:
-        keys = where(elementwise("equal", x, 0), 0, keys)
-        keys = where(elementwise("equal", x, x), keys, keys.dtype.highest)
-    positions = argsort(~keys if largest else keys, axis, k[0])
+    positions = sorted_positions(x, axis, bool(largest), k[0])
     return take_along(x, positions, axis), positions
 
 
@@ -63,5 +59,5 @@ def hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
     axis = checked_axis(axis, x.rank)
     if x.shape[axis] == 0:
         return x
-    first = position_of_extreme("max", x, axis=axis)
+    first = extreme_position("max", x, axis)
     return elementwise("equal", positions_along(x, axis), first).cast(x.dtype)

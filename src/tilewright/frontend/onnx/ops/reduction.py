@@ -1,6 +1,5 @@
 """Reductions."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
@@ -8,7 +7,9 @@ from typing import TypeAlias
 from tilewright.base.dtypes import DType
 from tilewright.frontend.onnx.axes import checked_axis
 from tilewright.frontend.onnx.registry import Ints, onnx_op
-from tilewright.ir.composites import mean, positions_along, where, widened
+from tilewright.ir.composites import mean, widened
+from tilewright.ir.mathematics import log_sum_of_exp
+from tilewright.ir.ordering import extreme_position
 from tilewright.ir.tensor import Tensor, elementwise
 
 Formula: TypeAlias = Callable[[Tensor, Sequence[int]], Tensor]
@@ -60,21 +61,14 @@ def log_sum(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 @reduction("ReduceLogSumExp")
 def log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
-    wide = _as_float(x)
-    largest = wide.reduce("max", axes)
-    shift = where(elementwise("abs", largest) < math.inf, largest, 0)
-    return log_sum(elementwise("exp", wide - shift), axes) + shift
+    return log_sum_of_exp(_as_float(x), axes)
 
 
 def position_of_extreme(
     kind: str, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Tensor:
-    """A NaN is the extreme, as in NumPy."""
     axis = checked_axis(axis, x.rank)
-    x.builder.require_at_most(1, x.shape[axis], "the size of the axis to search must reach one")
-    found = elementwise("equal", x, x.reduce(kind, [axis])) | elementwise("not_equal", x, x)
-    pick, elsewhere = ("max", 0) if select_last_index else ("min", DType.i64.highest)
-    result = where(found, positions_along(x, axis), elsewhere).reduce(pick, [axis])
+    result = extreme_position(kind, x, axis, bool(select_last_index))
     return result if keepdims else _without(result, [axis])
 
 

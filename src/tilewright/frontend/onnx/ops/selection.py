@@ -3,90 +3,47 @@
 from collections.abc import Sequence
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Shape, minimum, product
+from tilewright.base.symbolic import minimum, product
 from tilewright.frontend.onnx.axes import checked_axis
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.ir import primitives as p
-from tilewright.ir.composites import argsort, concat, positions_along, sort_key, take, take_along, where
+from tilewright.ir.composites import argsort, concat, positions_along, take, take_along, where
 from tilewright.ir.control import nonzero, while_loop
+from tilewright.ir.ordering import inverted, lexical_order, order_key, runs_of
+from tilewright.ir.places import flat, unravelled
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 
 
 @onnx_op("NonZero", since=9)
 def non_zero(x: Tensor) -> Tensor:
-    positions = nonzero(_flat(x))
+    positions = nonzero(flat(x))
     if not x.rank:
         return positions.with_rank(2).slice(0, 0, 0)
-    return concat([index.with_rank(2) for index in _unravelled(positions, x.shape)], 0)
-
-
-def _flat(x: Tensor) -> Tensor:
-    return x.reshape((x.type.count,))
-
-
-def _unravelled(positions: Tensor, shape: Shape) -> list[Tensor]:
-    index = []
-    for axis, size in enumerate(shape):
-        stride = product(shape[axis + 1 :])
-        coarse = positions if stride == 1 else positions / stride
-        index.append(elementwise("rem", coarse, size) if axis else coarse)
-    return index
+    return concat([index.with_rank(2) for index in unravelled(positions, x.shape)], 0)
 
 
 @onnx_op("Compress", since=9)
 def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
     check(condition.rank == 1, f"the condition must be a vector, not of shape {condition.shape}")
-    x, axis = (_flat(x), 0) if axis is None else (x, checked_axis(axis, x.rank))
+    x, axis = (flat(x), 0) if axis is None else (x, checked_axis(axis, x.rank))
     return take(x, nonzero(condition.slice(0, 0, minimum(condition.shape[0], x.shape[axis]))), axis)
 
 
 @onnx_op("Unique", since=11)
 def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> Sequence[Tensor]:
     """Zeros of either sign are one value, and so are all NaNs, which come last."""
-    x, axis = (_flat(x), 0) if axis is None else (x, checked_axis(axis, x.rank))
+    x, axis = (flat(x), 0) if axis is None else (x, checked_axis(axis, x.rank))
     length, rows = x.shape[axis], x.move_axis(axis, 0)
-    keys = _canonical_key(rows.reshape((length, product(rows.shape[1:]))))
-    order, places = _lexical_order(keys), x.builder.iota(length)
-    keys = take(keys, order, 0)
-    differs = elementwise("not_equal", keys, take(keys, places - 1, 0)).reduce("max", [1])
-    is_first = _flat(differs) | elementwise("equal", places, 0)
-    starts = nonzero(is_first)
-    firsts, groups = take(order, starts, 0), is_first.cast(DType.i64).apply(p.Scan("add", 0)) - 1
-    following = x.builder.iota(starts.shape[0]) + 1
-    counts = where(following < starts.shape[0], take(starts, following, 0), length) - starts
-    inverse = take(groups, _inverted(order), 0)
+    keys = order_key(rows.reshape((length, product(rows.shape[1:]))))
+    order = lexical_order(keys)
+    starts, counts, numbers = runs_of(take(keys, order, 0))
+    firsts, inverse = take(order, starts, 0), take(numbers, inverted(order), 0)
     if not sorted:
         by_first = argsort(firsts, 0)
         firsts, counts = take(firsts, by_first, 0), take(counts, by_first, 0)
-        inverse = take(_inverted(by_first), inverse, 0)
+        inverse = take(inverted(by_first), inverse, 0)
     return take(x, firsts, axis), firsts, inverse, counts
-
-
-def _canonical_key(x: Tensor) -> Tensor:
-    if not x.dtype.is_float:
-        return sort_key(x)
-    key = where(elementwise("equal", x, 0), 0, sort_key(x))
-    return where(elementwise("equal", x, x), key, key.dtype.highest)
-
-
-def _lexical_order(keys: Tensor) -> Tensor:
-    """Stable sorts of the rows, by the last column first."""
-    builder, (length, columns) = keys.builder, keys.shape
-    if columns == 1:
-        return argsort(_flat(keys), 0)
-
-    def step(column: Tensor, order: Tensor) -> list[Tensor]:
-        return [column - 1, take(order, argsort(take(take(keys, column, 1), order, 0), 0), 0)]
-
-    initial = [builder.scalar(columns - 1, DType.i64), builder.iota(length)]
-    return while_loop(lambda column, _: column >= 0, step, initial)[1]
-
-
-def _inverted(permutation: Tensor) -> Tensor:
-    builder, (length,) = permutation.builder, permutation.shape
-    blank = builder.scalar(0, DType.i64).broadcast_to((length,))
-    return blank.apply(p.Scatter("replace", (-1,), unique=True), builder.iota(length), permutation)
 
 
 @onnx_op("NonMaxSuppression", since=10)
@@ -110,7 +67,7 @@ def non_max_suppression(
         return builder.scalar(0, DType.i64).broadcast_to((0, 3))
     most = max_output_boxes_per_class.reshape(())
     most_overlap = 0 if iou_threshold is None else iou_threshold.reshape(())
-    order = argsort(~_canonical_key(scores), 2)
+    order = argsort(~order_key(scores), 2)
     places = positions_along(scores, 2)
     edges = [
         edge.apply(p.Gather((0, -1), scores.shape), order)
@@ -128,8 +85,8 @@ def non_max_suppression(
 
     nothing = builder.scalar(0, DType.bool).broadcast_to(scores.shape)
     left = ~nothing if score_threshold is None else take_along(scores, order, 2) > score_threshold.reshape(())
-    positions = nonzero(_flat(while_loop(keep_going, step, [builder.scalar(0, DType.i64), left, nothing])[2]))
-    columns = [*_unravelled(positions, scores.shape)[:2], take(_flat(order), positions, 0)]
+    positions = nonzero(flat(while_loop(keep_going, step, [builder.scalar(0, DType.i64), left, nothing])[2]))
+    columns = [*unravelled(positions, scores.shape)[:2], take(flat(order), positions, 0)]
     return concat([column.reshape((*column.shape, 1)) for column in columns], 1)
 
 

@@ -4,19 +4,21 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from tilewright.base.symbolic import Dim, at_most, ceil_div, maximum, minimum
-from tilewright.frontend.torch.axes import axis_of
-from tilewright.frontend.torch.registry import Node, aten_op
+from tilewright.base.symbolic import Dim, Shape, at_most, ceil_div, maximum, minimum
+from tilewright.frontend.torch.axes import axes_of, axis_of
+from tilewright.frontend.torch.registry import Node, aten_op, decomposed
+from tilewright.frontend.torch.tensors import Number
+from tilewright.ir import primitives as p
 from tilewright.ir.composites import concat
 from tilewright.ir.tensor import Tensor
 
 
-@aten_op("alias", "clone", "detach", "lift_fresh", "lift_fresh_copy", linear=[0])
+@aten_op("alias", "clone", "detach", "detach_copy", "lift_fresh", "lift_fresh_copy", linear=[0])
 def identity(x: Tensor) -> Tensor:
     return x
 
 
-@aten_op("view", "_unsafe_view", "view_copy", linear=[0])
+@aten_op("view", "_unsafe_view", "view_copy", "_reshape_copy", linear=[0])
 def view(x: Tensor, shape: Sequence[Dim], *, node: Node) -> Tensor:
     return x.reshape(node.shape)
 
@@ -37,7 +39,7 @@ def expand(x: Tensor, shape: Sequence[Dim], *, implicit: bool, node: Node) -> Te
     return x.broadcast_to(node.shape)
 
 
-@aten_op("permute", linear=[0])
+@aten_op("permute", "permute_copy", linear=[0])
 def permute(x: Tensor, dims: Sequence[int]) -> Tensor:
     return x.transpose([dim % x.rank for dim in dims])
 
@@ -66,6 +68,21 @@ def slice_range(x: Tensor, axis: int, start: Dim | None, end: Dim | None, step: 
     return first, ceil_div(maximum(last - first, 0), step)
 
 
+def _checked_position(x: Tensor, axis: int, index: Dim, count: Dim = 1) -> Dim:
+    position = from_start(index, x.shape[axis])
+    x.builder.require_at_most(0, position, "an index must be in range")
+    x.builder.require_at_most(position + count, x.shape[axis], "an index must be in range")
+    return position
+
+
+def _on_axis(x: Tensor, axis: int, value: Any, others: Any) -> tuple[Any, ...]:
+    return tuple(value if each == axis else others for each in range(x.rank))
+
+
+def _resized(x: Tensor, axis: int, size: Dim) -> Shape:
+    return (*x.shape[:axis], size, *x.shape[axis + 1 :])
+
+
 @aten_op("slice.Tensor", "slice_copy.Tensor", linear=[0])
 def slice_(x: Tensor, dim: int, start: Dim | None, end: Dim | None, step: int, *, node: Node) -> Tensor:
     axis = axis_of(dim, x)
@@ -78,10 +95,39 @@ def slice_(x: Tensor, dim: int, start: Dim | None, end: Dim | None, step: int, *
 @aten_op("select.int", "select_copy.int", linear=[0])
 def select(x: Tensor, dim: int, index: Dim) -> Tensor:
     axis = axis_of(dim, x)
-    position = from_start(index, x.shape[axis])
-    x.builder.require_at_most(0, position, "an index must be in range")
-    x.builder.require_at_most(position + 1, x.shape[axis], "an index must be in range")
-    return x.slice(axis, position, 1).reshape(x.shape[:axis] + x.shape[axis + 1 :])
+    return x.slice(axis, _checked_position(x, axis, index), 1).reshape(x.shape[:axis] + x.shape[axis + 1 :])
+
+
+@aten_op("narrow_copy", linear=[0])
+def narrow(x: Tensor, dim: int, start: Dim, length: Dim) -> Tensor:
+    axis = axis_of(dim, x)
+    return x.slice(axis, _checked_position(x, axis, start, length), length)
+
+
+def _replaced(x: Tensor, piece: Tensor, axis: int, first: Dim, count: Dim, step: int = 1) -> Tensor:
+    """Backward graphs put slices in a tensor of one value. That is padding, which its reader takes in."""
+    piece = piece.cast(x.dtype).broadcast_to(_resized(x, axis, count))
+    if count in (0, x.shape[axis]):
+        return x if count == 0 else piece
+    if step == 1 and isinstance(x.primitive, p.Broadcast) and x.operands[0].type.count == 1:
+        before, after = (_on_axis(x, axis, amount, 0) for amount in (first, x.shape[axis] - first - count))
+        return piece.pad(before, after, x.operands[0].reshape(()))
+    return x.apply(p.Insert(_on_axis(x, axis, first, 0), _on_axis(x, axis, step, 1)), piece)
+
+
+@aten_op("slice_scatter", linear=[0, 1])
+def slice_scatter(
+    x: Tensor, piece: Tensor, dim: int, start: Dim | None, end: Dim | None, step: int
+) -> Tensor:
+    axis = axis_of(dim, x)
+    return _replaced(x, piece, axis, *slice_range(x, axis, start, end, step), step)
+
+
+@aten_op("select_scatter", linear=[0, 1])
+def select_scatter(x: Tensor, piece: Tensor, dim: int, index: Dim) -> Tensor:
+    axis = axis_of(dim, x)
+    piece = piece.broadcast_to(x.shape[:axis] + x.shape[axis + 1 :]).reshape(_resized(x, axis, 1))
+    return _replaced(x, piece, axis, _checked_position(x, axis, index), 1)
 
 
 @aten_op("split_with_sizes", linear=[0])
@@ -90,6 +136,32 @@ def split(x: Tensor, sizes: Sequence[Dim], dim: int) -> list[Tensor]:
     x.builder.require_sizes(sizes)
     x.builder.unify(sum(sizes), x.shape[axis], "the parts of a split must make up the whole")
     return [x.slice(axis, start, size) for start, size in zip(accumulate([0, *sizes]), sizes, strict=False)]
+
+
+decomposed("unbind_copy.int")
+
+
+@aten_op("constant_pad_nd", linear=[0, 2])
+def pad(x: Tensor, amounts: Sequence[Dim], value: Number, *, node: Node) -> Tensor:
+    """The amounts are pairs, for the last axis first."""
+    unpadded = [0] * (x.rank - len(amounts) // 2)
+    before, after = ([*unpadded, *reversed(amounts[side::2])] for side in (0, 1))
+    x.builder.require_sizes([sum(sizes) for sizes in zip(before, x.shape, after, strict=True)])
+    return x.pad(before, after, node.tensor(value))
+
+
+@aten_op("repeat", linear=[0])
+def repeat(x: Tensor, repeats: Sequence[Dim]) -> Tensor:
+    pairs = list(zip(repeats, x.with_rank(len(repeats)).shape, strict=True))
+    spread = x.reshape([n for _, size in pairs for n in (1, size)])
+    return spread.broadcast_to([n for pair in pairs for n in pair]).reshape([a * b for a, b in pairs])
+
+
+@aten_op("flip", linear=[0])
+def flip(x: Tensor, dims: Sequence[int]) -> Tensor:
+    for axis in axes_of(dims, x) if dims else ():
+        x = x.slice(axis, maximum(x.shape[axis] - 1, 0), x.shape[axis], -1)
+    return x
 
 
 @aten_op("cat", linear=[0])
