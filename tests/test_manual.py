@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEEDS = {
     # words in an example, and whether what they need is here
-    "torch.": find_spec("torch") and find_spec("onnxscript"),
+    "torch.": find_spec("torch"),
     'device="cuda"': "cuda" in AVAILABLE,
     "rocm:": find_linker(),
     "--target vulkan": "vulkan" in AVAILABLE,

@@ -117,8 +117,9 @@ def test_torch_tensors_in_and_out():
     model.run({"x": x}, out=[y])
     assert torch.equal(x, y)
     np.testing.assert_array_equal(model(OldDlpack(x))[0].astype(np.float32), x.float().numpy())
+    np.testing.assert_array_equal(model(x.requires_grad_())[0].astype(np.float32), y.float().numpy())
     with refused("cannot read input 'x' through DLPack"):
-        model(x.requires_grad_())
+        model(x.detach().to_sparse())
 
 
 @pytest.mark.parametrize(
