@@ -41,7 +41,7 @@ def assert_agrees(fast, original, *arguments, left=(), tolerance=1e-5):
             for side, given in enumerate((ours, theirs))
         ]
         torch.testing.assert_close(*gradients, rtol=10 * tolerance, atol=10 * tolerance)
-    assert set(left) == LEFT_TO_PYTORCH
+    assert set(left) == LEFT_TO_PYTORCH, LEFT_TO_PYTORCH
 
 
 def check(function, *arguments, dynamic=None, **options):

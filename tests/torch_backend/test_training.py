@@ -63,7 +63,8 @@ def test_attention(programs, form, gradients):
 def test_a_nan_reaches_the_result_of_attention():
     q = torch.randn(1, 2, 4, 8)
     q[0, 0, 1, 1] = torch.nan
-    check(lambda q, k: F.scaled_dot_product_attention(q, k, k), q, torch.randn(1, 2, 4, 8))
+    result = compiled(lambda q, k: F.scaled_dot_product_attention(q, k, k))(q, torch.randn(1, 2, 4, 8))
+    assert torch.equal(result.isnan(), q.isnan().any(-1, keepdim=True).expand_as(q))
 
 
 def test_checkpointing_and_retained_graphs():

@@ -7,6 +7,7 @@ from a base that has PyTorch's strides, so results share memory exactly as they 
 import logging
 import operator
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -73,7 +74,10 @@ class Partition:
                 self.chosen_layouts |= {node.name: order for node, order in piece.chosen.items()}
             else:
                 self.graph.erase_node(call)
-        return torch.fx.GraphModule(self.module, self.graph).forward  # type: ignore[no-any-return]
+        # A `GraphModule` would keep its globals, and so our programs, for as long as the process lives.
+        code = self.graph.python_code("self")
+        exec(code.src, code.globals)
+        return partial(code.globals.pop("forward"), self.module)
 
     def new_piece(self) -> Piece:
         return Piece(self.symbols.sources.keys(), self.layouts, self.frozen)

@@ -79,7 +79,7 @@ class Importer:
         if node.op != "call_function" or is_arithmetic_on_numbers(node):
             return
         if node.target is operator.getitem:
-            self.values[node] = self.values[node.args[0]][node.args[1]]
+            self.values[node] = self.value(node.args[0])[node.args[1]]
             return
         self.builder.nodes = (node.name,)
         self.values[node] = self._conformed(self._call(node), node.meta.get("val"))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tilewright.base.symbolic import Dim, Shape, ceil_div, estimate, minimum, round_up
+from tilewright.base.symbolic import Dim, Shape, ceil_div, estimate, evaluate, minimum, round_up
 from tilewright.kernels import functions
 from tilewright.kernels.arithmetic import combine_lanes, fold_lanes
 from tilewright.kernels.attention import Attention, larger, shift_for
@@ -123,7 +123,7 @@ class _Workgroup:
         kernel, lanes, scores = self.kernel, self.lanes, self.attention.scores
         lane, partial_sums = kernel.lane(lanes), kernel.scratch(scores.dtype, lanes * lanes)
         for run, row in kernel.loops((ceil_div(count, lanes), rows)):
-            depths = [start + lane for start in range(0, estimate(scores.depth), lanes)]
+            depths = [start + lane for start in range(0, evaluate(scores.depth, {}), lanes)]
             query = [queries.buffer.load(row * queries.stride + depth) for depth in depths]
             for number in kernel.loop(minimum(lanes, count - run * lanes)):
                 key = kernel.narrowed(first_key + run * lanes + number, scores.columns)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tilewright.base.symbolic import Dim, Shape, ceil_div, estimate, maximum, minimum, ravel
+from tilewright.base.symbolic import Dim, Shape, ceil_div, evaluate, maximum, minimum, ravel
 from tilewright.kernels.builder import Buffer
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.cpu.contraction_schedule import ContractionSchedule
@@ -117,7 +117,7 @@ class _Workgroup:
             row = kernel.narrowed(self.first_row + first_row + step, product.rows)
             vectors = ceil_div(self.columns, lanes)
             unrolls = isinstance(vectors, int) and len(self.group.epilogue) <= MAX_UNROLLED_EPILOGUE
-            for vector in range(estimate(vectors)) if unrolls else kernel.loop(vectors):
+            for vector in range(evaluate(vectors, {})) if unrolls else kernel.loop(vectors):
                 position = vector * lanes + kernel.lane(lanes)
                 column = self.first_column + position
                 guard = below(column, product.columns) if product.columns % lanes != 0 else ()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tilewright.base.symbolic import Shape, at_most, ceil_div, estimate, product, ravel, substitute, unravel
+from tilewright.base.symbolic import Shape, at_most, ceil_div, evaluate, product, ravel, substitute, unravel
 from tilewright.kernels.cpu.loops import choose_grain, rows_of_workgroup, share, vector_axes
 from tilewright.kernels.cpu.machine import CpuMachine
 from tilewright.kernels.elements import Elements
@@ -60,7 +60,7 @@ def generate_pointwise(group: Group, schedule: PointwiseSchedule) -> None:
 
 def _interleave(group: Group, index: Shape, guard: Guard, lanes: int) -> None:
     ((result, buffer),), kernel = group.outputs.items(), group.kernel
-    count, lane = estimate(result.shape[-1]), kernel.lane(lanes)
+    count, lane = evaluate(result.shape[-1], {}), kernel.lane(lanes)
     first, *others = (group.read(result, (*index, n), guard).spread(lanes) for n in range(count))
     start = substitute(ravel((*index, 0), result.shape), {"%lane": 0})
     for part in range(count):
