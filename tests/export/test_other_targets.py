@@ -13,6 +13,8 @@ from support.graphs import assert_matches
 from support.onnx_models import assert_close, make_model, node, random, run_onnxruntime
 from support.simulated_libcuda import SimulatedLibcuda
 
+from tilewright.simulator.driver_api import DriverApi
+
 pytestmark = needs("cc", "make")
 
 
@@ -63,6 +65,13 @@ def cuda(tmp_path_factory):
         return export.link("-isystem", home / "include", driver.path), driver.calls
 
     return build
+
+
+def test_a_driver_that_miscompiles_is_refused(cuda, tmp_path, monkeypatch):
+    export, _ = cuda(encoder(), tmp_path)
+    monkeypatch.setattr(DriverApi, "cuDriverGetVersion", lambda _: (0, 11030))
+    with pytest.raises(Failure, match=r"11\.4 or later"), export.create(0):
+        pass
 
 
 def test_cuda_in_the_simulator(cuda, tmp_path):

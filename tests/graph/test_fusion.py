@@ -36,3 +36,12 @@ def test_constant_and_repeated_results_need_no_kernel():
 def test_a_result_that_is_mostly_padding_is_filled_first():
     model = check(lambda x: (x * 2).pad((3, 0), (9, 20), 1.5), random(5, 7), kernels=1)
     assert [type(command).__name__ for command in model.program.commands] == ["Fill", "Barrier", "Dispatch"]
+
+
+def test_sinking_ends_where_a_transpose_moves_no_data():
+    def function(x, y):
+        return x.transpose([0, 2, 1]).reduce("add", [2]) + y
+
+    module = graphs.build(function, arrays := [graphs.random(1, 4, 5), graphs.random(1, 5, 1)])
+    SinkTransposes().apply(None, module)
+    graphs.assert_matches(interpret(module, arrays)[0], arrays[0].sum(1)[..., None] + arrays[1])

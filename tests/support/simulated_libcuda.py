@@ -11,6 +11,7 @@ CALLS = {
     # A parameter is a word, an integer of 32, 16 or 8 bits, a handle, text, or an attribute of a device
     # or a function. A capital is the address of the result.
     "cuInit": "i",
+    "cuDriverGetVersion": "I",
     "cuGetErrorString": "",
     "cuDeviceGet": "Ii",
     "cuDeviceGetAttribute": "Idh",

@@ -64,10 +64,16 @@ def _sink(tensor: Tensor) -> Tensor | None:
             return None
     if not all(_transposes_cheaply(operand, leader, tensor) for operand in operands):
         return None
-    inner = [
-        o.operands[0] if o.primitive == leader else o.transpose(inverse) if o.shape else o for o in operands
-    ]
-    return tensor.builder.apply(moved, *inner).transpose(permutation)
+
+    def inner(operand: Tensor) -> Tensor:
+        """A transpose that moves no data would be taken for the next leader, and be sunk back for ever."""
+        if operand.primitive == leader:
+            return operand.operands[0]
+        if len(long_axes(operand)) > 1:
+            return operand.transpose(inverse)
+        return operand.reshape(unpermuted(operand.shape)) if operand.shape else operand
+
+    return tensor.builder.apply(moved, *map(inner, operands)).transpose(permutation)
 
 
 def _past_reshape(transposed: Tensor, transpose: p.Transpose, shape: Shape) -> Tensor | None:

@@ -78,7 +78,7 @@ def test_keys_name_the_outputs():
         (lambda a, b: a > b, (4, 5)),
         (lambda a, b: a != b + 1, (5, 4)),
         (lambda a, b: a * b < 100, (20, 5)),
-        (lambda a, b: int(a * 0.7 + b) > 6, (4, 2)),
+        (lambda a, b: a * 0.7 + b > 6, (4, 2)),
     ],
 )
 def test_guards_on_sizes_are_checked_at_the_call(tmp_path, guard, broken, through_file):

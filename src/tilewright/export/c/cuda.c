@@ -24,7 +24,11 @@ static bool succeeded(CUresult result, const char *call) {
 }
 
 static void gpu_open(gpu_context *gpu, int number) {
+    int version = 0;
     TRY(cuInit(0));
+    TRY(cuDriverGetVersion(&version));
+    if (!failure && version < 11040)
+        fail(TILEWRIGHT_DEVICE_FAILED, "this NVIDIA driver miscompiles unrolled loops: upgrade it to 11.4 or later");
     TRY(cuDeviceGet(&gpu->device, number));
     TRY(cuDevicePrimaryCtxRetain(&gpu->context, gpu->device));
 }

@@ -4,7 +4,6 @@ After a run, its totals are added to those of the earlier runs. What that additi
 the start of the next run, so the error is that of one run however many there are.
 """
 
-import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, at_most, ceil_div, minimum
 from tilewright.kernels.builder import Buffer, KernelBuilder, Register
 from tilewright.kernels.gpu.machine import MatrixInstruction
+from tilewright.kernels.sums import settled
 from tilewright.kernels.values import Value
 
 LONGEST_CHAIN = 4096
@@ -62,10 +62,10 @@ def runs_of(
         yield _run(kernel, steps, number * length, length)
         scales = factors() if factors else [None] * len(totals)
         for total, (memory, offset), scale in zip(totals, earlier, scales, strict=True):
-            before, recent = memory.load(offset) * scale if scale else memory.load(offset), total.value
-            memory.store(offset, after := before + recent)
-            lost = recent - (after - before)
-            total.value = (abs(lost) < math.inf).select(lost, 0)
+            after, total.value = settled(
+                memory.load(offset) * scale if scale else memory.load(offset), total.value
+            )
+            memory.store(offset, after)
     for total, (memory, offset) in zip(totals, earlier, strict=True):
         total.value = memory.load(offset)
 
