@@ -1,7 +1,9 @@
 """How many kernels the passes leave of patterns that real models have."""
 
-from support.graphs import check, random
+from support.graphs import assert_matches, build, check, random
 
+from tilewright.graph.interpreter import interpret
+from tilewright.graph.sink_transposes import SinkTransposes
 from tilewright.ir.composites import clamp, convolve, matmul, softmax
 
 
@@ -42,6 +44,6 @@ def test_sinking_ends_where_a_transpose_moves_no_data():
     def function(x, y):
         return x.transpose([0, 2, 1]).reduce("add", [2]) + y
 
-    module = graphs.build(function, arrays := [graphs.random(1, 4, 5), graphs.random(1, 5, 1)])
+    module = build(function, arrays := [random(1, 4, 5), random(1, 5, 1)])
     SinkTransposes().apply(None, module)
-    graphs.assert_matches(interpret(module, arrays)[0], arrays[0].sum(1)[..., None] + arrays[1])
+    assert_matches(interpret(module, arrays)[0], arrays[0].sum(1)[..., None] + arrays[1])

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
@@ -51,6 +52,7 @@ def to_stored(value: Value) -> Tensor:
     return value.pairs() if isinstance(value, Complex) else value
 
 
+@unset_fake_temporarily()  # type: ignore[untyped-decorator]
 def constant(builder: GraphBuilder, tensor: Any, name: str) -> Value:
     """Through DLPack, since `Tensor.numpy` would make the user's storage impossible to resize."""
     if checked(tensor).is_meta:
