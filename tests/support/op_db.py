@@ -29,6 +29,8 @@ TOLERANCE = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 5e-3, torc
 ENTRIES = {entry.full_name: entry for entry in op_db}
 UNDEFINED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 """These give whatever was in memory."""
+ANY_OF_EQUALS = ("topk", "kthvalue", "mode")
+"""PyTorch leaves open which of several equal elements their indices point to."""
 
 
 class Call(torch.nn.Module):
@@ -76,6 +78,15 @@ def assert_agrees(actual, expected, values=True):
         torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
 
 
+def pointed_to(entry, sample, values, indices):
+    """The values, the elements at the indices, and which of those repeat."""
+    position = 0 if entry.name == "mode" else 1
+    dim = sample.kwargs.get("dim", (*sample.args, -1, -1)[position])
+    x = torch.atleast_1d(sample.input.detach())
+    places = indices if indices.ndim == x.ndim else indices.unsqueeze(dim)
+    return [values, x.gather(dim, places).view(indices.shape), places.sort(dim).values.diff(dim=dim) == 0]
+
+
 def draws_random_numbers(program):
     tags = (tag for node in program.graph.nodes for tag in getattr(node.target, "tags", ()))
     return torch.Tag.nondeterministic_seeded in tags
@@ -102,7 +113,10 @@ def outcome(entry, sample):
     )
     try:
         assert len(results) == len(wanted), f"{len(results)} results, expected {len(wanted)}"
-        for actual, each in zip([*map(as_torch, results), *ours], [*wanted, *theirs], strict=True):
+        results = list(map(as_torch, results))
+        if entry.name in ANY_OF_EQUALS:
+            results, wanted = pointed_to(entry, sample, *results), pointed_to(entry, sample, *wanted)
+        for actual, each in zip([*results, *ours], [*wanted, *theirs], strict=True):
             assert_agrees(actual, each.detach(), is_defined)
     except AssertionError as error:
         return "wrong", f"{' '.join(str(error).split())} for {sample.summary()}"

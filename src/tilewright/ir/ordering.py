@@ -8,7 +8,7 @@ from tilewright.base.symbolic import Dim, bounds
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import argsort, positions_along, sort_key, take, where
 from tilewright.ir.control import nonzero, while_loop
-from tilewright.ir.places import flat
+from tilewright.ir.places import Places, flat
 from tilewright.ir.tensor import Tensor, elementwise
 
 
@@ -88,3 +88,11 @@ def bisect(like: Tensor, length: Dim, is_before: Callable[[Tensor], Tensor]) -> 
         return ends[0]
     initial = [builder.scalar(length, DType.i64), *ends]
     return while_loop(lambda span, *_: span > 0, lambda span, *ends: [span / 2, *step(*ends)], initial)[1]
+
+
+def bounds_passed(ends: Tensor, length: Dim) -> Tensor:
+    """For each of `length` positions, how many of the `ends` along the last axis are no further."""
+    one, axis = ends.builder.scalar(1, DType.i64), ends.rank - 1
+    marks = ends.builder.scalar(0, DType.i64).broadcast_to((*ends.shape[:-1], length))
+    places = Places((*range(axis), -1), ends.shape, [ends.cast(DType.i64)])
+    return places.write("add", marks, one).apply(p.Scan("add", axis))

@@ -17,12 +17,12 @@ from torch.utils._pytree import tree_leaves
 from tilewright.base.errors import Error
 from tilewright.frontend.torch.importer import NUMBERS, is_arithmetic_on_numbers, op_name
 from tilewright.frontend.torch.sizes import SYMBOLIC, expression
+from tilewright.frontend.torch.views import is_view
 from tilewright.torch_backend.call import Number
 from tilewright.torch_backend.layouts import Order, in_order, is_dense, order_of
 from tilewright.torch_backend.numbers import Symbols
 from tilewright.torch_backend.options import Options
 from tilewright.torch_backend.piece import Piece
-from tilewright.torch_backend.views import is_view
 
 LOG = logging.getLogger("tilewright")
 LEFT_TO_PYTORCH: set[str] = set()

@@ -14,11 +14,11 @@ from tilewright.compiler import compile_module
 from tilewright.frontend.torch.importer import Importer
 from tilewright.frontend.torch.sizes import Sizes, expression
 from tilewright.frontend.torch.tensors import checked, constant, from_stored, stored_type, to_stored
+from tilewright.frontend.torch.views import is_view
 from tilewright.graph.output_layouts import free_output_layouts
 from tilewright.ir.tensor import GraphBuilder, Tensor
 from tilewright.torch_backend.call import Call, Number, Slot
 from tilewright.torch_backend.layouts import Order, inverse, order_of
-from tilewright.torch_backend.views import is_view
 
 
 class _CallSizes(Sizes):

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from tilewright.base.dtypes import DType
+from tilewright.base.errors import Error
 from tilewright.base.symbolic import product
 from tilewright.frontend.torch.axes import axes_of, axis_of, with_axis
 from tilewright.frontend.torch.registry import Node, aten_op, complex_op
@@ -16,7 +17,7 @@ from tilewright.ir.composites import deviations, widened
 from tilewright.ir.mathematics import log_sum_of_exp
 from tilewright.ir.ordering import extreme_position
 from tilewright.ir.places import flat, on_type
-from tilewright.ir.primitives import check
+from tilewright.ir.primitives import Bitcast, check
 from tilewright.ir.tensor import Tensor, elementwise
 
 Dims = int | Sequence[int] | None
@@ -118,9 +119,13 @@ def _sum_of_powers(x: Tensor, order: float, axes: Sequence[int]) -> Tensor:
     )
 
 
-def norm(x: Tensor, order: Number, axes: Sequence[int]) -> Tensor:
-    check(isinstance(order, int | float), "the order of a norm must be known when compiling")
-    assert isinstance(order, int | float)
+def known_order(order: Number) -> float:
+    if not isinstance(order, int | float):
+        raise Error("the order of a norm must be known when compiling")
+    return order
+
+
+def norm(x: Tensor, order: float, axes: Sequence[int]) -> Tensor:
     if order == 0:
         return elementwise("not_equal", x, 0).cast(x.dtype).reduce("add", axes)
     if math.isinf(order) or all(x.shape[axis] == 1 for axis in axes):
@@ -137,11 +142,25 @@ def norm(x: Tensor, order: Number, axes: Sequence[int]) -> Tensor:
 
 
 @aten_op("linalg_vector_norm")
-def vector_norm(x: Tensor, order: Number, dims: Dims, keepdim: bool, *, dtype: Any, node: Node) -> Tensor:
-    return norm(x.cast(node.dtype.computed_as), order, axes_of(dims, x))
+@complex_op("linalg_vector_norm")
+def vector_norm(x: Value, order: Number, dims: Dims, keepdim: bool, *, dtype: Any, node: Node) -> Tensor:
+    first, *others = (part.cast(node.dtype.computed_as) for part in _parts(x))
+    sizes = elementwise("sqrt", _squared([first, *others])) if others else first
+    return norm(sizes, known_order(order), axes_of(dims, first))
 
 
 @aten_op("linalg__powsum")
-def power_sum(x: Tensor, order: float, dims: Dims, keepdim: bool, *, dtype: Any, node: Node) -> Tensor:
-    check(isinstance(order, int | float), "the order of a norm must be known when compiling")
+def power_sum(x: Tensor, order: Number, dims: Dims, keepdim: bool, *, dtype: Any, node: Node) -> Tensor:
+    check(math.isfinite(order := known_order(order)) and order, f"the order cannot be {order}")
     return _sum_of_powers(x.cast(node.dtype.computed_as), order, axes_of(dims, x))
+
+
+@aten_op("hash_tensor")
+def hash_tensor(x: Tensor, dims: Dims, *, keepdim: bool, mode: int) -> Tensor:
+    """The exclusive or of the elements as 64 bits, which is the parity of each bit's sum."""
+    check(mode == 0, f"there is no mode {mode}")
+    bits = x.cast(DType.f64).apply(Bitcast(DType.i64)) if x.dtype.is_float else x.cast(DType.i64)
+    places = x.builder.iota(64)
+    sums = elementwise("shift_right", bits.reshape((*x.shape, 1)), places).reduce("add", axes_of(dims, x))
+    result = elementwise("shift_left", sums & 1, places).reduce("add", [-1])
+    return result.reshape(result.shape[:-1])

@@ -164,6 +164,27 @@ def flip(x: Tensor, dims: Sequence[int]) -> Tensor:
     return x
 
 
+@aten_op("roll", linear=[0])
+def roll(x: Tensor, shifts: Sequence[Dim], dims: Sequence[int]) -> Tensor:
+    if not dims or not x.rank:
+        return roll(x.reshape((x.type.count,)), shifts[:1], [0]).reshape(x.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        size = x.shape[axis := axis_of(dim, x)]
+        moved = shift % maximum(size, 1)
+        x = concat([x.slice(axis, size - moved, moved), x.slice(axis, 0, size - moved)], axis)
+    return x
+
+
+@aten_op("unfold", "unfold_copy", linear=[0])
+def unfold(x: Tensor, dim: int, size: int, step: int, *, node: Node) -> Tensor:
+    p.check(isinstance(size, int) and isinstance(step, int), "the window must be known when compiling")
+    if not size or not x.rank:
+        return x.reshape((1,)) if size else node.filled(0)
+    axis = axis_of(dim, x)
+    x.builder.require_at_most(size, x.shape[axis], "the window must fit in the axis")
+    return x.apply(p.Window(axis, (size,), (step,), (1,))).move_axis(axis + 1, -1)
+
+
 @aten_op("cat", linear=[0])
 def cat(parts: Sequence[Tensor], dim: int, *, node: Node) -> Tensor:
     """An empty vector may stand among tensors of any rank."""
