@@ -86,6 +86,12 @@ def while_loop(
     return builder.add(loop)[: len(initial)]
 
 
+def repeat(count: Dim, step: Step, initial: Sequence[Tensor]) -> list[Tensor]:
+    """Carries tensors through `step(index, *tensors)` for each i64 index below `count`."""
+    start = [initial[0].builder.scalar(0, DType.i64), *initial]
+    return while_loop(lambda i, *_: i < count, lambda i, *rest: [i + 1, *step(i, *rest)], start)[1:]
+
+
 def _carry_random_key(builder: GraphBuilder, test: Block, body: Block) -> SSAValue:
     """Each iteration adds this loop's own large odd number to the call's, so that it draws anew."""
     key, draw = builder.next_draw()

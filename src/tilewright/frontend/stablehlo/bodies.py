@@ -6,11 +6,10 @@ from functools import cache
 from typing import Any, TypeAlias
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Dim
 from tilewright.frontend.stablehlo.program import Block, Value
 from tilewright.frontend.stablehlo.registry import declared
 from tilewright.ir.composites import take
-from tilewright.ir.control import while_loop
+from tilewright.ir.control import repeat
 from tilewright.ir.tensor import Tensor
 
 Combine: TypeAlias = Callable[..., Sequence[Tensor]]
@@ -105,14 +104,6 @@ def lexicographic_keys(block: Block) -> list[Key] | None:
         return None
 
     return keys(block.results[0]) if len(block.ops) <= MAX_COMPARATOR_OPS else None
-
-
-def repeat(count: Dim, step: Callable[..., Sequence[Tensor]], initial: Sequence[Tensor]) -> list[Tensor]:
-    """Carries tensors through `step(index, *tensors)` for each i64 index below `count`."""
-    start = initial[0].builder.scalar(0, DType.i64)
-    return while_loop(lambda i, *_: i < count, lambda i, *rest: [i + 1, *step(i, *rest)], [start, *initial])[
-        1:
-    ]
 
 
 def fold_axis(

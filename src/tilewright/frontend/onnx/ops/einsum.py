@@ -1,32 +1,16 @@
 """Einsum, as a chain of matrix products."""
 
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from tilewright.base.symbolic import Dim, product
+from tilewright.base.symbolic import Dim
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.ir.composites import positions_along
-from tilewright.ir.primitives import Contract, Gather, check
+from tilewright.ir.labelled import Term, multiplied
+from tilewright.ir.primitives import Gather, check
 from tilewright.ir.tensor import Tensor
 
 TERM = r"[a-zA-Z]*(\.\.\.[a-zA-Z]*)?"
-
-
-@dataclass(frozen=True)
-class Term:
-    """A tensor with a label for each axis. Those of an ellipsis are numbers, counted from its end."""
-
-    tensor: Tensor
-    labels: Sequence[str]
-
-    def ordered(self, labels: Sequence[str]) -> Tensor:
-        return self.tensor.transpose([self.labels.index(label) for label in labels])
-
-    def summed_to(self, needed: Collection[str]) -> "Term":
-        kept = [label for label in self.labels if label in needed]
-        total = self.tensor.reduce("add", [a for a, label in enumerate(self.labels) if label not in needed])
-        return Term(total.reshape([total.shape[self.labels.index(label)] for label in kept]), kept)
 
 
 @onnx_op("Einsum", since=12)
@@ -41,7 +25,7 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
     result, *rest = (_term(operand, labels, sizes) for operand, labels in zip(operands, inputs, strict=True))
     while rest:
         right = rest.pop(max(range(len(rest)), key=lambda i: len({*rest[i].labels} & {*result.labels})))
-        result = _multiplied(result, right, {*output, *(label for term in rest for label in term.labels)})
+        result = multiplied(result, right, {*output, *(label for term in rest for label in term.labels)})
     ordered = result.summed_to(output).ordered([label for label in output if label in sizes])
     return ordered.reshape([sizes.get(label, 1) for label in output])
 
@@ -63,6 +47,7 @@ def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[s
 
 
 def _labels(term: str, hidden: int) -> list[str]:
+    """Those of an ellipsis are numbers, counted from its end."""
     before, ellipsis, after = term.partition("...")
     return [*before, *(str(axis) for axis in range(-hidden, 0) if ellipsis), *after]
 
@@ -77,22 +62,3 @@ def _term(x: Tensor, labels: Sequence[str], sizes: dict[str, Dim]) -> Term:
         indices = [positions_along(result, distinct.index(label)) for label in labels]
         x = x.apply(Gather((-1,) * x.rank, result.shape), *indices)
     return Term(x, distinct)
-
-
-def _multiplied(left: Term, right: Term, needed: set[str]) -> Term:
-    left, right = left.summed_to({*needed, *right.labels}), right.summed_to({*needed, *left.labels})
-    batch = [label for label in left.labels if label in right.labels and label in needed]
-    depth = [label for label in left.labels if label not in needed]
-    rows = [label for label in left.labels if label not in right.labels]
-    columns = [label for label in right.labels if label not in left.labels]
-    a, b = left.ordered(batch + rows + depth), right.ordered(batch + depth + columns)
-    outer, wide = a.shape[: len(batch + rows)], b.shape[len(batch + depth) :]
-    if depth:
-        matrix = b.reshape((*b.shape[: len(batch)], product(a.shape[len(outer) :]), product(wide)))
-        a = a if rows else a.reshape((*outer, 1, *a.shape[len(outer) :]))
-        result = a.apply(Contract(len(depth), a.dtype), matrix).reshape(outer + wide)
-    else:
-        result = a.reshape(outer + (1,) * len(wide)) * b.reshape(
-            b.shape[: len(batch)] + (1,) * len(rows) + wide
-        )
-    return Term(result, batch + rows + columns)

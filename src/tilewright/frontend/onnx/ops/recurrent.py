@@ -5,17 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias, cast
 
-from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape
 from tilewright.frontend.onnx.registry import DEFINITIONS, onnx_op
-from tilewright.ir.composites import clamp, concat, matmul, take, where, widened
-from tilewright.ir.control import while_loop
-from tilewright.ir.primitives import CheckIndex, Scatter, check, static
+from tilewright.ir.composites import clamp, concat, matmul, widened
+from tilewright.ir.primitives import CheckIndex, check, static
+from tilewright.ir.recurrence import Cell, over_time
 from tilewright.ir.tensor import Tensor, elementwise
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
-Cell: TypeAlias = Callable[..., Sequence[Tensor]]
-"""From one step's projected input and the states to the next states, of which the first is the output."""
 
 DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 """Whether each pass runs backward."""
@@ -141,28 +138,9 @@ class Layer:
         return x.transpose((1, 0, 2)) if self.layout else x
 
     def _scan(self, cell: Cell, projected: Tensor, initial: Sequence[Tensor], backward: bool) -> list[Tensor]:
-        """Every step's output, and the last states. Past its length a sequence rests, and gives zeros."""
         steps, batch, _ = projected.shape
         lengths = self.lengths and _shaped(self.lengths, (batch,), "sequence_lens").reshape((batch, 1))
-        lengths = lengths and lengths.apply(CheckIndex(steps + 1))
-
-        def advance(time: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
-            new = cell(take(projected, time, 0), *states)
-            if lengths is None:
-                return [new[0].with_rank(3), *new]
-            kept = (where(time < lengths, after, before) for after, before in zip(new, states, strict=True))
-            return [where(time < lengths, new[0], 0).with_rank(3), *kept]
-
-        def step(done: Tensor, outputs: Tensor, *states: Tensor) -> list[Tensor]:
-            time = elementwise("sub", steps - 1, done) if backward else done
-            output, *new = advance(time, states)
-            return [done + 1, outputs.apply(Scatter("replace", (-1, 1, 2), unique=True), output, time), *new]
-
-        start = projected.builder.scalar(0, DType.i64)
-        if steps == 1:
-            return advance(start, initial)
-        outputs = projected.builder.scalar(0, projected.dtype).broadcast_to((steps, *initial[0].shape))
-        return while_loop(lambda done, *_: done < steps, step, [start, outputs, *initial])[1:]
+        return over_time(cell, projected, initial, backward, lengths and lengths.apply(CheckIndex(steps + 1)))
 
 
 @onnx_op("RNN", since=7)

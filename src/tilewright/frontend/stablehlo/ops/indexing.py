@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape, maximum, minimum, product
-from tilewright.frontend.stablehlo.bodies import plain_kinds, repeat
+from tilewright.frontend.stablehlo.bodies import plain_kinds
 from tilewright.frontend.stablehlo.ops.shaping import result_shape, spread
 from tilewright.frontend.stablehlo.registry import Body, Dims, Ints, Node, fitted, hlo_op, number, without
 from tilewright.ir import composites
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import clamp, take, where
+from tilewright.ir.control import repeat
 from tilewright.ir.tensor import Tensor, elementwise
 
 Place = int | Tensor

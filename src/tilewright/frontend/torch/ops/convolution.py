@@ -97,3 +97,10 @@ def convolution_backward(
         of_weights = geometry.correlate(x, gradient, weights.shape)
     results = of_input.move_axis(-1, 1), of_weights, gradient.reduce("add", range(x.rank - 1))
     return [result if is_wanted else None for result, is_wanted in zip(results, wanted, strict=True)]
+
+
+@aten_op("conv_tbc")
+def convolution_over_time(x: Tensor, weights: Tensor, bias: Tensor, padding: int) -> Tensor:
+    """Of `[time, batch, channels]`, with `[taps, channels, filters]`."""
+    result = convolve(x.move_axis(0, 1), weights, [1], [1], [(padding, padding)], 1, x.dtype.computed_as)
+    return (result + widened(bias)).move_axis(0, 1)

@@ -1,10 +1,13 @@
 """Products of matrices."""
 
+from collections.abc import Sequence
+
 from tilewright.frontend.torch.ops.arithmetic import scaled
 from tilewright.frontend.torch.registry import Node, aten_op
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir.composites import matmul, widened
-from tilewright.ir.tensor import Tensor
+from tilewright.ir.labelled import Term, multiplied
+from tilewright.ir.tensor import Tensor, broadcast_shapes
 
 
 @aten_op("mm", "bmm", "mv", "dot", "_int_mm")
@@ -29,3 +32,20 @@ def add_products(
         right.reshape((batches * depth, columns)),
     )
     return add_product(x, left, right, beta=beta, alpha=alpha, node=node)
+
+
+@aten_op("_trilinear")
+def trilinear(first: Tensor, second: Tensor, third: Tensor, *axes: Sequence[int], node: Node) -> Tensor:
+    """`nn.Bilinear` and its gradients. The lists are the axes that each operand lacks, and those to sum."""
+    rank, operands = first.rank + len(axes[0]), []
+    for x, lacking in zip((first, second, third), axes, strict=False):
+        sizes, absent = iter(x.shape), {axis % rank for axis in lacking}
+        operands.append(widened(x).reshape([1 if axis in absent else next(sizes) for axis in range(rank)]))
+    shape, terms = broadcast_shapes(node.builder, [x.shape for x in operands]), []
+    for x in operands:
+        own = [axis for axis in range(rank) if x.shape[axis] != 1]
+        terms.append(Term(x.stretchable_to(shape).reshape([shape[a] for a in own]), list(map(str, own))))
+    summed = {axis % rank for axis in axes[3]}
+    kept = [str(axis) for axis in range(rank) if axis not in summed and shape[axis] != 1]
+    pair = multiplied(terms[0], terms[1], {*kept, *terms[2].labels})
+    return multiplied(pair, terms[2], {*kept}).ordered(kept).reshape(node.shape)
