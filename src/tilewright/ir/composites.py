@@ -17,6 +17,10 @@ def where(condition: Tensor, chosen: Operand, otherwise: Operand) -> Tensor:
     return elementwise("select", condition, chosen, otherwise)
 
 
+def anywhere(mask: Tensor) -> Tensor:
+    return mask.reduce("max", range(mask.rank)).reshape(())
+
+
 def widened(x: Tensor) -> Tensor:
     """For formulas whose intermediate values would overflow or lose too much in a narrow float."""
     return x.cast(x.dtype.computed_as)

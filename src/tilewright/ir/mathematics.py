@@ -111,13 +111,37 @@ def shift_right_logical(x: Tensor, count: Tensor) -> Tensor:
     return elementwise("shift_right", x.cast(unsigned), count.cast(unsigned)).cast(x.dtype)
 
 
+def hypot(x: Tensor, y: Tensor) -> Tensor:
+    """Extreme values are scaled by a power of two, so that no square overflows or vanishes."""
+    a, b = absolute(widened(x)), absolute(widened(y))
+    edge, factor = (2.0**410, 2.0**717) if a.dtype is DType.f64 else (2.0**51, 2.0**90)
+    large, one = larger(a, b), a.builder.scalar(1, a.dtype)
+    scale = where(large > edge, 1 / factor, where(large < 1 / edge, factor, one))
+    a, b = a * scale, b * scale
+    return where(is_infinite(x) | is_infinite(y), math.inf, sqrt(a * a + b * b) / scale).cast(x.dtype)
+
+
+def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+    """The constant term comes first."""
+    result = x.builder.scalar(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        result = result * x + coefficient
+    return result
+
+
+def logarithm(x: Tensor, base: int) -> Tensor:
+    """Exact at the powers of the base."""
+    result = log(x.cast(DType.f64)) * (1 / math.log(base))
+    if x.dtype is not DType.f64:
+        return result.cast(x.dtype)
+    return where(equal(power(base, nearest(result)), x), nearest(result), result)
+
+
 @rounded_once
 def exp_minus_one(x: Tensor) -> Tensor:
     """Near 0, where the subtraction would cancel digits, this is the Taylor series."""
     terms = 8 if x.dtype is DType.f32 else 14
-    series = x.builder.scalar(1 / math.factorial(terms), x.dtype)
-    for n in range(terms - 1, 0, -1):
-        series = series * x + 1 / math.factorial(n)
+    series = polynomial(x, [1 / math.factorial(n + 1) for n in range(terms)])
     return where(absolute(x) < 0.5, x * series, exp(x) - 1)
 
 
@@ -209,8 +233,8 @@ def cosh(x: Tensor) -> Tensor:
 def _or_log_of_twice(x: Tensor, excess: Tensor) -> Tensor:
     """log(1 + excess), or log(2x) for an x so large that `excess` may have overflowed."""
     large = x > _DWARFS_ONE
-    logarithm = log_one_plus(where(large, x - 1, excess))
-    return where(large, logarithm + math.log(2), logarithm)
+    result = log_one_plus(where(large, x - 1, excess))
+    return where(large, result + math.log(2), result)
 
 
 @_odd

@@ -13,13 +13,13 @@ from tilewright.ir.primitives import check
 from tilewright.ir.tensor import GraphBuilder, Tensor, elementwise
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
-_SIGNIFICANT_BITS = {DType.bf16: 8, DType.f16: 11, DType.f32: 24, DType.f64: 53}
+SIGNIFICANT_BITS = {DType.bf16: 8, DType.f16: 11, DType.f32: 24, DType.f64: 53}
 
 
 def uniform(builder: GraphBuilder, shape: Sequence[Dim], dtype: DType, seed: float | None = None) -> Tensor:
     """In [0, 1). A `seed` takes the place of the model's."""
     check(dtype.is_float, f"random numbers must be floats, not {dtype}")
-    digits = _SIGNIFICANT_BITS[dtype]
+    digits = SIGNIFICANT_BITS[dtype]
     top = elementwise("shift_right", _bits(builder, product(shape), seed), 64 - digits)
     exact = top.cast(DType.i64 if dtype is DType.f64 else DType.i32).cast(dtype.computed_as)
     return (exact * 2.0**-digits).cast(dtype).reshape(shape)

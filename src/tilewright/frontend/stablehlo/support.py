@@ -32,7 +32,6 @@ are flattened. An `Exported` keeps its symbols; in a file, axis 1 of `input0` is
   reduces by halving. A scatter with any other body, whose indices may repeat, is a loop over its indices.
   Only elementwise ops and calls may read a body's arguments.
 - `sort` is stable. A comparator that does not compare keys in order costs a comparison of all pairs.
-- `fft` multiplies by the transform's matrix, so its cost grows with the square of the length.
 - `rng` follows the model's `seed`. `rng_bit_generator` is Threefry, with other values than XLA's;
   Philox is refused.
 - Every `precision_config` gets the full precision of the operands. A `result_accuracy` is refused.

@@ -1,9 +1,8 @@
-"""Fourier transforms, as matrix products, and the windows and filter banks that go with them.
+"""Fourier transforms, and the windows and filter banks that go with them.
 
 The last axis of a signal holds a real part, and perhaps an imaginary one.
 """
 
-import math
 from collections.abc import Sequence
 
 from tilewright.base.dtypes import DType
@@ -11,57 +10,15 @@ from tilewright.base.symbolic import Dim, maximum, minimum
 from tilewright.frontend.onnx.axes import checked_axis
 from tilewright.frontend.onnx.registry import Dims, Ints, Node, onnx_op
 from tilewright.frontend.onnx.tensors import dtype_of
-from tilewright.ir.composites import concat, take, where, widened
-from tilewright.ir.primitives import Contract, Window, check
+from tilewright.ir.composites import take, where, widened
+from tilewright.ir.fourier import cosine_window, from_half, transform
+from tilewright.ir.primitives import Window, check
 from tilewright.ir.tensor import Tensor, elementwise
-
-MAX_FACTOR = 1 << 16
-MAX_DIRECT_LENGTH = 512
-"""A longer transform is split in two where its length has a factor. At this length the matrix takes 4 MB."""
 
 
 def _only(values: Sequence[Dim], name: str) -> Dim:
     check(len(values) == 1, f"{name} must be one number")
     return values[0]
-
-
-def _rotations(like: Tensor, rows: Dim, columns: Dim, length: Dim, sign: int) -> tuple[Tensor, Tensor]:
-    """`exp(sign * 2 pi i * row * column / length)`, read from a table of one turn."""
-    iota = like.builder.iota
-    angles = iota(length).cast(DType.f64) * (sign * 2 * math.pi) / length
-    turns = elementwise("rem", iota(rows).reshape((rows, 1)) * iota(columns), length)
-    cos, sin = (take(elementwise(kind, angles).cast(like.dtype), turns, 0) for kind in ("cos", "sin"))
-    return cos, sin
-
-
-def _complex(real: Tensor, imaginary: Tensor) -> Tensor:
-    return concat([part.reshape((*part.shape, 1)) for part in (real, imaginary)], real.rank)
-
-
-def _transform(x: Tensor, bins: Dim, sign: int) -> Tensor:
-    """`[.., length, parts]` to the first bins, `[.., bins, 2]`."""
-    *outer, length, parts = x.shape
-    x.builder.unify(minimum(maximum(parts, 1), 2), parts, "the last axis of a signal must have 1 or 2 parts")
-    if isinstance(length, int) and length > MAX_DIRECT_LENGTH:
-        highest = min(math.isqrt(length), MAX_FACTOR)
-        short = next(factor for factor in range(highest, 0, -1) if length % factor == 0)
-        if short > 1:
-            return _cooley_tukey(x, short, length // short, sign).slice(len(outer), 0, bins)
-    cos, sin = _rotations(x, length, bins, length, sign)
-    matrix = concat([_complex(cos, sin), _complex(-sin, cos)], 1).slice(1, 0, parts * bins)
-    return x.apply(Contract(2, x.dtype), matrix.reshape((length * parts, 2 * bins))).reshape(
-        (*outer, bins, 2)
-    )
-
-
-def _cooley_tukey(x: Tensor, rows: int, columns: int, sign: int) -> Tensor:
-    outer = x.shape[:-2]
-    first = _transform(x.reshape((*outer, rows, columns, x.shape[-1])).move_axis(-3, -2), rows, sign)
-    real, imaginary = (first.slice(first.rank - 1, part, 1).reshape(first.shape[:-1]) for part in (0, 1))
-    cos, sin = _rotations(x, columns, rows, rows * columns, sign)
-    turned = _complex(real * cos - imaginary * sin, real * sin + imaginary * cos)
-    second = _transform(turned.move_axis(-3, -2), columns, sign)
-    return second.move_axis(-3, -2).reshape((*outer, rows * columns, 2))
 
 
 @onnx_op("DFT", since=20)
@@ -78,14 +35,11 @@ def dft(
     )
     x.builder.require_at_most(1, length, "a transform needs a positive length")
     kept = minimum(given, length // 2 + 1 if inverse and onesided else length)
-    last = x.rank - 2
-    signal = signal.slice(last, 0, kept).pad((0,) * x.rank, (0,) * last + (length - kept, 0))
+    signal = signal.slice(x.rank - 2, 0, kept)
     if inverse and onesided:
-        index = x.builder.iota(length).reshape((length, 1))
-        signal = where((index > 0) & (2 * index < length), 2 * signal, signal)
-        result = _transform(signal, length, 1).slice(last + 1, 0, 1)
+        result = from_half(signal, length)
     else:
-        result = _transform(signal, length // 2 + 1 if onesided else length, 1 if inverse else -1)
+        result = transform(signal, length, length // 2 + 1 if onesided else length, 1 if inverse else -1)
     return (result / length if inverse else result).cast(x.dtype).move_axis(-2, along)
 
 
@@ -120,15 +74,13 @@ def stft(
         frames = take(widened(signal), starts + signal.builder.iota(length), 1)
     if window is not None:
         frames *= widened(window).reshape((length, 1))
-    return _transform(frames, length // 2 + 1 if onesided else length, -1).cast(signal.dtype)
+    return transform(frames, length, length // 2 + 1 if onesided else length, -1).cast(signal.dtype)
 
 
 def _cosine_window(node: Node, size: Dims, periodic: int, code: int, weights: Sequence[float]) -> Tensor:
     count = _only(size, "size")
     node.builder.require_sizes(size)
-    angles = node.builder.iota(count).cast(DType.f64) * (2 * math.pi) / (count if periodic else count - 1)
-    waves = [weight * elementwise("cos", order * angles) for order, weight in enumerate(weights)]
-    return sum(waves[1:], waves[0]).cast(dtype_of(code))
+    return cosine_window(node.builder, count, bool(periodic), weights).cast(dtype_of(code))
 
 
 @onnx_op("HannWindow", since=17)

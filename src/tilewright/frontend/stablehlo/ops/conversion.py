@@ -4,7 +4,7 @@ import ml_dtypes
 
 from tilewright.base.dtypes import DType
 from tilewright.frontend.stablehlo.registry import Node, hlo_op
-from tilewright.ir import primitives as p
+from tilewright.ir.bits import reinterpret
 from tilewright.ir.composites import where
 from tilewright.ir.tensor import Tensor, elementwise
 
@@ -12,29 +12,6 @@ from tilewright.ir.tensor import Tensor, elementwise
 @hlo_op("convert", elementwise=True)
 def convert(x: Tensor, *, node: Node) -> Tensor:
     return x.cast(node.dtype)
-
-
-def reinterpret(x: Tensor, dtype: DType) -> Tensor:
-    """The pieces of a wider element lie along a last axis, least significant first."""
-
-    def same_size(y: Tensor, target: DType) -> Tensor:
-        return (
-            y.cast(target)
-            if DType.bool in (y.dtype, target) or y.dtype is target
-            else y.apply(p.Bitcast(target))
-        )
-
-    source_bits, target_bits = (1 if each is DType.bool else each.bits for each in (x.dtype, dtype))
-    if source_bits == target_bits:
-        return same_size(x, dtype)
-    bits, unsigned = same_size(x, DType[f"u{x.dtype.bits}"]), DType[f"u{dtype.bits}"]
-    narrow, wide = sorted((source_bits, target_bits))
-    shifts = (x.builder.iota(wide // narrow) * narrow).cast(DType[f"u{wide}"])
-    if source_bits == wide:
-        pieces = elementwise("shift_right", bits.reshape((*x.shape, 1)), shifts) & (2**narrow - 1)
-        return same_size(pieces.cast(unsigned), dtype)
-    joined = elementwise("shift_left", bits.cast(unsigned), shifts).reduce("add", [-1])
-    return same_size(joined.reshape(x.shape[:-1]), dtype)
 
 
 @hlo_op("bitcast_convert", elementwise=True)

@@ -2,10 +2,10 @@
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import ceil_div, product
-from tilewright.frontend.stablehlo.ops.conversion import reinterpret
 from tilewright.frontend.stablehlo.ops.shaping import result_shape
 from tilewright.frontend.stablehlo.registry import Node, hlo_op
 from tilewright.ir import random
+from tilewright.ir.bits import reinterpret
 from tilewright.ir.composites import concat, where
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise

@@ -1,12 +1,11 @@
 """Comparisons, choices, and operations on truth values and bits."""
 
-import math
 import operator
 from collections.abc import Callable
 from functools import partial
 
 from tilewright.base.dtypes import DType
-from tilewright.frontend.torch.registry import Node, aten_op, pointwise
+from tilewright.frontend.torch.registry import Node, aten_op, complex_op, pointwise
 from tilewright.frontend.torch.tensors import Number, Value
 from tilewright.ir.complex_numbers import Complex
 from tilewright.ir.composites import where
@@ -45,7 +44,7 @@ for _side in ("left", "right"):
         *(f"__{_side[0]}shift__.{form}" for form in ("Tensor", "Scalar")),
     )
 for _kind in ("and", "or", "xor", "not"):
-    aten_op(f"logical_{_kind}")(partial(_logical, _kind))
+    aten_op(f"logical_{_kind}")(complex_op(f"logical_{_kind}")(partial(_logical, _kind)))
 
 _binary(larger, "maximum")
 _binary(smaller, "minimum")
@@ -58,12 +57,19 @@ aten_op("isnan")(is_nan)
 aten_op("signbit")(sign_bit)
 
 
-@aten_op("isinf", "isposinf", "isneginf")
+@aten_op("isinf")
 def infinite(x: Tensor, *, node: Node) -> Tensor:
-    if not x.dtype.is_float:
-        return node.filled(False)
-    name = node.fx.target.overloadpacket.__name__
-    return is_infinite(x) if name == "isinf" else equal(x, math.inf if name == "isposinf" else -math.inf)
+    return is_infinite(x) if x.dtype.is_float else node.filled(False)
+
+
+@aten_op("isposinf")
+def positive_infinite(x: Tensor, *, node: Node) -> Tensor:
+    return infinite(x, node=node) & (x > 0)
+
+
+@aten_op("isneginf")
+def negative_infinite(x: Tensor, *, node: Node) -> Tensor:
+    return infinite(x, node=node) & (x < 0)
 
 
 @aten_op("where.self", linear=[1, 2])
