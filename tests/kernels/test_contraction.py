@@ -135,6 +135,25 @@ def test_eight_bit_products_are_exact_at_the_extremes(target, left, right, rows,
     np.testing.assert_array_equal(model(a)[0], a.astype(np.int32) @ b.astype(np.int32))
 
 
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 2100, 96), (3, 203, 2311), (4, 7, 19000)])
+@pytest.mark.parametrize("dtype", [DType.f32, DType.bf16])
+def test_a_few_rows_by_a_large_matrix_that_is_an_input(rows, depth, columns, dtype):
+    a, b = random(rows, depth, dtype=dtype), random(depth, columns, dtype=dtype)
+    for target in graphs.CPU_TARGETS:
+        model = graphs.check(lambda a, b: matmul(a, b) + 1, a, b, target=target)
+        assert "block_columns" in model.program.kernels[0].schedule
+
+
+@pytest.mark.parametrize("dynamic", [(), (37, 301)])
+def test_a_transposed_left_operand(check, dynamic):
+    check(
+        lambda a, b: matmul(a.transpose([0, 2, 1]), b),
+        random(2, 301, 37),
+        random(2, 301, 70),
+        dynamic=dynamic,
+    )
+
+
 def test_an_eight_bit_convolution(check):
     w = random(3 * 3 * 3, 20, dtype=DType.u8)
 

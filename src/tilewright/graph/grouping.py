@@ -142,6 +142,10 @@ class _Demand:
     """The kernel, the views on the way, and which part of each concatenation among them."""
     repeated: bool = False
     windowed: bool = False
+    multiplied: bool = False
+    """Whether only views lie between it and a product."""
+    as_rows: bool = False
+    """Whether that is as the left operand."""
     depth: int = 0
     regroupings: int = 0
 
@@ -173,6 +177,11 @@ def _stored_producers(
             wanted.windowed |= isinstance(primitive, p.Window)
             wanted.depth = max(wanted.depth, demand.depth + 1)
             wanted.repeated |= demand.repeated or _repeats(tensor, operand, number)
+            # A product reads transposed rows where they lie, but would compute them an element at a time.
+            wanted.repeated |= demand.as_rows and moves_innermost_axis(tensor)
+            is_product, is_view = isinstance(primitive, p.Contract), isinstance(primitive, p.View)
+            wanted.multiplied |= is_product or (is_view and demand.multiplied)
+            wanted.as_rows |= (is_product and number == 0) or (is_view and demand.as_rows)
     return stored
 
 
@@ -218,6 +227,14 @@ def _spreads_small_inputs(tensor: Tensor) -> bool:
     return True
 
 
+def _interleaves_short_runs(tensor: Tensor) -> bool:
+    """As swapping a filter's taps and channels does. A product would gather it for each block of rows."""
+    if not moves_innermost_axis(tensor):
+        return False
+    (source,) = tensor.operands
+    return at_most(source.shape[long_axes(source)[-1]], SHORT_AXIS - 1)
+
+
 def _worth_storing(tensor: Tensor, demand: _Demand) -> bool:
     if not tensor.operands or isinstance(tensor.primitive, p.Unpack):
         return False
@@ -232,6 +249,8 @@ def _worth_storing(tensor: Tensor, demand: _Demand) -> bool:
         return False
     if isinstance(tensor.primitive, p.Pad):
         return demand.windowed and at_most(tensor.shape[axes[-1]], SHORT_AXIS - 1)
+    if demand.multiplied and not demand.as_rows and _interleaves_short_runs(tensor):
+        return True
     if _spreads_small_inputs(tensor):
         return False
     costly = not isinstance(tensor.primitive, p.View) or moves_innermost_axis(tensor)

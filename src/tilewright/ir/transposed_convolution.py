@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from tilewright.base.symbolic import Dim, maximum, product
+from tilewright.base.symbolic import Dim, ceil_div, maximum, product
 from tilewright.ir.composites import convolve
 from tilewright.ir.limits import check_terms
 from tilewright.ir.primitives import static
@@ -11,16 +11,37 @@ from tilewright.ir.tensor import Tensor
 
 
 def convolve_transposed(
-    x: Tensor, weights: Tensor, strides: Sequence[int], dilations: Sequence[int], groups: int
+    x: Tensor,
+    weights: Tensor,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    groups: int,
+    starts: Sequence[Dim],
+    sizes: Sequence[Dim],
 ) -> Tensor:
-    """With `[channels, filters / groups, taps..]`. All that any window reaches, and maybe zeros after."""
+    """With `[channels, filters / groups, taps..]`. Of all that the windows reach, `sizes` from `starts`."""
     channels, _, *kernel = static(weights.shape)
     grouped = weights.reshape((groups, channels // groups, *weights.shape[1:]))
     even = all(s == 1 or (k % s, d) == (0, 1) for k, s, d in zip(kernel, strides, dilations, strict=True))
-    return (_by_phases if even else _by_overlaps)(x, grouped, strides, dilations)
+    if not even:
+        return cropped(_by_overlaps(x, grouped, strides, dilations), starts, sizes)
+    padding, rest = [], []
+    for length, taps, stride, gap, start, size in zip(
+        x.shape[1:-1], kernel, strides, dilations, starts, sizes, strict=True
+    ):
+        reach, skipped = (taps // stride - 1) * gap, start // stride
+        padding.append((reach - skipped, ceil_div(start + size, stride) - length))
+        rest.append(start % stride)
+    return cropped(_by_phases(x, grouped, strides, dilations, padding), rest, sizes)
 
 
-def _by_phases(x: Tensor, weights: Tensor, strides: Sequence[int], dilations: Sequence[int]) -> Tensor:
+def _by_phases(
+    x: Tensor,
+    weights: Tensor,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    padding: Sequence[tuple[Dim, Dim]],
+) -> Tensor:
     """Where each position within a stride meets equally many taps, it is a filter of one convolution."""
     groups, channels, filters, *kernel = static(weights.shape)
     rank, taps = len(kernel), [size // stride for size, stride in zip(kernel, strides, strict=True)]
@@ -28,7 +49,6 @@ def _by_phases(x: Tensor, weights: Tensor, strides: Sequence[int], dilations: Se
     split = split.transpose((*range(3, split.rank, 2), 1, 0, *range(4, split.rank, 2), 2))
     for axis, count in enumerate(taps):
         split = split.slice(axis, count - 1, count, -1)
-    padding = [((count - 1) * gap,) * 2 for count, gap in zip(taps, dilations, strict=True)]
     split = split.reshape((*taps, channels, groups * product(strides) * filters))
     result = _groups_last(
         convolve(x, split, (1,) * rank, dilations, padding, groups), groups, strides, filters

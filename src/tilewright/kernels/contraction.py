@@ -32,6 +32,10 @@ class Contraction:
         return self.dtype is DType.i32 and self.left.dtype.size == 1
 
     @property
+    def has_constant_weights(self) -> bool:
+        return isinstance(self.right.primitive, p.Constant | p.Literal | p.Unpack)
+
+    @property
     def packed(self) -> Tensor | None:
         """The right operand's panels, `[batch.., panels, depth, width]`, if it is packed."""
         return self.right.operands[0] if isinstance(self.right.primitive, p.Unpack) else None

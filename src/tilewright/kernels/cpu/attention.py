@@ -124,7 +124,7 @@ class _Workgroup:
         lane, partial_sums = kernel.lane(lanes), kernel.scratch(scores.dtype, lanes * lanes)
         for run, row in kernel.loops((ceil_div(count, lanes), rows)):
             depths = [start + lane for start in range(0, evaluate(scores.depth, {}), lanes)]
-            query = [queries.buffer.load(row * queries.stride + depth) for depth in depths]
+            query = [queries.buffer.load(row * queries.stride + depth * queries.step) for depth in depths]
             for number in kernel.loop(minimum(lanes, count - run * lanes)):
                 key = kernel.narrowed(first_key + run * lanes + number, scores.columns)
                 total = kernel.constant(0, scores.dtype, lanes)

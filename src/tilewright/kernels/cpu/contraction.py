@@ -65,7 +65,11 @@ class _Workgroup:
                 row = step * tile.rows
                 rows = tile.height(product.rows, self.rows, step)
                 c = Matrix(sums if passes == 1 else sums.view(row * tile.columns), tile.columns)
-                ahead = tile.ahead(right.buffer, depth, step, steps) if schedule.prefetches else None
+                ahead = (
+                    tile.ahead(right.buffer, depth, step, steps)
+                    if schedule.prefetches and product.packed
+                    else None
+                )
                 a = left.below(row).right_of(start)
                 for _ in kernel.maybe(self.has_few_rows):
                     streaming = replace(tile, rows=schedule.streamed_rows, streams=True)
@@ -98,7 +102,16 @@ class _Workgroup:
         def index_of(row: Dim, column: Dim) -> Shape:
             return product.right_index(self.batch, start + row, self.first_column + column)
 
-        stage_panel(group, product.right, index_of, depth, self.columns, panel, self.tile.lanes)
+        stage_panel(
+            group,
+            product.right,
+            index_of,
+            depth,
+            self.columns,
+            panel,
+            self.tile.lanes,
+            self.schedule.block_depth * self.schedule.prefetches,
+        )
         return panel
 
     def widened(self, panel: Matrix, depth: Dim) -> Matrix:

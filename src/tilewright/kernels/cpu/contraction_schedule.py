@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, at_most, bounds, estimate
-from tilewright.ir import primitives as p
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.cpu.machine import CpuMachine, Dot
 from tilewright.kernels.cpu.microkernels import RegisterTile
@@ -102,9 +101,8 @@ def best_tile(
 def choose_tile(contraction: Contraction, machine: CpuMachine, knobs: Knobs) -> RegisterTile:
     """It gives the same answer before and after the weights are packed."""
     left, right, dot = contraction.left, contraction.right, machine.dot
-    is_constant = isinstance(right.primitive, p.Constant | p.Literal | p.Unpack)
     suits = dot and dot.takes(left.dtype, right.dtype) and contraction.depth_shape[-1] % dot.depth == 0
-    dot = dot if suits and is_constant and contraction.is_quantised else None
+    dot = dot if suits and contraction.has_constant_weights and contraction.is_quantised else None
     rows, columns = max(estimate(contraction.rows), 1), max(estimate(contraction.columns), 1)
     fewest_rows = int(max(bounds(contraction.rows)[0], 0))  # A difference of symbols has no lower bound.
     sharers = machine.cores if keeps_rows_together(contraction, machine, fewest_rows) else 1
@@ -148,8 +146,8 @@ def schedule_contraction(contraction: Contraction, machine: CpuMachine, knobs: K
     depth = max(estimate(contraction.depth), 1)
     panels = estimate(contraction.batches) * -(-estimate(contraction.columns) // tile.columns)
     weights_stay_cached = depth * estimate(contraction.columns) * size <= machine.l2_bytes // 4
-    most_rows = MAX_BLOCK_ROWS
-    if weights_stay_cached:
+    most_rows, is_constant = MAX_BLOCK_ROWS, contraction.has_constant_weights
+    if weights_stay_cached and is_constant:
         # Nothing is gained by tall blocks, and short ones keep their staged rows and results close by.
         most_rows = max(SHORT_BLOCK_BYTES // ((depth + estimate(contraction.columns)) * size), 4 * tile.rows)
     if keeps_rows_together(contraction, machine, contraction.rows):
@@ -164,14 +162,13 @@ def schedule_contraction(contraction: Contraction, machine: CpuMachine, knobs: K
         block_depth = min(block_depth, 2 * LONGEST_CHAIN)
     if isinstance(contraction.depth, int):
         block_depth = -(-depth // (-(-depth // block_depth) * step)) * step
-    is_constant = isinstance(contraction.right.primitive, p.Constant | p.Literal | p.Unpack)
     return ContractionSchedule(
         tile,
         block_rows,
         block_depth,
         knobs.switch("panels_outermost", False, estimate(contraction.columns) > tile.columns),
         knobs.switch("stages_left", False),
-        knobs.switch("prefetches", is_constant, is_constant),
+        knobs.switch("prefetches", is_constant or is_heavy(contraction, machine)),
         min(STREAMED_ROWS, tile.rows) if is_constant and is_heavy(contraction, machine) else 0,
     )
 

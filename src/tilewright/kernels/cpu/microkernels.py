@@ -20,16 +20,17 @@ STREAM_BYTES = 4096
 
 @dataclass(frozen=True)
 class Matrix:
-    """Element `(row, column)` is at `row * stride + column`."""
+    """Element `(row, column)` is at `row * stride + column * step`."""
 
     buffer: Buffer
     stride: Dim
+    step: Dim = 1
 
     def below(self, rows: Dim) -> "Matrix":
-        return Matrix(self.buffer.view(rows * self.stride), self.stride)
+        return Matrix(self.buffer.view(rows * self.stride), self.stride, self.step)
 
     def right_of(self, columns: Dim) -> "Matrix":
-        return Matrix(self.buffer.view(columns), self.stride)
+        return Matrix(self.buffer.view(columns * self.step), self.stride, self.step)
 
 
 @dataclass(frozen=True)
@@ -79,9 +80,9 @@ class RegisterTile:
         """
         kernel, (ahead, pace) = c.buffer.kernel, prefetch or (b.buffer, 0)
         types = a.buffer.dtype, b.buffer.dtype, c.buffer.dtype, ahead.dtype
-        rest = all_rows % self.rows
+        rest, is_transposed = all_rows % self.rows, a.step != 1
         for height in sorted({self.rows, rest} - {0}) if isinstance(rest, int) else range(1, self.rows + 1):
-            verb = "stream" if self.streams else "multiply"
+            verb = ("stream" if self.streams else "multiply") + "_across" * is_transposed
             name = f"{verb}_{height}x{self.columns}_by{self.unroll * self.interleave}_" + "_".join(
                 map(str, types)
             )
@@ -90,7 +91,7 @@ class RegisterTile:
                 b.buffer,
                 c.buffer,
                 ahead,
-                a.stride,
+                a.step if is_transposed else a.stride,
                 b.stride,
                 c.stride,
                 depth // self.interleave,
@@ -98,10 +99,18 @@ class RegisterTile:
                 pace,
             )
             with kernel.when(below(height - 1, rows) + below(rows, height + 1)):
-                kernel.call(name, partial(replace(self, rows=height)._define, *types), *arguments)
+                kernel.call(
+                    name, partial(replace(self, rows=height)._define, is_transposed, *types), *arguments
+                )
 
     def _define(
-        self, a_type: DType, b_type: DType, dtype: DType, ahead_type: DType, kernel: KernelBuilder
+        self,
+        is_transposed: bool,
+        a_type: DType,
+        b_type: DType,
+        dtype: DType,
+        ahead_type: DType,
+        kernel: KernelBuilder,
     ) -> None:
         a, b, c, ahead = (kernel.buffer_argument(type) for type in (a_type, b_type, dtype, ahead_type))
         a_stride, b_stride, c_stride, depth, accumulate, ahead_step = (
@@ -122,7 +131,8 @@ class RegisterTile:
             else:
                 right = {column: b.load(position * b_stride + column).convert(dtype) for column in columns}
             for row in range(self.rows):
-                left = a.load(row * a_stride + (position * self.interleave + word if self.dot else position))
+                along = position * self.interleave + word if self.dot else position
+                left = a.load(row + along * a_stride if is_transposed else row * a_stride + along)
                 for column in columns:
                     totals[row, column].value = self._multiply_add(
                         left, right[column], totals[row, column].value

@@ -29,17 +29,21 @@ IndexOf = Callable[[Dim, Dim], Shape]
 """The index in a tensor of a matrix's row and column."""
 
 
-def in_place(group: Group, tensor: Tensor, index_of: IndexOf, rows: Dim, columns: Dim) -> Matrix | None:
-    """The matrix where it lies, if its rows are contiguous and evenly spaced."""
+def in_place(
+    group: Group, tensor: Tensor, index_of: IndexOf, rows: Dim, columns: Dim, transposed: bool = False
+) -> Matrix | None:
+    """The matrix where it lies, if its rows, or else its columns, are contiguous and evenly spaced."""
     row, column = probe("row", rows), probe("column", columns)
     found = group.locate(tensor, index_of(row.expr, column.expr))
     if found is None or found.guard or tensor.dtype is not tensor.dtype.computed_as:
         return None
     buffer, offset, _ = found
-    spacing = stride(offset, row)
-    if spacing is None or column in variables(spacing) or stride(offset, column) != 1:
+    spacing, step = stride(offset, row), stride(offset, column)
+    if spacing is None or step is None or {row, column} & variables(spacing, step):
         return None
-    return Matrix(buffer.view(substitute(offset, {"%row": 0, "%column": 0})), spacing)
+    if step != 1 and not (transposed and spacing == 1):
+        return None
+    return Matrix(buffer.view(substitute(offset, {"%row": 0, "%column": 0})), spacing, step)
 
 
 @contextmanager
@@ -65,7 +69,9 @@ def left_rows(
     """A block of the left operand. With a number, it is staged once for all workgroups that name it."""
     kernel, index = group.kernel, partial(whole.left_index, batch)
     lanes, dtype = tile.lanes, tile.dot.left if tile.dot else whole.dtype
-    matrix = None if always_stage else in_place(group, whole.left, index, whole.rows, whole.depth)
+    matrix = (
+        None if always_stage else in_place(group, whole.left, index, whole.rows, whole.depth, not tile.dot)
+    )
     if matrix and (not tile.dot or whole.left.dtype is dtype):
         return matrix.below(first)
     spacing = staged_stride(whole.depth, lanes, dtype)
@@ -114,18 +120,32 @@ def staged_stride(columns: Dim, lanes: int, dtype: DType) -> Dim:
 
 
 def stage_panel(
-    group: Group, tensor: Tensor, index_of: IndexOf, rows: Dim, columns: Dim, target: Matrix, lanes: int
+    group: Group,
+    tensor: Tensor,
+    index_of: IndexOf,
+    rows: Dim,
+    columns: Dim,
+    target: Matrix,
+    lanes: int,
+    ahead: int = 0,
 ) -> None:
     """Compute a panel into scratch, filling it out to the target's width with zeros.
 
     The target needs room for a whole number of squares: a transposed source is read a square at a time.
+    Each read prefetches what lies `ahead` rows on, since the hardware follows no such short runs.
     """
     kernel, dtype = group.kernel, target.buffer.dtype
     lane, row, column = kernel.lane(lanes), probe("row", rows), probe("column", columns)
     index = index_of(row.expr, column.expr)
     transposed = group.scattered_reads(tensor, index, row) < group.scattered_reads(tensor, index, column)
 
+    found = group.locate(tensor, index) if ahead else None
+    spacing = found and stride(found.offset, row)
+
     def element(row: Dim, column: Dim) -> Value:
+        if found and spacing:
+            first = {"%row": substitute(row, {"%lane": 0}), "%column": substitute(column, {"%lane": 0})}
+            found.buffer.prefetch(substitute(found.offset + ahead * spacing, first))
         guard = below(row, rows) + below(column, columns)
         value, mask = group.read(tensor, index_of(row, column), guard).convert(dtype), kernel.mask(guard)
         return mask.select(value, 0) if mask else value

@@ -42,8 +42,8 @@ def conv_transpose(
             sizes.append(full - pads[axis] - pads[rank + axis])
             starts.append(pads[axis])
     x.builder.require_sizes(sizes)
-    result = convolve_transposed(x.move_axis(1, -1), weights, strides, dilations, group)
-    return biased(cropped(result, starts, sizes), bias).move_axis(-1, 1)
+    result = convolve_transposed(x.move_axis(1, -1), weights, strides, dilations, group, starts, sizes)
+    return biased(result, bias).move_axis(-1, 1)
 
 
 @onnx_op("Col2Im", since=18)

@@ -29,13 +29,16 @@ class _Geometry:
         return _Geometry(static(strides), padding, static(dilations), *static([groups]))
 
     def gather(self, x: Tensor, weights: Tensor) -> Tensor:
-        filters = weights.transpose((*range(2, x.rank), 1, 0))
+        """The filters are transposed in two steps, each of which reads long runs of memory."""
+        count, channels, *kernel = weights.shape
+        rows = weights.move_axis(1, -1).reshape((count, product(kernel) * channels))
+        filters = rows.transpose((1, 0)).reshape((*kernel, channels, count))
         both_ends = [(amount, amount) for amount in self.padding]
         return convolve(x, filters, self.strides, self.dilations, both_ends, self.groups, x.dtype.computed_as)
 
     def spread(self, x: Tensor, weights: Tensor, sizes: Shape) -> Tensor:
-        whole = convolve_transposed(widened(x), widened(weights), self.strides, self.dilations, self.groups)
-        return cropped(whole, self.padding, sizes)
+        x, weights = widened(x), widened(weights)
+        return convolve_transposed(x, weights, self.strides, self.dilations, self.groups, self.padding, sizes)
 
     def correlate(self, x: Tensor, y: Tensor, shape: Shape) -> Tensor:
         """The gradient of the weights of `gather`, which have this shape, from that of its result."""
