@@ -11,7 +11,7 @@ from tilewright.base.settings import Settings
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, symbol
 from tilewright.compiler import compile_module
-from tilewright.frontend.torch.importer import Importer
+from tilewright.frontend.torch.importer import Importer, has_effects
 from tilewright.frontend.torch.sizes import Sizes, expression
 from tilewright.frontend.torch.tensors import checked, constant, from_stored, stored_type, to_stored
 from tilewright.frontend.torch.views import is_view
@@ -86,7 +86,7 @@ class Piece:
             if node.meta.get("unbacked_bindings"):
                 raise Error("the size or the value of its result depends on data")
         self.nodes.add(node)
-        self.asserts |= node.meta.get("val") is None
+        self.asserts |= node.meta.get("val") is None or has_effects(node)
 
     def compiled(self, settings: Settings, threads: int | None, place: Any) -> Call:
         examples = [node.meta["val"] for node in self.outputs]

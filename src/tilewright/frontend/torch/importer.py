@@ -31,6 +31,10 @@ def op_name(target: Any) -> str:
     return str(getattr(target, "__qualname__", target))
 
 
+def has_effects(node: Any) -> bool:
+    return op_name(node.target) == "higher_order.with_effects"
+
+
 def is_arithmetic_on_numbers(node: Any) -> bool:
     """Such a node is never built: its value is an expression in symbols that other nodes bind."""
     if node.op != "call_function" or not isinstance(node.meta.get("val"), NUMBERS):
@@ -149,6 +153,8 @@ class Importer:
 
 
 def _arguments(node: Any) -> tuple[list[Any], dict[str, Any]]:
+    if has_effects(node):  # The token that keeps such ops in order has no data, and may be None at the call.
+        return list(node.args[1:]), dict(node.kwargs)
     if not isinstance(node.target, torch._ops.OpOverload):
         return list(node.args), dict(node.kwargs)
     positional, named = [], {}

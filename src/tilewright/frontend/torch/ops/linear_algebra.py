@@ -1,5 +1,7 @@
 """`torch.linalg`, with LAPACK's conventions: pivots count from 1, and `info` is the step that failed."""
 
+from typing import Any
+
 import torch
 from torch._prims_common import is_contiguous_or_false
 
@@ -46,6 +48,14 @@ def _info(failed: Tensor, check_errors: bool, reason: str) -> Tensor:
 @aten_op("_linalg_check_errors")
 def check_info(info: Tensor, name: str, *, is_matrix: bool) -> None:
     _require_all(equal(info, 0), f"{name}: {INDEFINITE if 'cholesky' in name else SINGULAR}")
+
+
+@aten_op("higher_order.with_effects")
+def check_in_order(op: Any, *arguments: Any, node: Node, **named: Any) -> list[Tensor | None]:
+    """PyTorch wraps an op that has effects. The first result is an empty token, for the next such op."""
+    check(op is torch.ops.aten._linalg_check_errors.default, f"{op} has side effects")
+    check_info(*arguments, **named)
+    return [node.builder.iota(0), None]
 
 
 @aten_op("linalg_cholesky_ex")

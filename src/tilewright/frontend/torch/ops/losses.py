@@ -1,4 +1,4 @@
-"""The losses, and gradients of losses, that PyTorch has no decomposition for."""
+"""The losses, and gradients of losses, that PyTorch has no right decomposition for."""
 
 import math
 from collections.abc import Sequence
@@ -16,14 +16,17 @@ from tilewright.ir.recurrence import over_time
 from tilewright.ir.resampling import along
 from tilewright.ir.tensor import Tensor, elementwise
 
-MEAN = 1
-"""Of the reductions, after none and before the sum."""
+NONE, MEAN, SUM = range(3)
+
+
+def _count(scores: Tensor, reduction: int) -> Dim:
+    """A margin loss is a mean over the classes, and perhaps over the batch."""
+    batch, classes = scores.shape
+    return classes * batch if reduction == MEAN else classes
 
 
 def _per_element(gradient: Tensor, scores: Tensor, reduction: int) -> Tensor:
-    """A margin loss is a mean over the classes, and perhaps over the batch."""
-    batch, classes = scores.shape
-    return along(gradient, 2 - gradient.rank) / (classes * batch if reduction == MEAN else classes)
+    return along(gradient, 2 - gradient.rank) / _count(scores, reduction)
 
 
 @aten_op("multi_margin_loss_backward")
@@ -47,16 +50,32 @@ def multi_margin_backward(
     return where(is_target, -slopes.reduce("add", [1]), slopes) * _per_element(gradient, x, reduction)
 
 
+def _label_margins(x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """The losses `[batch, targets, classes]`, and which classes are targets. A row's end at the first -1."""
+    batch, classes = x.shape
+    is_class = (targets >= -1) & (targets < classes)
+    require(is_class.reduce("min", [0, 1]), "a target must be the number of a class, or -1")
+    labels = along(where(targets.apply(Scan("min", 1)) >= 0, targets, -1), 1)
+    is_target = elementwise("equal", labels, x.builder.iota(classes)).reduce("max", [1])
+    excess = 1 - along(take_along(x, targets, 1), 1) + x.reshape((batch, 1, classes))
+    return where((labels >= 0) & (excess > 0) & ~is_target, excess, 0), is_target
+
+
+@aten_op("multilabel_margin_loss_forward")
+def multilabel_margin(x: Tensor, targets: Tensor, reduction: int) -> list[Tensor]:
+    """PyTorch's decomposition also counts what follows the end of a row."""
+    x = x.with_rank(2)
+    margins, is_target = _label_margins(x, targets.with_rank(2))
+    losses = margins.reduce("add", [1, 2] if reduction == NONE else [0, 1, 2]) / _count(x, reduction)
+    return [losses, is_target]
+
+
 @aten_op("multilabel_margin_loss_backward")
 def multilabel_margin_backward(
     gradient: Tensor, x: Tensor, targets: Tensor, reduction: int, is_target: Tensor
 ) -> Tensor:
-    """A row's targets end at the first negative one."""
-    x, targets, is_target = (each.with_rank(2) for each in (x, targets, is_target))
-    batch, classes = x.shape
-    counts = (targets.apply(Scan("min", 1)) >= 0).reshape((batch, classes, 1))
-    excess = 1 - along(take_along(x, targets, 1), 1) + x.reshape((batch, 1, classes))
-    hits = (counts & (excess > 0) & ~is_target.cast(DType.bool).reshape((batch, 1, classes))).cast(x.dtype)
+    x, targets = x.with_rank(2), targets.with_rank(2)
+    hits = (_label_margins(x, targets)[0] > 0).cast(x.dtype)
     raised, lowered = (hits.reduce("add", [axis]).reshape(x.shape) for axis in (1, 2))
     return raised.apply(Scatter("add", (0, -1)), -lowered, targets) * _per_element(gradient, x, reduction)
 

@@ -59,8 +59,9 @@ class _Stretch:
         return along(self.node.builder.iota(self.count), 1).cast(real)
 
     def source(self, step: Tensor) -> Tensor:
-        positions = self.positions(step.dtype)
-        return step * positions if self.aligned else step * (positions + 0.5) - 0.5
+        """Rounded once, as by PyTorch's fused multiply-add."""
+        positions, wide = self.positions(DType.f64), step.cast(DType.f64)
+        return (wide * positions if self.aligned else wide * (positions + 0.5) - 0.5).cast(step.dtype)
 
     def split(self, source: Tensor) -> tuple[Tensor, Tensor]:
         whole = elementwise("min", elementwise("floor", source), self.size - 1)
@@ -159,14 +160,13 @@ def _repetitions(stretch: _Stretch) -> int:
 
 def _nearest_indices(stretch: _Stretch, centred: bool, is_vector_kernel: Tensor) -> Tensor:
     """PyTorch's kernel for channels that lie last works in f32, and ignores a scale that is near 1 or 2."""
-    step = stretch.step(DType.f32)
-    if not centred:
-        step = where(stretch.is_times(1), 1, where(stretch.is_times(2), 0.5, step))
-    sources = (
-        ((stretch.positions(each.dtype) + 0.5 * centred) * each).cast(DType.f32)
-        for each in (step, stretch.step(stretch.real))
-    )
-    return where(is_vector_kernel, *sources).cast(DType.i64).reshape((stretch.count,))
+    step, positions = stretch.step(DType.f32), stretch.positions(DType.f32)
+    if centred:
+        vector, plain = (positions + 0.5) * step, stretch.source(stretch.step(stretch.real)) + 0.5
+    else:
+        vector = positions * where(stretch.is_times(1), 1, where(stretch.is_times(2), 0.5, step))
+        plain = positions.cast(stretch.real) * stretch.step(stretch.real)
+    return where(is_vector_kernel, vector, plain.cast(DType.f32)).cast(DType.i64).reshape((stretch.count,))
 
 
 def _nearest(centred: bool, x: Tensor, counts: Any, *scales: Any, node: Node) -> Tensor:
