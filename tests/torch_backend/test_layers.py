@@ -4,7 +4,7 @@ import pytest
 
 torch = pytest.importorskip("torch", reason="needs the extra [torch]")
 
-from support.torch_compile import check  # noqa: E402
+from support.torch_compile import assert_agrees, check, compiled  # noqa: E402
 from torch._higher_order_ops import scan  # noqa: E402
 
 F, linalg = torch.nn.functional, torch.linalg
@@ -30,8 +30,7 @@ def test_pools_and_borders():
     check(layers, leaf(2, 3, 9, 10))
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_interpolation(dynamic):
+def test_interpolation_with_dynamic_sizes(programs):
     def layers(x):
         return (
             F.interpolate(x, scale_factor=2),
@@ -39,10 +38,12 @@ def test_interpolation(dynamic):
             F.interpolate(x, scale_factor=1.5, mode="bilinear"),
             F.interpolate(x, (9, 20), mode="bicubic", align_corners=True),
             F.interpolate(x, (4, 5), mode="bilinear", antialias=True),
-            F.max_pool2d(x, 3, 2, 1),
         )
 
-    check(layers, leaf(2, 3, 9, 11), dynamic=dynamic)
+    fast = compiled(layers, dynamic=True)
+    for shape in ((2, 3, 9, 11), (2, 3, 14, 8)):
+        assert_agrees(fast, layers, leaf(*shape))
+    assert len(programs) == 2
 
 
 def test_grid_sampling():

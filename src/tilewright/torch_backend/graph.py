@@ -13,6 +13,7 @@ from tilewright.torch_backend.freezing import Frozen
 from tilewright.torch_backend.layouts import Order
 from tilewright.torch_backend.options import Options
 from tilewright.torch_backend.partition import Partition
+from tilewright.torch_backend.whole_ops import whole_ops
 
 
 def compile_graph(
@@ -23,7 +24,7 @@ def compile_graph(
     options: Mapping[str, Any] | None = None,
 ) -> Any:
     graphs = _Graphs(Options.of(mode, options))
-    with rare_collections():
+    with rare_collections(), whole_ops():
         return aot_autograd(
             inference_compiler=graphs.inference,
             fw_compiler=graphs.forward,

@@ -138,7 +138,7 @@ def pseudo_inverse(a: Tensor, absolute: Tensor, relative: Tensor) -> Tensor:
     squares = _squares(rows)
     values = elementwise("sqrt", squares)
     least = elementwise("max", absolute / unit, relative * values.reduce("max", [-2]))
-    inverse = matmul(
-        flipped(rows * where(values > elementwise("max", least, EPSILON**2), 1 / squares, 0)), rotations
-    )
+    has_surplus = a.builder.scalar(scaled.shape[-2], DType.i64) > scaled.shape[-1]
+    least = elementwise("max", least, has_surplus.cast(DType.f64) * EPSILON**2)  # Such rows only come near 0.
+    inverse = matmul(flipped(rows * where(values > least, 1 / squares, 0)), rotations)
     return flipped(inverse / unit, _is_tall(a)).cast(a.dtype)
