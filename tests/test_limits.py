@@ -64,7 +64,7 @@ def outer_sum(g, x):
         (lambda g, x: g.op("Neg", x), [0, "n", 2**40, 2**40], "2\\^59 elements"),
         (lambda g, x: g.op("ConstantOfShape", g.integers(2**40, 2**40)), [1], "2\\^59 elements"),
         (chain(80, doubled), [1], "2\\^59 elements"),
-        (lambda g, x: g.op("DFT", x), [1, 2**56 - 5, 1], "2\\^59 elements"),
+        (lambda g, x: g.op("DFT", x), [1, 2**58 - 27, 1], "2\\^59 elements"),
         (chain(40, outer_sum), ["n"], "formula of a dynamic size"),
         (chain(60, lambda g, x: g.op("MaxPool", x, kernel_shape=[3], strides=[2])), [1, 1, "n"], "40 levels"),
         (lambda g, x: g.op("Pad", x, g.integers(*[1] * 56)), [f"n{i}" for i in range(28)], "10,000 terms"),

@@ -66,6 +66,9 @@ class _Program:
             (s.target, result) for result, s in self.results if s.kind is OutputKind.USER_INPUT_MUTATION
         ]
         outputs += [(name, self.as_input(name, result)) for name, result in written]
+        for name, value in (*self.inputs.items(), *outputs):
+            if isinstance(value, Complex) and value.dtype is DType.f16:
+                raise Error(f"'{name}' is complex32, which NumPy lacks: convert it to complex64")
         boundary = Boundary(
             tuple(n for n, value in enumerate(self.inputs.values()) if isinstance(value, Complex)),
             tuple(n for n, (_, value) in enumerate(outputs) if isinstance(value, Complex)),
