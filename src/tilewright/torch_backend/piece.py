@@ -24,6 +24,8 @@ from tilewright.torch_backend.layouts import Order, inverse, order_of
 class _CallSizes(Sizes):
     """Python works out at each call whatever the graph's symbols decide, and passes it in."""
 
+    inputs_lie_as_traced = False
+
     def __init__(self, builder: GraphBuilder, symbols: Collection[Any], add: Callable[..., Tensor]) -> None:
         super().__init__(builder)
         self.symbols, self.add, self.passed = symbols, add, dict[Any, Any]()

@@ -29,6 +29,9 @@ def expression(value: Any) -> Any:
 
 
 class Sizes:
+    inputs_lie_as_traced = True
+    """Whether an input starts where its example did in its storage."""
+
     def __init__(self, builder: GraphBuilder) -> None:
         self.builder = builder
         self.known: dict[Any, Dim | Tensor] = {}

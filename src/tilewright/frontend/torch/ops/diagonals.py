@@ -42,7 +42,7 @@ def triangle(
 ) -> list[Tensor]:
     """The row and the column of each of its `count` elements."""
     edges = clamp(builder.iota(rows) + (offset if upper else offset + 1), 0, columns)
-    ends = (columns - edges if upper else edges).apply(p.Scan("add", 0))
+    ends = (-edges + columns if upper else edges).apply(p.Scan("add", 0))
     row = bounds_passed(ends, count)
     return [row, builder.iota(count) - take(ends, row, 0) + (columns if upper else take(edges, row, 0))]
 

@@ -64,5 +64,5 @@ def pair_backward(gradient: Tensor, x: Tensor, order: Number, distances: Tensor)
     count = x.shape[0]
     rows = x.builder.iota(count)
     low, high = (elementwise(kind, rows.reshape((count, 1)), rows) for kind in ("min", "max"))
-    pairs = low * (2 * count - 3 - low) / 2 + high - 1
+    pairs = low * (-low + (2 * count - 3)) / 2 + high - 1
     return cross_backward(take(gradient, pairs, 0), x, x, order, take(distances, pairs, 0))

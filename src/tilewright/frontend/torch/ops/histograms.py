@@ -59,7 +59,8 @@ def even_histogram(x: Tensor, count: int, lowest: Number, highest: Number, *, no
 
     check(x.dtype.is_float, "it takes floats")
     x, (low, high) = flat(x), (node.tensor(end, x.dtype.computed_as) for end in (lowest, highest))
-    low, high = map(widened, _limits(x, *_extent(x, elementwise("equal", low, high), low, high), 1))
+    low, high = _extent(x, elementwise("equal", low, high), low, high)
+    low, high = map(widened, _limits(x, low, high, 1))
     wide, scale = widened(x), widened(node.tensor(count))
     bins = rounded(rounded(rounded(wide - low) * scale) / rounded(high - low)).cast(DType.i64)
     return _counted(

@@ -53,7 +53,7 @@ def _middle(x: Tensor, axis: int, skips_nan: bool) -> Tensor:
     order = sorted_positions(x, axis, count=ceil_div(size, 2))
     missing = elementwise("not_equal", x, x).cast(DType.i64)
     count = missing.reduce("add", [axis])
-    middle = take_along(order, (size - 1 - where(count < size, count, 0)) / 2, axis)
+    middle = take_along(order, (-where(count < size, count, 0) + (size - 1)) / 2, axis)
     if skips_nan or not x.dtype.is_float:
         return middle
     first = where(missing > 0, positions_along(x, axis), size).reduce("min", [axis])

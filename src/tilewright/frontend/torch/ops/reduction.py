@@ -14,7 +14,7 @@ from tilewright.frontend.torch.tensors import Number, Value
 from tilewright.ir import composites
 from tilewright.ir.complex_numbers import Complex
 from tilewright.ir.composites import deviations, widened
-from tilewright.ir.mathematics import log_sum_of_exp
+from tilewright.ir.mathematics import hypot, log_sum_of_exp
 from tilewright.ir.ordering import extreme_position
 from tilewright.ir.places import flat, on_type
 from tilewright.ir.primitives import Bitcast, check
@@ -145,7 +145,7 @@ def norm(x: Tensor, order: float, axes: Sequence[int]) -> Tensor:
 @complex_op("linalg_vector_norm")
 def vector_norm(x: Value, order: Number, dims: Dims, keepdim: bool, *, dtype: Any, node: Node) -> Tensor:
     first, *others = (part.cast(node.dtype.computed_as) for part in _parts(x))
-    sizes = elementwise("sqrt", _squared([first, *others])) if others else first
+    sizes = hypot(first, *others) if others else first
     return norm(sizes, known_order(order), axes_of(dims, first))
 
 

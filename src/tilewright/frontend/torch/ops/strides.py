@@ -55,10 +55,15 @@ class Storage:
         if (order := layout.dense_order()) is None:
             raise Error("the tensor has gaps or overlaps in memory")
         self.start, self.elements = layout.offset, flat(node.value(base).transpose(order))
-        stored = node.sizes.size(example.untyped_storage().nbytes())
-        self.is_whole = self.start == 0 and stored == self.elements.shape[0] * example.element_size()
+        stored, needed = example.untyped_storage().nbytes(), product(layout.shape) * example.element_size()
+        self.is_whole = (
+            self.start == 0 and not node.sizes.is_new(stored) and node.sizes.size(stored) == needed
+        )
+        self.is_input = base.op == "placeholder"
 
     def asked(self, shape: Sequence[Dim], strides: Sequence[Dim], offset: Dim | None) -> Layout:
+        is_known = offset is None or not self.is_input or self.node.sizes.inputs_lie_as_traced
+        check(is_known, "where an input starts in its storage may differ at each call")
         own = self.node.sizes.size(self.node.example(0).storage_offset())
         return Layout(tuple(shape), tuple(strides), own if offset is None else offset)
 
