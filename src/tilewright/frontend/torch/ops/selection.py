@@ -52,6 +52,7 @@ def repeated_positions(repeats: Tensor, *, output_size: Dim | None) -> Tensor:
 
 def _distinct(x: Tensor, dim: int | None, sorts: bool, wanted: Sequence[bool]) -> list[Tensor]:
     """With each element's place among them, and their counts. No NaN equals another."""
+    p.check(dim != -1, "PyTorch traces the wrong shape for dim=-1: count the axis from the start")
     source, axis = (flat(x), 0) if dim is None else (x, axis_of(dim, x))
     rows = source.move_axis(axis, 0)
     rows = rows.reshape((rows.shape[0], product(rows.shape[1:])))
