@@ -8,7 +8,7 @@ from torch._prims_common import is_contiguous_or_false
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import maximum, minimum
 from tilewright.frontend.torch.registry import Node, aten_op
-from tilewright.ir.composites import matmul, where, widened
+from tilewright.ir.composites import matmul, where
 from tilewright.ir.control import require
 from tilewright.ir.linear_algebra import elimination, householder, jacobi
 from tilewright.ir.linear_algebra.exponential import exponential
@@ -224,7 +224,8 @@ def qr(a: Tensor, mode: str) -> list[Tensor]:
 
 @aten_op("linalg_matrix_exp")
 def matrix_exponential(a: Tensor) -> Tensor:
-    return elementwise("exp", widened(a)) if a.shape[-1] == 1 else exponential(widened(a))
+    check(a.dtype is a.dtype.computed_as, f"it does not take {a.dtype}")
+    return elementwise("exp", a) if a.shape[-1] == 1 else exponential(a)
 
 
 def _without_nan(a: Tensor) -> Tensor:

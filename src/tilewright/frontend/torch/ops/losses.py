@@ -91,9 +91,9 @@ class _Alignments:
 
     def __init__(self, scores: Tensor, targets: Tensor, steps: Shape, lengths: Shape, blank: int) -> None:
         builder, (time, batch, classes) = scores.builder, scores.shape
-        longest: Dim = reduce(maximum, lengths, 0)
+        longest = reduce(maximum, lengths)
         builder.require_sizes([*steps, *lengths])
-        builder.require_at_most(reduce(maximum, steps, 0), time, "an input length must fit the input")
+        builder.require_at_most(reduce(maximum, steps), time, "an input length must fit the input")
         needed = sum(lengths) if targets.rank == 1 else longest
         builder.require_at_most(needed, targets.shape[-1], "a target length must fit the targets")
         self.steps, self.last = along(builder.sizes(steps), 1), 2 * along(builder.sizes(lengths), 1)

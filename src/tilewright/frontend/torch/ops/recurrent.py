@@ -94,13 +94,10 @@ def _layers(
     return [x.move_axis(0, batch_first), *(concat(states, 0) for states in zip(*finals, strict=True))]
 
 
-for _name, _cell in {
-    "rnn_tanh": _tanh_cell,
-    "rnn_relu": _relu_cell,
-    "gru": _gru_cell,
-    "lstm": _lstm_cell,
-}.items():
-    aten_op(f"{_name}.input")(partial(_layers, _cell))
+aten_op("rnn_tanh.input")(partial(_layers, _tanh_cell))
+aten_op("rnn_relu.input")(partial(_layers, _relu_cell))
+aten_op("gru.input")(partial(_layers, _gru_cell))
+aten_op("lstm.input")(partial(_layers, _lstm_cell))
 
 
 @aten_op("mkldnn_rnn_layer")

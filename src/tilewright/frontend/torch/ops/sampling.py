@@ -9,9 +9,9 @@ from functools import reduce
 from tilewright.base.dtypes import DType
 from tilewright.frontend.torch.images import channels_first
 from tilewright.frontend.torch.registry import aten_op
-from tilewright.ir.composites import clamp, concat, positions_along, where, widened
+from tilewright.ir.composites import clamp, concat, positions_along, where
 from tilewright.ir.mathematics import is_finite
-from tilewright.ir.primitives import Scatter
+from tilewright.ir.primitives import Scatter, check
 from tilewright.ir.sampling import CUBIC_A, GridAxis, Tap, weighted_pixels
 from tilewright.ir.tensor import Tensor, elementwise
 
@@ -23,8 +23,9 @@ class _Grid:
     """Its lists have an item for each spatial axis, which is the reverse of the grid's own order."""
 
     def __init__(self, x: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool) -> None:
+        check(x.dtype is x.dtype.computed_as, f"PyTorch would round the coordinates to {x.dtype}")
         self.image, rank = x.move_axis(1, -1), x.rank - 2
-        grid = widened(grid).with_sizes((x.shape[0], *grid.shape[1:]))
+        grid = grid.with_sizes((x.shape[0], *grid.shape[1:]))
         self.axes = [GridAxis(size, MODES[mode], PADDINGS[padding], aligned) for size in x.shape[2:]]
         self.numbers = [grid.slice(rank + 1, rank - 1 - axis, 1) for axis in range(rank)]
         self.coordinates = list(map(self._coordinate, self.axes, self.numbers))
@@ -102,5 +103,5 @@ def grid_sample_backward(
     aligned: bool,
     wanted: Sequence[bool],
 ) -> list[Tensor]:
-    grid, gradient = _Grid(x, numbers, mode, padding, aligned), widened(gradient).move_axis(1, -1)
+    grid, gradient = _Grid(x, numbers, mode, padding, aligned), gradient.move_axis(1, -1)
     return [channels_first(_of_image(grid, gradient)), _of_grid(grid, gradient)]
