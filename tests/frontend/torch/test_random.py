@@ -58,6 +58,14 @@ def test_dropout_masks_are_independent():
     assert correlations.abs().max() < 7 / len(x) ** 0.5
 
 
+def test_compiled_dropout_has_the_gradient_of_its_own_mask():
+    x = torch.ones(COUNT, requires_grad=True)
+    y = torch.compile(lambda x: F.dropout(x, 0.2), backend="tilewright")(x)
+    assert y.unique().tolist() == [0, 1.25]
+    assert y.mean().item() == pytest.approx(1, abs=0.02)
+    assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y)
+
+
 def test_invalid_probabilities_are_an_error():
     model = compiled({"pick": lambda x: torch.multinomial(x, 1)}, torch.ones(3))
     with pytest.raises(tw.Error, match="probabilities"):

@@ -1,11 +1,12 @@
 """Arithmetic on elements."""
 
 from tilewright.base.dtypes import DType
-from tilewright.frontend.torch.registry import Node, pointwise
+from tilewright.frontend.torch.registry import Node, common_type, pointwise
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir.composites import anywhere, where
 from tilewright.ir.control import require, while_loop
 from tilewright.ir.mathematics import absolute, equal, floor_divide, floor_remainder, sqrt, truncate
+from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, broadcast_shapes, elementwise
 
 
@@ -98,15 +99,17 @@ def sign(x: Tensor) -> Tensor:
 
 @pointwise("pow.Tensor_Tensor", "pow.Scalar")
 def power(x: Tensor, exponent: Tensor) -> Tensor:
-    return x | equal(exponent, 0) if x.dtype is DType.bool else elementwise("pow", x, exponent)
+    return elementwise("pow", x, exponent)
 
 
 @pointwise("pow.Tensor_Scalar")
 def power_by_number(x: Tensor, exponent: Number, *, node: Node) -> Tensor:
     """PyTorch takes roots for halves, which differ from powers at -0 and -inf."""
+    is_logical = isinstance(exponent, bool) and common_type(node) is DType.bool
+    check(not is_logical, "PyTorch traces a power of truth values with another type than it computes")
     if exponent in (0.5, -0.5) and node.dtype is not DType.f16:
         return sqrt(x) if exponent == 0.5 else 1 / sqrt(x)
-    if exponent in (1, 2, 3) and x.dtype is not DType.bool:
+    if exponent in (1, 2, 3):
         return x if exponent == 1 else x * x if exponent == 2 else x * x * x
     if exponent == -2 and x.dtype.is_float:
         return 1 / (x * x)
