@@ -8,6 +8,8 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
+from tilewright.base.collector import rare_collections
+
 USER_ERROR = 2
 
 
@@ -15,14 +17,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command and exits with its status. The imports take long enough for Ctrl-C to meet them."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a letter of a name.
+    atexit.register(gc.freeze)  # Collecting a large model's IR would delay the exit by seconds.
     try:
-        from tilewright.cli.commands import run_command
+        with rare_collections():
+            from tilewright.cli.commands import run_command
 
-        run_command(arguments)
+            run_command(arguments)
     except BaseException as failure:
         if _is_interrupt(failure):
             reason = "interrupted"
-            atexit.register(gc.freeze)  # Collecting a large model's IR would delay the exit by seconds.
         elif isinstance(failure, OSError):  # Typer could not print a usage error.
             reason = str(failure)
         else:

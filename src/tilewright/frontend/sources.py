@@ -9,52 +9,58 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import onnx
 from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.base.git_lfs import refuse_lfs_pointer
-from tilewright.frontend.onnx import import_onnx
-from tilewright.frontend.onnx.model_file import parts_of, read_model
-from tilewright.frontend.onnx.signature import declared_signature
-from tilewright.frontend.onnx.tensors import read_external_weights
 from tilewright.frontend.shapes import Shapes
 from tilewright.frontend.specialization import Signature
 
 
 @dataclass(frozen=True)
 class OnnxSource:
-    model: onnx.ModelProto
+    model: Any
     path: Path | None = None
     """External weights are found beside it."""
 
     def graph(self, shapes: Shapes, values: Mapping[str, Array]) -> ModuleOp:
+        from tilewright.frontend.onnx import import_onnx
+
         return import_onnx(self.model, shapes, values, self.path)
 
     def signature(self, shapes: Shapes) -> Signature:
+        from tilewright.frontend.onnx.signature import declared_signature
+
         return declared_signature(self.model, shapes)
 
     def kept(self) -> "OnnxSource":
         """For later use: it needs neither the caller's message nor any file."""
-        model = copy.deepcopy(self.model)
-        read_external_weights(model, self.path)
+        from tilewright.frontend.onnx.tensors import read_external_weights
+
+        read_external_weights(model := copy.deepcopy(self.model), self.path)
         return replace(self, model=model, path=None)
 
     def __getstate__(self) -> dict[str, Any]:
         """A message of over 2 GiB cannot be serialised, so the tensors' data goes beside it."""
         model, data = copy.deepcopy(self.model), {}
-        for number, tensor in enumerate(parts_of(model, onnx.TensorProto)):
+        for number, tensor in enumerate(_tensors(model)):
             if tensor.HasField("raw_data"):
                 data[number] = tensor.raw_data
                 tensor.ClearField("raw_data")
         return vars(self) | {"model": model, "data": data}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        tensors = list(parts_of(state["model"], onnx.TensorProto))
+        tensors = _tensors(state["model"])
         for number, data in state.pop("data").items():
             tensors[number].raw_data = data
         vars(self).update(state)
+
+
+def _tensors(model: Any) -> list[Any]:
+    from tilewright.frontend.onnx import model_file, standard
+
+    return list(model_file.parts_of(model, standard.TensorProto))
 
 
 @dataclass(frozen=True)
@@ -96,8 +102,10 @@ def open_source(source: Any, example_inputs: Any = None) -> OnnxSource | Stableh
 
         return TorchSource(exported(source, example_inputs))
     if isinstance(source, Path):
+        from tilewright.frontend.onnx.model_file import read_model
+
         return OnnxSource(read_model(source), source)
-    if isinstance(source, onnx.ModelProto):
+    if _is_instance(source, "onnx", "ModelProto"):
         return OnnxSource(source)
     raise Error(
         f"cannot compile a {type(source).__name__}: give a path (.onnx, .mlir, .mlirbc, .pt2), an "

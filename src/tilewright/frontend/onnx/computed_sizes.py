@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import mul
 
-from onnx import NodeProto
-
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, at_most, maximum, variables
 from tilewright.frontend.onnx.containers import Value
 from tilewright.frontend.onnx.registry import Definition
+from tilewright.frontend.onnx.standard import NodeProto
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import clamp, where
 from tilewright.ir.control import bind_size

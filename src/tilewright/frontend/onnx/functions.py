@@ -3,11 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-import onnx
-from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, helper
-
 from tilewright.frontend.onnx.containers import Value
 from tilewright.frontend.onnx.model_file import DEFAULT_DOMAINS
+from tilewright.frontend.onnx.standard import (
+    AttributeProto,
+    FunctionProto,
+    ModelProto,
+    NodeProto,
+    TypeProto,
+    defs,
+)
+from tilewright.frontend.onnx.tensors import CODES
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor
 
@@ -15,7 +21,7 @@ LocalFunctions: TypeAlias = Mapping[tuple[str, str, str], FunctionProto]
 """By domain, name and overload."""
 
 
-def local_functions(model: onnx.ModelProto) -> LocalFunctions:
+def local_functions(model: ModelProto) -> LocalFunctions:
     return {(_domain(each.domain), each.name, each.overload): each for each in model.functions}
 
 
@@ -34,7 +40,7 @@ def has_body(schema: Any) -> bool:
 
 def standard_body(node: NodeProto, inputs: Sequence[Value | None], opset: int) -> FunctionProto:
     """With the schema's default attributes as its own."""
-    schema: Any = onnx.defs.get_schema(node.op_type, opset)
+    schema: Any = defs.get_schema(node.op_type, opset)
     versions = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
     version = max((each for each in versions if each <= opset), default=min(versions))
     if version in schema.function_opset_versions:
@@ -46,7 +52,7 @@ def standard_body(node: NodeProto, inputs: Sequence[Value | None], opset: int) -
         )
     body: FunctionProto = FunctionProto.FromString(data)
     check(body.node, "the standard does not define it for these inputs and attributes")
-    defaults = (attribute.default_value for attribute in schema.attributes.values())
+    defaults = (AttributeProto.FromString(each._default_value) for each in schema.attributes.values())
     body.attribute_proto.extend(default for default in defaults if default.name)
     return body
 
@@ -54,8 +60,8 @@ def standard_body(node: NodeProto, inputs: Sequence[Value | None], opset: int) -
 def _type_message(value: Value | None) -> TypeProto:
     if not isinstance(value, Tensor):
         return TypeProto()
-    shape = [size if isinstance(size, int) else str(size) for size in value.shape]
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype.numpy), shape)
+    sizes = [{"dim_value": n} if isinstance(n, int) else {"dim_param": str(n)} for n in value.shape]
+    return TypeProto(tensor_type={"elem_type": CODES[value.dtype], "shape": {"dim": sizes}})
 
 
 def bound_nodes(function: FunctionProto, call: NodeProto) -> list[NodeProto]:

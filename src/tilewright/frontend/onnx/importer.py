@@ -6,16 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import onnx
-from onnx import (
-    AttributeProto,
-    FunctionProto,
-    GraphProto,
-    NodeProto,
-    SparseTensorProto,
-    TensorProto,
-    ValueInfoProto,
-)
 from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.base.dtypes import Array
@@ -35,6 +25,17 @@ from tilewright.frontend.onnx.functions import (
 from tilewright.frontend.onnx.model_file import opset_of, read_model
 from tilewright.frontend.onnx.registry import Definition, Node, definition_of
 from tilewright.frontend.onnx.schemas import check_node
+from tilewright.frontend.onnx.standard import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    TensorShapeProto,
+    ValueInfoProto,
+)
 from tilewright.frontend.onnx.tensors import dtype_of, header, stored_constant
 from tilewright.frontend.onnx.validation import node_name, refuse_unsupported
 from tilewright.frontend.shapes import DeclaredShape, Shapes, resolve_shapes
@@ -45,10 +46,14 @@ from tilewright.ir.tensor import GraphBuilder, Tensor
 
 UNNAMED_DIMENSIONS = ("", "?", "-1")
 """What exporters write for a dynamic dimension that has nothing to do with any other."""
+_ATTRIBUTE_FIELDS = dict(
+    enumerate("f i s t g floats ints strings tensors graphs sparse_tensor sparse_tensors tp".split(), 1)  # noqa: SIM905
+)
+"""By `AttributeProto.AttributeType`."""
 
 
 def import_onnx(
-    source: Path | onnx.ModelProto,
+    source: Path | ModelProto,
     shapes: Shapes | None = None,
     values: Mapping[str, Array] | None = None,
     path: Path | None = None,
@@ -58,7 +63,7 @@ def import_onnx(
     The inputs named in `values` stay in the signature, but the graph reads those constants in their place.
     `path` is the file that a message was read from.
     """
-    model, path = (source, path) if isinstance(source, onnx.ModelProto) else (read_model(source), source)
+    model, path = (source, path) if isinstance(source, ModelProto) else (read_model(source), source)
     graph, opset, functions = model.graph, opset_of(model), local_functions(model)
     check(graph.output, f"{f'{str(path)!r}' if path else 'the model'} has no outputs")
     refuse_unsupported(graph, opset, functions)
@@ -202,14 +207,15 @@ class _Scope:
         return arguments
 
     def attribute(self, attribute: AttributeProto, node: NodeProto) -> Any:
-        match value := onnx.helper.get_attribute_value(attribute):
+        check(not attribute.ref_attr_name, f"the attribute '{attribute.name}' refers to no function's")
+        match value := getattr(attribute, _ATTRIBUTE_FIELDS[attribute.type]):
             case TensorProto() | SparseTensorProto():
                 return self.model.builder.apply(
                     stored_constant(value, _text(node.output[0]), self.model.path)
                 )
             case bytes():
                 return value.decode(errors="replace")
-            case list():
+            case Sequence():
                 return tuple(v.decode(errors="replace") if isinstance(v, bytes) else v for v in value)
         return value
 
@@ -246,7 +252,7 @@ def _fixed(tensor: Tensor, array: Array, name: str) -> Tensor:
 
 
 def declared_shape(value: ValueInfoProto) -> DeclaredShape:
-    def size(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:
+    def size(dimension: TensorShapeProto.Dimension) -> int | str | None:
         if dimension.HasField("dim_value"):
             return dimension.dim_value if dimension.dim_value >= 0 else None
         return None if dimension.dim_param in UNNAMED_DIMENSIONS else _text(dimension.dim_param)

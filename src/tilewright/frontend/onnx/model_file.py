@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-import onnx
 from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped,unused-ignore]
 
 from tilewright.base.errors import Error
 from tilewright.base.git_lfs import refuse_lfs_pointer
+from tilewright.frontend.onnx.standard import FunctionProto, ModelProto, defs
 
 DEFAULT_DOMAINS = ("", "ai.onnx")
-NEWEST_OPSET = min(29, onnx.defs.onnx_opset_version())
+NEWEST_OPSET = min(29, defs.schema_version_map()[""][1])
 """The newest that the ops were written against, and that the installed `onnx` has schemas for."""
 
 MAX_FILE_BYTES = 2**31 - 1
@@ -20,7 +20,7 @@ MAX_FILE_BYTES = 2**31 - 1
 T = TypeVar("T")
 
 
-def read_model(path: Path) -> onnx.ModelProto:
+def read_model(path: Path) -> ModelProto:
     refuse_lfs_pointer(path)
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
@@ -31,9 +31,9 @@ def read_model(path: Path) -> onnx.ModelProto:
     if not data:
         raise Error(f"'{path}' is empty")
     try:
-        model: onnx.ModelProto = onnx.ModelProto.FromString(data)
+        model: ModelProto = ModelProto.FromString(data)
     except (DecodeError, UnicodeDecodeError):
-        model = onnx.ModelProto()
+        model = ModelProto()
     if not (model.HasField("graph") and model.opset_import):
         raise Error(f"'{path}' is not an ONNX model, or it is truncated or damaged")
     return model
@@ -50,7 +50,7 @@ def parts_of(message: Any, kind: type[T]) -> Iterator[T]:
                 yield from parts_of(each, kind)
 
 
-def opset_of(model: onnx.ModelProto | onnx.FunctionProto) -> int:
+def opset_of(model: ModelProto | FunctionProto) -> int:
     """The version of the default domain, or 0 if the model does not use it."""
     opset = max((entry.version for entry in model.opset_import if entry.domain in DEFAULT_DOMAINS), default=0)
     if not 0 <= opset <= NEWEST_OPSET:

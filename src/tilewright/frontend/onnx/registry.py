@@ -14,12 +14,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias, TypeVar
 
-from onnx import GraphProto
-
 from tilewright.base.cached import cached_property
 from tilewright.base.dtypes import Array
 from tilewright.base.symbolic import Dim, Expr
 from tilewright.frontend.onnx.containers import Value
+from tilewright.frontend.onnx.standard import GraphProto
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import GraphBuilder, Tensor
 

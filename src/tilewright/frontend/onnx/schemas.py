@@ -4,25 +4,22 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-import onnx
-from onnx import NodeProto
-from onnx.defs import OpSchema
-
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.frontend.onnx.containers import Nothing, TensorList, Value
 from tilewright.frontend.onnx.functions import has_body
-from tilewright.frontend.onnx.tensors import DTYPES, type_name
+from tilewright.frontend.onnx.standard import NodeProto, defs
+from tilewright.frontend.onnx.tensors import CODES, type_name
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor
 
-_SCHEMA_TYPES = {dtype: f"tensor({type_name(code)})" for code, dtype in DTYPES.items()}
+_SCHEMA_TYPES = {dtype: f"tensor({type_name(code)})" for dtype, code in CODES.items()}
 
 
 class Schema:
     """A copy in Python, since each access to an `OpSchema` converts all that it returns."""
 
-    def __init__(self, schema: OpSchema) -> None:
+    def __init__(self, schema: Any) -> None:
         self.attributes: dict[str, Any] = schema.attributes
         self.inputs = [
             (formal.name, formal.option, formal.type_str if formal.is_homogeneous else None, formal.types)
@@ -36,8 +33,8 @@ class Schema:
 @cache
 def schema_of(op_type: str, opset: int) -> Schema | None:
     try:
-        return Schema(onnx.defs.get_schema(op_type, opset))
-    except (onnx.defs.SchemaError, TypeError):
+        return Schema(defs.get_schema(op_type, opset))
+    except (defs.SchemaError, TypeError):
         return None
 
 
@@ -57,7 +54,7 @@ def check_node(node: NodeProto, inputs: Sequence[Value | None], opset: int) -> N
     for position, value in enumerate(inputs):
         name, option, variable, allowed = schema.inputs[min(position, len(schema.inputs) - 1)]
         if value is None:
-            check(option == OpSchema.FormalParameterOption.Optional, f"the input '{name}' is missing")
+            check(option == defs.OpSchema.FormalParameterOption.Optional, f"the input '{name}' is missing")
         elif isinstance(value, Nothing):
             check(any(each.startswith("optional") for each in allowed), f"the input '{name}' is empty")
         elif not {written := _written(value), f"optional({written})"} & allowed:

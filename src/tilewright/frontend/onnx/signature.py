@@ -1,16 +1,15 @@
 """What a model declares about its inputs and outputs, for one that cannot be imported yet."""
 
-import onnx
-
 from tilewright.base.signature import TensorType
 from tilewright.frontend.onnx.importer import declared_shape
+from tilewright.frontend.onnx.standard import ModelProto
 from tilewright.frontend.onnx.tensors import DTYPES, dtype_of, header
 from tilewright.frontend.shapes import Shapes, resolve_shapes
 from tilewright.frontend.specialization import Signature
 from tilewright.ir.tensor import GraphBuilder
 
 
-def declared_signature(model: onnx.ModelProto, shapes: Shapes) -> Signature:
+def declared_signature(model: ModelProto, shapes: Shapes) -> Signature:
     graph = model.graph
     stored = {header(tensor).name for tensor in (*graph.initializer, *graph.sparse_initializer)}
     values = [value for value in graph.input if value.name not in stored]

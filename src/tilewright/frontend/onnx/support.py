@@ -2,11 +2,10 @@
 
 from itertools import groupby
 
-import onnx
-
 from tilewright.frontend.onnx.model_file import NEWEST_OPSET
 from tilewright.frontend.onnx.registry import definition_of
 from tilewright.frontend.onnx.schemas import schema_of
+from tilewright.frontend.onnx.standard import defs
 
 OLDEST_OPSET = 7
 
@@ -26,7 +25,7 @@ the graph's structure: where one is an input of the model, the model is compiled
 
 
 def support_table() -> str:
-    schemas = onnx.defs.get_all_schemas()
+    schemas = defs.get_all_schemas()
     names = sorted({each.name for each in schemas if not each.domain and schema_of(each.name, NEWEST_OPSET)})
     supported = [name for name in names if _opsets(name)]
     refused = ", ".join(name for name in names if name not in supported)

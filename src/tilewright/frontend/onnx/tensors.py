@@ -7,13 +7,19 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, numpy_helper
 
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
 from tilewright.base.git_lfs import refuse_lfs_pointer
 from tilewright.base.signature import TensorType
 from tilewright.frontend.onnx.model_file import parts_of
+from tilewright.frontend.onnx.standard import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+)
 from tilewright.ir import folding
 from tilewright.ir import primitives as p
 from tilewright.ir.reference import compute
@@ -35,6 +41,9 @@ DTYPES: dict[int, DType] = {
     TensorProto.FLOAT: DType.f32,
     TensorProto.DOUBLE: DType.f64,
 }
+CODES = {dtype: code for code, dtype in DTYPES.items()}
+_LISTS = {"f32": "float", "f64": "double", "i64": "int64", "u32": "uint64", "u64": "uint64"}
+"""The field that lists the elements of a type. All others are in `int32_data`, floats as their bits."""
 _TYPE_NAMES: dict[int, str] = {code: name.lower() for name, code in TensorProto.DataType.items()}
 
 
@@ -70,7 +79,7 @@ def stored_constant(
     elif tensor.data_location == TensorProto.EXTERNAL:
         read = _external_reader(tensor, name, type, model_path)
     else:
-        read = partial(numpy_helper.to_array, tensor)
+        read = partial(_decode, tensor, type.dtype)
     try:
         array = read()
     except (ValueError, TypeError, IndexError, OverflowError, MemoryError):
@@ -93,6 +102,17 @@ def read_external_weights(model: ModelProto, model_path: Path | None) -> None:
         if tensor.data_location == TensorProto.EXTERNAL:
             tensor.raw_data = compute(stored_constant(tensor, tensor.name, model_path), (), {}).tobytes()
             tensor.ClearField("data_location")
+
+
+def _decode(tensor: TensorProto, dtype: DType) -> Array:
+    if tensor.HasField("segment"):
+        raise ValueError
+    if tensor.HasField("raw_data"):
+        return np.frombuffer(tensor.raw_data, dtype.numpy).reshape(tensor.dims)
+    listed = _LISTS.get(dtype.name, "int32")
+    values = np.array(getattr(tensor, f"{listed}_data"), listed)
+    stored = np.uint16 if dtype.is_float and dtype.size == 2 else dtype.numpy
+    return values.astype(stored).view(dtype.numpy).reshape(tensor.dims)
 
 
 def _densify(type: TensorType, values: Array, indices: Array) -> Array:

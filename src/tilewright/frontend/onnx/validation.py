@@ -3,13 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
-
 from tilewright.base.errors import Error
 from tilewright.frontend.onnx.functions import LocalFunctions, called_function
 from tilewright.frontend.onnx.model_file import DEFAULT_DOMAINS, opset_of
 from tilewright.frontend.onnx.registry import DEFINITIONS, definition_of
 from tilewright.frontend.onnx.schemas import schema_of
+from tilewright.frontend.onnx.standard import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    ValueInfoProto,
+)
 from tilewright.frontend.onnx.tensors import DTYPES, header, type_name
 from tilewright.ir.limits import MAX_NODES
 from tilewright.ir.primitives import check

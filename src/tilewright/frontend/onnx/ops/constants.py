@@ -3,13 +3,13 @@
 import math
 
 import numpy as np
-from onnx import TensorProto
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Expr, ceil_div, maximum
 from tilewright.frontend.onnx.axes import checked_axis
 from tilewright.frontend.onnx.computed_sizes import computed_range
 from tilewright.frontend.onnx.registry import Dims, Ints, Node, Scalar, onnx_op
+from tilewright.frontend.onnx.standard import TensorProto
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir.composites import positions_along, where
 from tilewright.ir.primitives import check

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from onnx import GraphProto
-
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, maximum
 from tilewright.frontend.onnx.axes import checked_axis
 from tilewright.frontend.onnx.registry import Ints, Node, onnx_op
+from tilewright.frontend.onnx.standard import GraphProto
 from tilewright.ir.composites import take
 from tilewright.ir.control import bind_size, if_else
 from tilewright.ir.primitives import check

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from onnx import TensorProto
-
 from tilewright.base.dtypes import DType
 from tilewright.frontend.onnx.axes import checked_axes, checked_axis
 from tilewright.frontend.onnx.ops.reduction import l1_norm, l2_norm
 from tilewright.frontend.onnx.registry import Ints, onnx_op
+from tilewright.frontend.onnx.standard import TensorProto
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir import composites, mathematics
 from tilewright.ir.composites import deviations, mean, where, widened

@@ -1,9 +1,8 @@
 """Ops that draw random numbers. The standard fixes their distributions, not their values."""
 
-from onnx import TensorProto
-
 from tilewright.base.dtypes import DType
 from tilewright.frontend.onnx.registry import Dims, Node, onnx_op
+from tilewright.frontend.onnx.standard import TensorProto
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import widened

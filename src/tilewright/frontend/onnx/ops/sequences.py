@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from onnx import GraphProto, TensorProto, TypeProto
-
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, ceil_div, minimum
 from tilewright.frontend.onnx.axes import checked_axis
@@ -12,6 +10,7 @@ from tilewright.frontend.onnx.containers import Nothing, TensorList, Value
 from tilewright.frontend.onnx.ops.shaping import unsqueeze
 from tilewright.frontend.onnx.ops.slicing import concat
 from tilewright.frontend.onnx.registry import Dims, Ints, Node, onnx_op
+from tilewright.frontend.onnx.standard import GraphProto, TensorProto, TypeProto
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir.primitives import check, static
 from tilewright.ir.tensor import Tensor
