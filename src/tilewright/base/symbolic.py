@@ -142,6 +142,10 @@ class Expr:
         return isinstance(other, Expr) and self.terms == other.terms
 
     def __repr__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         text = ""
         for monomial, coefficient in sorted(self.terms.items(), key=lambda term: (not term[0], term[0])):
             factors = [str(abs(coefficient))] if abs(coefficient) != 1 or not monomial else []
@@ -149,16 +153,20 @@ class Expr:
         return text[3:] if text[1] == "+" else "-" + text[3:]
 
     def __add__(self, other: Dim) -> Dim:
+        if other == 0:
+            return self
         total = dict(self.terms)
         for monomial, coefficient in terms(other).items():
             total[monomial] = total.get(monomial, 0) + coefficient
         return from_terms(total)
 
     def __mul__(self, other: Dim) -> Dim:
-        if isinstance(other, Expr) and len(self.terms) * len(other.terms) > MAX_PRODUCT_TERMS:
+        if not isinstance(other, Expr):
+            return self if other == 1 else from_terms({m: c * int(other) for m, c in self.terms.items()})
+        if len(self.terms) * len(other.terms) > MAX_PRODUCT_TERMS:
             raise Error(f"a product of dynamic sizes is over the limit of {MAX_PRODUCT_TERMS:,} terms")
         total: dict[Monomial, int] = {}
-        for right, scale in terms(other).items():
+        for right, scale in other.terms.items():
             for left, coefficient in self.terms.items():
                 monomial = tuple(sorted(left + right)) if right else left
                 total[monomial] = total.get(monomial, 0) + coefficient * scale

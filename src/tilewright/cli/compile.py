@@ -11,6 +11,7 @@ from tilewright.cli import options
 from tilewright.cli.loading import compile_source
 from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import report, spell_type, tensor_record
+from tilewright.runtime import huge_pages
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import Dispatch, walk
 from tilewright.tune.database import read_winners
@@ -57,7 +58,8 @@ def compile(
         state=options.parse_state(state),
     )
     try:
-        model = Model(compile_source(source, target, settings), device, threads)
+        with huge_pages.avoided():
+            model = Model(compile_source(source, target, settings), device, threads)
     except OSError as failure:
         if dump and not failure.filename:  # A write to a full disk does not say which file it was for.
             failure.filename = str(dump)

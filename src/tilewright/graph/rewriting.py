@@ -8,7 +8,7 @@ from xdsl.ir import Block, Operation
 from tilewright.base.symbolic import Expr, Variable, variables
 from tilewright.ir import primitives as p
 from tilewright.ir.graph import BindOp, ControlOp, ModelOp, PrimitiveOp, RecordOp, ops_of, tensor_type
-from tilewright.ir.tensor import GraphBuilder, Tensor
+from tilewright.ir.tensor import PRIMITIVE_OPS, GraphBuilder, Tensor
 
 Rule = Callable[[Tensor], Tensor | None]
 """Builds and returns what should stand for a tensor, or returns None."""
@@ -18,7 +18,12 @@ def graph_blocks(module: ModuleOp) -> list[Block]:
     """Those of models, branches and loops. An outer one comes before those inside it."""
     blocks = [model.body for model in ops_of(module, ModelOp)]
     for block in blocks:
-        blocks += [region.block for op in block.ops if isinstance(op, ControlOp) for region in op.regions]
+        blocks += [
+            region.block
+            for op in block.ops
+            if op.regions and isinstance(op, ControlOp)
+            for region in op.regions
+        ]
     return blocks
 
 
@@ -43,14 +48,16 @@ def rewrite(module: ModuleOp, rule: Rule) -> None:
 def remove_unused(module: ModuleOp) -> None:
     """An op that binds a symbol stays for as long as a later one mentions that."""
     for block in reversed(graph_blocks(module)):
-        binds = any(isinstance(op, ControlOp) and op.symbols for op in block.ops)
-        mentioned: set[Variable] = set()
-        for op in reversed(block.ops):
-            needed = isinstance(op, ControlOp) and mentioned & variables(*op.symbols)
-            if (op.results or isinstance(op, BindOp)) and not needed and not any(r.uses for r in op.results):
+        ops = list(block.ops)
+        others = (op for op in ops if op.__class__ not in PRIMITIVE_OPS)
+        binders = {op: variables(*op.symbols) for op in others if isinstance(op, ControlOp)}
+        unmentioned = set[Variable]().union(*binders.values())
+        for op in reversed(ops):
+            is_used = any([r.first_use for r in op.results]) or not (op.results or isinstance(op, BindOp))
+            if not is_used and unmentioned.issuperset(binders.get(op, ())):
                 block.erase_op(op)
-            elif binds:
-                mentioned.update(*map(_symbols_in, op.walk()))
+            elif unmentioned:
+                unmentioned.difference_update(*map(_symbols_in, op.walk()))
 
 
 def _symbols_in(op: Operation) -> frozenset[Variable]:

@@ -1,13 +1,16 @@
 """Where each constant of a program lies in its one block of weights."""
 
-import numpy as np
-
 from tilewright.base.dtypes import Array
 from tilewright.base.symbolic import evaluate, round_up
 from tilewright.ir import hal
-from tilewright.ir.primitives import Constant, static
+from tilewright.ir.primitives import Constant
+from tilewright.runtime.drivers.cpu.cores import map_on_cores
+from tilewright.runtime.huge_pages import populate
 from tilewright.runtime.memory import allocate
 from tilewright.runtime.program import ALIGNMENT
+
+THREADS = 4
+"""That pack. Each holds the temporaries of one weight."""
 
 
 class WeightLayout:
@@ -20,8 +23,14 @@ class WeightLayout:
             self.bytes += evaluate(round_up(constant.type.bytes, ALIGNMENT), {})
 
     def packed(self) -> Array:
+        """The largest go first, so that their temporaries are gone before the block is all resident."""
         memory = allocate(self.bytes)
-        for constant, offset in self.offsets.items():
-            type = constant.type
-            np.ndarray(static(type.shape), type.dtype.numpy, memory, offset)[...] = constant.weight.read()
+
+        def place(constant: Constant) -> None:
+            values = constant.weight.read()
+            part = memory[self.offsets[constant] :][: evaluate(constant.type.bytes, {})]
+            populate(part)
+            part.view(values.dtype).reshape(values.shape)[...] = values
+
+        map_on_cores(place, sorted(self.offsets, key=lambda each: -evaluate(each.type.bytes, {})), THREADS)
         return memory

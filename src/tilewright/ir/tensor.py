@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -42,6 +42,8 @@ from tilewright.ir.graph import (
 from tilewright.ir.limits import MAX_PRIMITIVES, MAX_REGION_DEPTH, check_shape
 
 Operand: TypeAlias = "Tensor | float | Expr"
+PRIMITIVE_OPS = frozenset(OP_OF_PRIMITIVE.values())
+"""`isinstance` is several times slower on ops, whose classes are abstract."""
 
 
 class GraphBuilder:
@@ -151,9 +153,11 @@ class GraphBuilder:
 
     def unify(self, left: Dim, right: Dim, reason: str) -> Dim:
         """The simpler of two sizes that have to be equal. What cannot be told now is checked at each run."""
+        if left == right:
+            return left
         if at_most(left + 1, right) or at_most(right + 1, left):
             raise Error(f"{reason}, but they are {left} and {right}")
-        if left != right and (pair := frozenset([left, right])) not in self._required:
+        if (pair := frozenset([left, right])) not in self._required:
             self._required.add(pair)
             where = "".join(f" in node '{node}'" for node in self.nodes[:1])
             self._require(Requirement(left, right, reason + where))
@@ -192,16 +196,16 @@ class GraphBuilder:
         return ModuleOp([ModelOp.of(interface, regions=[Region(self.block)])])
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Tensor:
     """A value of the graph. `==` asks whether two are the same value; `elementwise` compares elements."""
 
     value: SSAValue
-    builder: GraphBuilder
+    builder: GraphBuilder = field(hash=False)
 
     @property
     def type(self) -> TensorType:
-        return tensor_type(self.value)
+        return self.value.type.data  # type: ignore[attr-defined,no-any-return]
 
     @property
     def dtype(self) -> DType:
@@ -223,13 +227,13 @@ class Tensor:
     @property
     def primitive(self) -> p.Primitive | None:
         """What computes the value; None for an input."""
-        owner = self.value.owner
-        return owner.record if isinstance(owner, PrimitiveOp) else None
+        owner: Any = self.value.owner
+        return owner.record if owner.__class__ in PRIMITIVE_OPS else None
 
     @property
     def operands(self) -> list[Tensor]:
-        owner = self.value.owner
-        return [Tensor(v, self.builder) for v in owner.operands] if isinstance(owner, PrimitiveOp) else []
+        owner: Any = self.value.owner
+        return [Tensor(v, self.builder) for v in owner._operands] if owner.__class__ in PRIMITIVE_OPS else []
 
     @property
     def known(self) -> Array | None:

@@ -1,5 +1,6 @@
 """Write a file so that a failure, or a kill, leaves the old one whole."""
 
+import ctypes
 import os
 import stat
 from collections.abc import Iterator
@@ -10,6 +11,9 @@ from typing import BinaryIO
 from tilewright.base.errors import Error
 
 _OPEN_FILES = "/proc/self/fd"
+_PIECE = 256 << 10
+"""Linux caches a larger write in huge pages. Those of 1 MiB were 8 times slower where `huge_pages` tells."""
+_START_WRITEBACK = 2
 
 
 @contextmanager
@@ -37,6 +41,15 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def write_behind(file: BinaryIO, data: memoryview) -> None:
+    """The disk works while the rest is written, so that little is left for `fsync`."""
+    sync, whole = getattr(ctypes.CDLL(None), "sync_file_range", None), ctypes.c_int64(0)
+    for number, start in enumerate(range(0, len(data), _PIECE), 1):
+        file.write(data[start : start + _PIECE])
+        if sync and number % 32 == 0:
+            sync(file.fileno(), whole, whole, _START_WRITEBACK)
 
 
 def _nameless_file(folder: Path) -> BinaryIO | None:

@@ -17,6 +17,7 @@ from tilewright.runtime.memory import HUGE_PAGE
 PATIENCE_SECONDS = 0.02
 """How much longer than small pages the huge ones may take in all."""
 _SAMPLE_BYTES = HUGE_PAGE // 8
+_SET_THP_DISABLE, _GET_THP_DISABLE = 41, 42
 _POPULATE_WRITE = 23
 """Advice that faults pages in at once, a fifth faster than one by one. Linux before 5.14 refuses it."""
 
@@ -40,10 +41,27 @@ def while_quick(block: Array) -> Iterator[Callable[[int], None]]:
             if lost > PATIENCE_SECONDS:
                 _advise(block, mmap.MADV_NOHUGEPAGE)
         else:
-            _advise(block[offset : offset + HUGE_PAGE], _POPULATE_WRITE)
+            populate(block[offset : offset + HUGE_PAGE])
 
     yield prepare
     _advise(block, mmap.MADV_HUGEPAGE)
+
+
+def populate(part: Array) -> None:
+    """Fault in the pages that are about to be written."""
+    _advise(part[-part.ctypes.data % mmap.PAGESIZE :], _POPULATE_WRITE)
+
+
+@contextmanager
+def avoided() -> Iterator[None]:
+    """In the whole process, NumPy's arrays too, for work that writes memory once and runs nothing on it."""
+    prctl = getattr(ctypes.CDLL(None), "prctl", lambda *_: 0)
+    before = prctl(_GET_THP_DISABLE, 0, 0, 0, 0)
+    prctl(_SET_THP_DISABLE, 1, 0, 0, 0)
+    try:
+        yield
+    finally:
+        prctl(_SET_THP_DISABLE, before & 1, before & 2, 0, 0)
 
 
 def _small_pages_seconds() -> float:

@@ -4,8 +4,7 @@ import hashlib
 import os
 import struct
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import BinaryIO
 
 import xxhash
@@ -13,8 +12,8 @@ import xxhash
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.runtime import huge_pages, manifest, memory
-from tilewright.runtime.atomic_file import replacing
-from tilewright.runtime.drivers.cpu.cores import usable_cores
+from tilewright.runtime.atomic_file import replacing, write_behind
+from tilewright.runtime.drivers.cpu.cores import map_on_cores
 from tilewright.runtime.program import Program
 
 MAGIC = b"\x89TWM\r\n\x1a\n"
@@ -39,7 +38,7 @@ def save(program: Program, path: str | os.PathLike[str]) -> None:
     checksums = _checksum(layout + text) + _checksum(code) + _weights_checksum(weights)
     with replacing(path) as file:
         file.write(layout + checksums + text + code + bytes(padding))
-        file.write(weights.data)
+        write_behind(file, weights.data)
 
 
 def load(path: str | os.PathLike[str], threads: int | None = None) -> Program:
@@ -68,13 +67,7 @@ def _weights_checksum(
             fill(chunk, start)
         return xxhash.xxh3_128(chunk).digest()
 
-    starts = range(0, weights.nbytes, CHUNK)
-    threads = min(threads or len(starts), usable_cores(), len(starts))
-    if threads > 1:
-        # Python starts no thread while it exits, nor where the system has none left.
-        with suppress(RuntimeError), ThreadPoolExecutor(threads) as pool:
-            return _checksum(b"".join(pool.map(digest, starts)))
-    return _checksum(b"".join(map(digest, starts)))
+    return _checksum(b"".join(map_on_cores(digest, range(0, weights.nbytes, CHUNK), threads)))
 
 
 def _check_header(header: bytes) -> None:
