@@ -18,6 +18,7 @@ from tilewright.graph.reduce_thin_products import ReduceThinProducts
 from tilewright.graph.share_tables import ShareTables
 from tilewright.graph.simplify import Simplify
 from tilewright.graph.sink_transposes import SinkTransposes
+from tilewright.graph.split_concatenations import SplitConcatenations
 from tilewright.graph.split_reductions import SplitReductions
 from tilewright.host.apply_tuning import ApplyTuning
 from tilewright.host.chain_tokens import ChainTokens
@@ -43,6 +44,7 @@ def graph_passes(target: str, precision: str | None) -> Sequence[ModulePass]:
         Simplify(),
         SinkTransposes(),
         *([PrepareDots(target)] if target.startswith("cpu") else []),
+        SplitConcatenations(),
         SplitReductions(),
         Simplify(),
         FuseAttention(find_target(target).largest_head),

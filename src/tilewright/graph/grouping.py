@@ -23,7 +23,7 @@ MAX_READS = 4
 MAX_REGROUPINGS = 4
 """Of reshapes with transposes between them. Each multiplies the length of an index expression."""
 MAX_PARTS = 64
-"""A kernel chooses among all parts of a concatenation for each element, so one of this many is stored."""
+"""A kernel chooses among all parts of a concatenation for each element, so what this many read is stored."""
 SPREAD = 16
 MAX_SPREADING_OPS = 12
 SHORT_AXIS = 8
@@ -241,7 +241,7 @@ def _worth_storing(tensor: Tensor, demand: _Demand) -> bool:
     kernels, places = {read[0] for read in demand.reads}, {read[:2] for read in demand.reads}
     if demand.depth >= MAX_PRODUCER_DEPTH or len(places) > MAX_READS * len(kernels):
         return True
-    if max(len(tensor.operands), len(demand.reads) // max(len(kernels), 1)) >= MAX_PARTS:
+    if len(demand.reads) // max(len(kernels), 1) >= MAX_PARTS:
         return True
     if demand.regroupings + _regroups(tensor) > MAX_REGROUPINGS:
         return True

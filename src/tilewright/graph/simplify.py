@@ -10,7 +10,6 @@ from xdsl.passes import ModulePass
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Shape, at_most, estimate
-from tilewright.graph.grouping import MAX_PARTS
 from tilewright.graph.rewriting import long_axes, rewrite, scalar_value
 from tilewright.ir import primitives as p
 from tilewright.ir.folding import fold
@@ -79,9 +78,6 @@ def _simpler(tensor: Tensor) -> Tensor | None:
             return source.reshape(tensor.shape)
         case p.Bitcast(), p.Bitcast():
             return source.operands[0].apply(primitive)
-        case p.Concat(), _ if len(operands) > MAX_PARTS:
-            runs = (operands[start : start + MAX_PARTS] for start in range(0, len(operands), MAX_PARTS))
-            return tensor.builder.apply(primitive, *(tensor.builder.apply(primitive, *run) for run in runs))
         case p.Update(), _ if 0 in operands[1].shape:
             return source
         case p.Pad(before, after), _ if _is_mostly_filled_result(tensor, before + after):
