@@ -18,6 +18,11 @@ def test_wrong_usage(cli, arguments):
     assert (result.status, result.out) == (2, "") and "Error: " in result.err
 
 
+def test_a_value_may_start_with_a_dash(cli):
+    result = cli("pipeline", "--names", "-load,--json", "--stage", "0,1")
+    assert result.status == 0 and "-load" in result.out and "--json" in result.out
+
+
 @pytest.mark.parametrize(
     ("failure", "message"),
     [
@@ -39,7 +44,7 @@ def test_an_interrupt_during_the_imports(failure):
     script = f"""if True:
         import runpy, sys
         def interrupt(event, arguments):
-            if event == "import" and arguments[0] in ("numpy", "typer"):
+            if event == "import" and arguments[0] == "numpy":
                 raise {failure}
         sys.addaudithook(interrupt)
         runpy.run_module("tilewright", run_name="__main__")

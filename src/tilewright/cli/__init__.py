@@ -22,16 +22,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         with rare_collections():
             from tilewright.cli.commands import run_command
 
-            run_command(arguments)
+            run_command(sys.argv[1:] if arguments is None else arguments)
     except BaseException as failure:
-        if _is_interrupt(failure):
-            reason = "interrupted"
-        elif isinstance(failure, OSError):  # Typer could not print a usage error.
-            reason = str(failure)
-        else:
+        if not _is_interrupt(failure):
             raise
         with suppress(OSError):
-            print(f"error: {reason}", file=sys.stderr)
+            print("error: interrupted", file=sys.stderr)
         sys.exit(USER_ERROR)
     finally:
         _drop_unwritten_output()
@@ -47,7 +43,7 @@ def _drop_unwritten_output() -> None:
 
 
 def _is_interrupt(failure: BaseException | None) -> bool:
-    """Typer turns it into a silent exit, and an extension module that is loading into an error."""
+    """An extension module that is loading turns it into an error."""
     while failure is not None and not isinstance(failure, KeyboardInterrupt):
         failure = failure.__cause__ or failure.__context__
     return failure is not None

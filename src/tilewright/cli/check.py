@@ -6,14 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option
-
 from tilewright.base.comparison import compare, compare_each
 from tilewright.base.errors import Error
 from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.inputs import gather_inputs
 from tilewright.cli.loading import refuse_compiled
+from tilewright.cli.options import Option
 from tilewright.cli.printing import listed, report
 from tilewright.cli.run import COMPARISON_FAILED
 from tilewright.tune.database import read_winners
@@ -56,7 +55,7 @@ def check(
     }
     report(document, _lines(verdict), as_json)
     if found:
-        raise Exit(COMPARISON_FAILED)
+        raise SystemExit(COMPARISON_FAILED)
 
 
 def _checked(

@@ -1,71 +1,82 @@
-"""The table of commands, and what becomes of their errors."""
+"""Read the command line by the signatures of the commands, and explain their errors."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any
-
-import typer
-from typer.core import TyperGroup
+import inspect
+import sys
+from argparse import ArgumentParser
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from importlib import import_module
+from itertools import islice
+from typing import IO, Any, NoReturn, get_args, get_origin
 
 from tilewright.base.errors import Error, printable
 from tilewright.cli import USER_ERROR
-from tilewright.cli.bench import bench
-from tilewright.cli.check import check
-from tilewright.cli.compile import compile
-from tilewright.cli.devices import devices
-from tilewright.cli.explain import explain
-from tilewright.cli.export import export
-from tilewright.cli.opt import opt
-from tilewright.cli.pipeline import pipeline
-from tilewright.cli.printing import note
-from tilewright.cli.profile import profile
-from tilewright.cli.run import run
-from tilewright.cli.tune import tune
+from tilewright.cli.printing import echo, note
 
-COMMANDS = (compile, run, check, bench, profile, explain, pipeline, tune, export, opt, devices)
+COMMANDS = "compile run check bench profile explain pipeline tune export opt devices".split()  # noqa: SIM905
+ABOUT = "Compile trained models into fused native kernels, and run them."
 
 
-class _Commands(TyperGroup):
-    def make_context(self, *arguments: Any, **options: Any) -> Any:
-        with _explaining():  # `--help` is printed in here.
-            return super().make_context(*arguments, **options)
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        note(f"{self.format_usage()}Error: {printable(message)}")
+        sys.exit(USER_ERROR)
 
-    def invoke(self, ctx: Any) -> Any:
-        with _explaining():
-            return super().invoke(ctx)
+    def print_help(self, file: IO[str] | None = None) -> None:  # type: ignore[override]
+        echo(self.format_help(), end="")  # The inherited one hides a failure to write.
 
 
-@contextmanager
-def _explaining() -> Iterator[None]:
+def _declare(parser: ArgumentParser, command: Callable[..., None]) -> None:
+    """Each parameter is annotated with an `options.Option`."""
+    parser.set_defaults(command=command)
+    for name, parameter in inspect.signature(command, eval_str=True).parameters.items():
+        annotation, option = get_args(parameter.annotation)
+        kind, is_required = next(iter(get_args(annotation)), annotation), parameter.default is parameter.empty
+        how: dict[str, Any] = {"type": kind, "metavar": option.metavar, "default": parameter.default}
+        if kind is bool:
+            how = {"action": "store_true"}
+        elif get_origin(kind) is list:
+            how |= {"type": str, "action": "append"}
+        if option.flags:
+            parser.add_argument(*option.flags, dest=name, required=is_required, help=option.help, **how)
+        else:
+            parser.add_argument(name, nargs=None if is_required else "?", help=option.help, **how)
+
+
+def _joined(arguments: Sequence[str], parser: ArgumentParser) -> Iterator[str]:
+    """As `--option=VALUE`, since `argparse` would take a value that starts with a dash for an option."""
+    rest, known = iter(arguments), parser._option_string_actions
+    for each in rest:
+        if each == "--":
+            yield from (each, *rest)
+        elif each.startswith("--") and each.partition("=")[0] not in known:
+            parser.error(f"there is no option {each}")
+        else:
+            yield "=".join([each, *islice(rest, 1)]) if each in known and known[each].nargs is None else each
+
+
+def run_command(arguments: Sequence[str]) -> None:
     """Whatever the user can mend ends in one message, not in a traceback."""
+    parser = _Parser("tilewright", description=ABOUT, allow_abbrev=False)
+    parsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
+        command = getattr(import_module(f"tilewright.cli.{name}"), name)
+        about = command.__doc__
+        _declare(own := parsers.add_parser(name, help=about, description=about, allow_abbrev=False), command)
     try:
-        yield
-        return
+        if not arguments:
+            parser.exit(USER_ERROR, parser.format_help())
+        values = vars(
+            parser.parse_args(list(_joined(arguments, own)) if arguments[0] in COMMANDS else arguments[:1])
+        )
+        values.pop("command")(**values)
+        sys.exit(0)
     except Error as error:
         reason = str(error)
     except OSError as error:
         reason = f"cannot use '{error.filename}': {error.strerror}" if error.filename else str(error)
     except MemoryError:
         reason = "there is not enough memory"
-    except Exception as error:
-        if isinstance(message := vars(error).get("message"), str):  # Typer's own errors quote arguments.
-            vars(error)["message"] = "\n".join(map(printable, message.split("\n")))
-        raise
     with suppress(OSError):
         note(f"error: {reason}")
-    raise typer.Exit(USER_ERROR)
-
-
-def run_command(arguments: Sequence[str] | None) -> None:
-    app = typer.Typer(
-        cls=_Commands,
-        help="Compile trained models into fused native kernels, and run them.",
-        context_settings={"help_option_names": ["-h", "--help"]},
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-    )
-    for command in COMMANDS:
-        app.command()(command)
-    app(arguments, prog_name="tilewright")
+    sys.exit(USER_ERROR)

@@ -4,13 +4,12 @@ import time
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
-
 from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.loading import compile_source
+from tilewright.cli.options import Option
 from tilewright.cli.overwriting import refuse_overwriting
-from tilewright.cli.printing import report, spell_type, tensor_record
+from tilewright.cli.printing import report, signature_lines, tensor_record
 from tilewright.runtime import huge_pages
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import Dispatch, walk
@@ -82,6 +81,4 @@ def compile(
         f"wrote {output} for {model.program.target} in {seconds:.1f} s: {size / 1e6:.2f} MB, "
         f"{document['kernels']} kernels, {len(dispatched)} dispatches"
     ]
-    for role, tensors in [("input ", model.inputs), ("output", model.outputs)]:
-        lines += [f"  {role} {tensor.name}: {spell_type(tensor.dtype, tensor.shape)}" for tensor in tensors]
-    report(document, lines, as_json)
+    report(document, lines + signature_lines(model.inputs, model.outputs), as_json)

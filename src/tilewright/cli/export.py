@@ -3,13 +3,12 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
-
 from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.loading import refuse_compiled
+from tilewright.cli.options import Option
 from tilewright.cli.overwriting import refuse_overwriting
-from tilewright.cli.printing import report, spell_type, tensor_record
+from tilewright.cli.printing import report, signature_lines, tensor_record
 from tilewright.runtime.arguments import describe
 from tilewright.tune.database import read_winners
 
@@ -52,6 +51,4 @@ def export(
         "outputs": list(map(tensor_record, outputs)),
     }
     lines = [f"wrote {', '.join(files)} in {output} for {model.target}"]
-    for role, tensors in [("input ", inputs), ("output", outputs)]:
-        lines += [f"  {role} {tensor.name}: {spell_type(tensor.dtype, tensor.shape)}" for tensor in tensors]
-    report(document, lines, as_json)
+    report(document, lines + signature_lines(inputs, outputs), as_json)

@@ -6,18 +6,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
-import typer
-from typer import Argument, Option
-
 from tilewright.base.errors import Error, printable
-from tilewright.cli.printing import note
+from tilewright.cli.options import Option
+from tilewright.cli.printing import echo, note
 
 SEPARATOR = "// -----"
 FAILED_COMPARISON = 1
 
 
 def opt(
-    file: Annotated[str, Argument(metavar="[F.mlir]", help="The IR to read; by default stdin.")] = "-",
+    file: Annotated[str, Option(metavar="F.mlir", help="The IR to read; by default stdin.")] = "-",
     passes: Annotated[
         list[str] | None,
         Option("--passes", "-p", metavar="PASS,PASS", help="The passes to run; options as PASS{NAME=VALUE}."),
@@ -46,17 +44,17 @@ def opt(
     for number, (part, first_line) in enumerate(_parts(text) if split else [(text, 1)]):
         source, context, error = Source(name, part, first_line), make_context(allow_unregistered), None
         if number:
-            typer.echo(SEPARATOR)
+            echo(SEPARATOR)
         try:
             parsed = parse(source, context)
             run_passes(parsed, pipeline, context)
-            typer.echo(to_text(parsed.module))
+            echo(to_text(parsed.module))
         except Diagnostic as diagnostic:
             error = diagnostic
         if is_annotated:
             complaints += mismatches(source, error)
         elif error and verify_diagnostics:
-            typer.echo("\n".join(map(printable, f"{error.place}: error: {error.message}".split("\n"))))
+            echo("\n".join(map(printable, f"{error.place}: error: {error.message}".split("\n"))))
         elif error:
             complaints.append(str(error))
     if complaints:
@@ -64,7 +62,7 @@ def opt(
         if not is_annotated:
             raise Error(report)
         note(f"error: {report}")
-        raise typer.Exit(FAILED_COMPARISON)
+        raise SystemExit(FAILED_COMPARISON)
 
 
 def _read(file: str) -> str:

@@ -5,12 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
-from typer import Argument, Option
-
 from tilewright.base.errors import Error
 
-Source = Annotated[Path, Argument(metavar="MODEL", help="An ONNX, StableHLO or .pt2 file.")]
-SourceOrCompiled = Annotated[Path, Argument(metavar="MODEL", help="An ONNX, StableHLO, .pt2 or .twm file.")]
+
+class Option:
+    """Without flags, it is given by position."""
+
+    def __init__(self, *flags: str, help: str, metavar: str | None = None) -> None:
+        self.flags, self.help, self.metavar = flags, help, metavar
+
+
+Source = Annotated[Path, Option(metavar="MODEL", help="An ONNX, StableHLO or .pt2 file.")]
+SourceOrCompiled = Annotated[Path, Option(metavar="MODEL", help="An ONNX, StableHLO, .pt2 or .twm file.")]
 Target = Annotated[
     str | None,
     Option(

@@ -3,10 +3,9 @@
 import re
 from typing import Annotated
 
-from typer import Option
-
 from tilewright.base.errors import Error
 from tilewright.cli import options
+from tilewright.cli.options import Option
 from tilewright.cli.printing import report
 from tilewright.report.pipeline_steps import pipeline_document
 from tilewright.report.pipeline_svg import pipelines_svg

@@ -6,12 +6,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
-
 from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.inputs import gather_inputs
 from tilewright.cli.loading import is_compiled, open_model, read_tuning
+from tilewright.cli.options import Option
 from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import report
 from tilewright.cli.values import input_files

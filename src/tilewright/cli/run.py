@@ -5,8 +5,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Exit, Option
-
 from tilewright.base.comparison import compare
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
@@ -15,6 +13,7 @@ from tilewright.cli import options
 from tilewright.cli.array_files import read_npz, write_npz
 from tilewright.cli.inputs import gather_inputs
 from tilewright.cli.loading import is_compiled, open_model, read_tuning
+from tilewright.cli.options import Option
 from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import listed, report, spell_type, tensor_record
 from tilewright.cli.values import input_files
@@ -70,7 +69,7 @@ def run(
         lines += [f"{name} is not in {expect}: not compared" for name in outputs if name not in expected]
     report(document, lines, as_json)
     if not matches:
-        raise Exit(COMPARISON_FAILED)
+        raise SystemExit(COMPARISON_FAILED)
 
 
 def _read_expected(path: Path, model: Model) -> dict[str, Array]:

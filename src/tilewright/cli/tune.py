@@ -12,16 +12,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-from typer import Option
-
 from tilewright.base.errors import Error
 from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.inputs import pinned_symbols, seeded_inputs
 from tilewright.cli.loading import compile_source
+from tilewright.cli.options import Option
 from tilewright.cli.overwriting import refuse_overwriting
-from tilewright.cli.printing import note, report
+from tilewright.cli.printing import echo, note, report
 from tilewright.report.text import spell_time, table
 from tilewright.runtime.arguments import bind_symbols
 from tilewright.runtime.drivers.names import parse_device
@@ -150,14 +148,14 @@ class _ProgressLine:
             f"about {speedup_so_far(self._campaigns):.2f}x so far: {phase}"
         )
         if sys.stderr.isatty():
-            typer.echo(f"\r{line}\x1b[K", nl=False, err=True)
+            echo(f"\r{line}\x1b[K", end="", err=True)
         elif now >= self._due:
             self._due = now + LOG_INTERVAL_SECONDS
             note(line)
 
     def close(self) -> None:
         if sys.stderr.isatty():
-            typer.echo("\r\x1b[K", nl=False, err=True)
+            echo("\r\x1b[K", end="", err=True)
 
 
 def _row(campaign: Campaign, total: float, is_stored: bool) -> dict[str, Any]:

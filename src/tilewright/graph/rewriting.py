@@ -50,11 +50,12 @@ def remove_unused(module: ModuleOp) -> None:
     for block in reversed(graph_blocks(module)):
         ops = list(block.ops)
         others = (op for op in ops if op.__class__ not in PRIMITIVE_OPS)
+        binders: dict[Operation, frozenset[Variable]]
         binders = {op: variables(*op.symbols) for op in others if isinstance(op, ControlOp)}
         unmentioned = set[Variable]().union(*binders.values())
         for op in reversed(ops):
             is_used = any([r.first_use for r in op.results]) or not (op.results or isinstance(op, BindOp))
-            if not is_used and unmentioned.issuperset(binders.get(op, ())):
+            if not is_used and unmentioned.issuperset(binders.get(op) or ()):
                 block.erase_op(op)
             elif unmentioned:
                 unmentioned.difference_update(*map(_symbols_in, op.walk()))

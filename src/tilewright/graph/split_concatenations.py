@@ -15,7 +15,7 @@ from tilewright.ir.tensor import Tensor
 WIDEST = 32
 """The most parts that a concatenation keeps, and the most inserts that fill one tensor."""
 RUN = 4
-"""The parts that one insert takes. Single parts ran at most a quarter faster, and took twice as long to compile."""
+"""The parts of one insert. Single ones ran at most a fifth faster, and took twice as long to compile."""
 
 
 @dataclass(frozen=True)
