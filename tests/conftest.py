@@ -4,6 +4,7 @@ import zlib
 
 # Before any fixture or child process compiles: tests leave the user's kernel cache alone.
 os.environ["TILEWRIGHT_CACHE"] = "off"
+os.environ["TILEWRIGHT_VERIFY"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime would report to its maker once imported.
 
 ALWAYS = ("test_primitives.py", "[vulkan-f32]", "[vulkan-exp-", "test_float_remainders")

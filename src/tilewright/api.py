@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tilewright.base.collector import rare_collections
 from tilewright.base.settings import Settings, Shapes
+from tilewright.lowering.workers import Workers
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import Program
 from tilewright.runtime.random_keys import check_seed
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     import jax
     import onnx
     import torch
+
+LARGE_FILE = 200_000
 
 Source: TypeAlias = (
     "str | os.PathLike[str] | onnx.ModelProto | jax.export.Exported"
@@ -63,25 +66,40 @@ def compile_model(
     source: Source, settings: Settings, threads: int | None = None, example_inputs: Any = None
 ) -> Model:
     """A model whose structure depends on its inputs is compiled when it is called."""
-    from tilewright.compiler import compile_module
-    from tilewright.frontend.sources import OnnxSource, open_source
-    from tilewright.frontend.specialization import NeedsValuesError
-    from tilewright.specializing import SpecializingModel
+    with _workers_for(source) as workers:
+        from tilewright.compiler import compile_module
+        from tilewright.frontend.sources import OnnxSource, open_source
+        from tilewright.frontend.specialization import NeedsValuesError
 
-    opened = open_source(source, example_inputs)
-    try:
-        module = opened.graph(settings.shapes, {})
-    except NeedsValuesError as reason:
-        if settings.state or not isinstance(opened, OnnxSource):
-            raise
-        return SpecializingModel(opened.kept(), reason, settings, threads)
-    return Model(compile_module(module, settings), settings.device, threads)
+        opened = open_source(source, example_inputs)
+        try:
+            module = opened.graph(settings.shapes, {})
+        except NeedsValuesError as reason:
+            if settings.state or not isinstance(opened, OnnxSource):
+                raise
+            from tilewright.specializing import SpecializingModel
+
+            return SpecializingModel(opened.kept(), reason, settings, threads)
+        return Model(compile_module(module, settings, workers), settings.device, threads)
 
 
 @rare_collections()
 def compile_source(source: Source, settings: Settings) -> Program:
     """One program for all inputs, or an error that names those which decide the model's structure."""
-    from tilewright.compiler import compile_module
-    from tilewright.frontend.sources import open_source
+    with _workers_for(source) as workers:
+        from tilewright.compiler import compile_module
+        from tilewright.frontend.sources import open_source
 
-    return compile_module(open_source(source).graph(settings.shapes, {}), settings)
+        return compile_module(open_source(source).graph(settings.shapes, {}), settings, workers)
+
+
+def _workers_for(source: Source) -> Workers:
+    """For a large file they start at once, and import the compiler while this process reads the model."""
+    workers = Workers()
+    if (
+        isinstance(source, str | os.PathLike)
+        and os.path.isfile(source)
+        and os.path.getsize(source) > LARGE_FILE
+    ):
+        workers.start()
+    return workers

@@ -5,7 +5,8 @@ import pytest
 from onnx import helper
 from support.onnx_models import i64, make_model, node, random
 
-from tilewright.compiler import pipeline
+from tilewright import compiler
+from tilewright.base.settings import Settings
 
 ODD = 'a "q" \\ é\n名 // }'
 
@@ -34,7 +35,7 @@ def fills_and_copies():
 def test_every_stage_prints_the_same_and_lowers_to_the_same(cli, tmp_path, model):
     onnx.save(model(), "model.onnx")
     assert cli("compile", "model.onnx", "-o", "model.twm", "--dump", "dump").status == 0
-    stages, passes = sorted((tmp_path / "dump").glob("*.mlir")), [str(p) for p in pipeline("cpu")]
+    stages, passes = sorted((tmp_path / "dump").glob("*.mlir")), [str(p) for p in compiler.passes(Settings())]
     assert len(stages) == len(passes) + 1
     for stage, step, following in zip(stages, [*passes, ""], [*stages[1:], stages[-1]], strict=True):
         lowered = cli("opt", stage, "-p", step)

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from tilewright.compiler import pipeline
+from tilewright import compiler
+from tilewright.base.settings import Settings
 
 GOOD = "func.func @f(%m: memref<4xf32>, %v: f32) {\n  gpu.memset %m, %v : memref<4xf32>, f32\n  return\n}\n"
 BAD = GOOD.replace(" f32", " i32")
@@ -65,7 +66,9 @@ def test_bad_passes(refused, passes, expected):
 
 
 def test_every_pass_of_the_compiler_is_found(cli):
-    result = cli("opt", saved(GOOD.replace("gpu.", "// ")), "-p", " , ".join(map(str, pipeline("cpu"))))
+    result = cli(
+        "opt", saved(GOOD.replace("gpu.", "// ")), "-p", " , ".join(map(str, compiler.passes(Settings())))
+    )
     assert (result.status, result.err) == (0, "")
 
 

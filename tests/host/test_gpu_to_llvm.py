@@ -11,9 +11,10 @@ from support.mgpu import WORDS, Wrappers
 from xdsl.context import Context
 from xdsl.dialects import builtin
 
+from tilewright import compiler
 from tilewright.base.settings import Settings
 from tilewright.base.symbolic import evaluate, maximum, minimum, symbol
-from tilewright.compiler import compile_module, pipeline
+from tilewright.compiler import compile_module
 from tilewright.graph.interpreter import interpret
 from tilewright.host.chain_tokens import ChainTokens
 from tilewright.host.gpu_to_llvm import GpuToLlvm
@@ -191,7 +192,7 @@ def test_a_compiled_model_runs(dynamic):
     inputs = [random(5, 24), random(9, 24)]
     expected = interpret(build(model, inputs, dynamic), inputs)
     program = compile_module(build(model, inputs, dynamic), Settings("cpu"))
-    module, stages = build(model, inputs, dynamic), list(pipeline("cpu"))
+    module, stages = build(model, inputs, dynamic), list(compiler.passes(Settings()))
     for stage in [*stages[: stages.index(ChainTokens()) + 1], GpuToLlvm()]:
         stage.apply(Context(), module)
     module = parse(Source("printed", str(module))).module

@@ -6,6 +6,7 @@ from support.graphs import assert_matches, compiled, random
 from tilewright.base.dtypes import DType
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import clamp, convolve, matmul, windows
+from tilewright.kernels.cpu.winograd_schedule import WinogradForm
 from tilewright.targets.cpu import CpuTarget
 
 SIZES = [(1, 1, 1), (1, 70, 33), (7, 1, 5), (13, 37, 1), (64, 64, 64), (203, 131, 97), (9, 2500, 70)]
@@ -112,7 +113,7 @@ def test_precision_narrows_only_the_operands(target, precision, rows, depth, col
     ],
 )
 def test_winograd(monkeypatch, size, shape, filters, padding, dynamic):
-    monkeypatch.setattr(CpuTarget, "winograd_size", lambda *_: size)
+    monkeypatch.setattr(CpuTarget, "choose_form", lambda *_: WinogradForm(size))
     w = random(3, 3, shape[-1], filters)
 
     def layer(x):

@@ -7,10 +7,11 @@ import pytest
 from support.graphs import GPU_TARGETS, assert_matches, build, compiled, random
 from xdsl.context import Context
 
+from tilewright import compiler
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.base.settings import Settings
-from tilewright.compiler import compile_module, pipeline
+from tilewright.compiler import compile_module
 from tilewright.graph.interpreter import interpret
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import concat, matmul, softmax, take
@@ -255,7 +256,7 @@ def test_malformed_control_flow_is_refused():
 @pytest.mark.parametrize("function", [growing, lambda n, x: [*uneven_branches(n > 0, x), *selected(x, -x)]])
 def test_every_stage_prints_parses_and_verifies(function):
     module = build(function, [integer(1), random(3)], [3])
-    for stage in pipeline("cpu"):
+    for stage in compiler.passes(Settings()):
         stage.apply(Context(), module)
         assert str(parse(Source(stage.name, str(module))).module) == str(module)
 

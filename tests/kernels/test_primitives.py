@@ -7,6 +7,7 @@ from support.rocm import CHIPS, assert_in_registers, needs_linker
 from tilewright.base.dtypes import DType
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import argsort, concat, matmul, take
+from tilewright.ir.formats import Format
 from tilewright.ir.graph import PrimitiveOp
 
 
@@ -15,7 +16,7 @@ def as_integers(x):
 
 
 def attend(x):
-    return matmul(x, x.move_axis(0, 1)).apply(p.Attend(1, DType.f32), x)
+    return matmul(x, x.move_axis(0, 1)).apply(p.Attend(DType.f32), x)
 
 
 CASES = {
@@ -27,6 +28,7 @@ CASES = {
     p.Cast: as_integers,
     p.Bitcast: lambda x: x.apply(p.Bitcast(DType.u32)),
     p.CheckIndex: lambda x: as_integers(x).apply(p.CheckIndex(50)).cast(DType.i32),
+    p.Dequantize: lambda x: as_integers(x).apply(p.Dequantize(Format(DType.i32, scale=(DType.f32,))), x),
     p.Reshape: lambda x: x.reshape((x.shape[0] * 4, 5)),
     p.Transpose: lambda x: x.transpose((1, 0)),
     p.Broadcast: lambda x: x.broadcast_to((3, *x.shape)),

@@ -6,13 +6,14 @@ from support import graphs
 from support.graphs import random
 
 from tilewright.ir.composites import convolve
+from tilewright.kernels.cpu.winograd_schedule import WinogradForm
 from tilewright.targets.cpu import CpuTarget
 
 
 @pytest.fixture(params=[(size, target) for size in (2, 4) for target in graphs.CPU_TARGETS], ids=str)
 def compiled(request, monkeypatch):
     size, target = request.param
-    monkeypatch.setattr(CpuTarget, "winograd_size", lambda *_: size)
+    monkeypatch.setattr(CpuTarget, "choose_form", lambda *_: WinogradForm(size))
 
     def compile(x, w, dynamic=()):
         def layer(x):

@@ -39,7 +39,7 @@ class Repeat:
 
 
 def build(loop, carried=("sum",), repeats=1):
-    kernel = KernelBuilder({}, INT)
+    kernel = KernelBuilder(INT)
     source, output, count = kernel.buffer_argument(INT), kernel.buffer_argument(INT), kernel.size_argument()
     thread = kernel.thread(THREADS)
     arrays, numbers = {}, {}

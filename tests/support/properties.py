@@ -200,10 +200,10 @@ def _with_noise(generator, precision, primitive, operands, symbols):
     if is_exact(primitive, dtype):
         return result
     size = np.abs(wide := result.astype(np.float64))
-    if isinstance(primitive, p.Contract | p.Reduce | p.Scan | p.Scatter):  # A sum may cancel.
+    if isinstance(primitive, p.Anchor | p.Scan | p.Scatter):  # A sum may cancel.
         size = compute(primitive, [np.abs(each) for each in operands], symbols).astype(np.float64)
         size = np.maximum(np.abs(wide), size / 8)
-    if isinstance(primitive, p.Contract) and dtype is DType.f32:
+    if isinstance(primitive, p.Contract | p.Attend) and dtype is DType.f32:
         dtype = {"f16": DType.f16, "tf32": DType.f16, "bf16": DType.bf16}.get(precision, dtype)
     noise = np.where(np.isfinite(size), size, 0) * generator.uniform(-1, 1, result.shape) * ROUNDING[dtype]
     return np.asarray(wide + noise, result.dtype)

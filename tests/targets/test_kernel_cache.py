@@ -9,9 +9,8 @@ from support.graphs import GPU_TARGETS
 from support.onnx_models import f32, make_model, node, random
 
 import tilewright as tw
-from tilewright.targets import cuda
+from tilewright.lowering.generate_kernels import Kernel
 from tilewright.targets import kernel_cache as cache
-from tilewright.targets.llvm import parallel
 
 
 @pytest.fixture(autouse=True)
@@ -25,10 +24,9 @@ def entries(folder):
 
 
 @pytest.mark.parametrize(("target", "device"), [("cpu", None), ("cuda:sm_80", GPU_TARGETS["cuda:sm_80"])])
-def test_equal_kernels_skip_llvm_and_others_do_not(target, device, monkeypatch):
-    runs, optimised, x = [], cuda.optimised, random(37)
-    for module in (parallel, cuda):
-        monkeypatch.setattr(module, "optimised", lambda *a: runs.append(1) or optimised(*a))
+def test_equal_kernels_are_not_generated_again(target, device, monkeypatch):
+    runs, generate, x = [], Kernel.generate, random(37)
+    monkeypatch.setattr(Kernel, "generate", lambda *a: runs.append(1) or generate(*a))
     for factor, total in [(2, 1), (2, 1), (3, 2), (2, 2)]:
         source = make_model([node("Mul", "x c", "y")], {"x": x}, {"c": f32(factor)})
         np.testing.assert_array_equal(tw.compile(source, target, device=device)(x)[0], factor * x)

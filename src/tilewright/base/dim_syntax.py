@@ -77,12 +77,15 @@ class _Parser:
             name = token if token.isidentifier() else json.loads(token)
         except ValueError:
             raise self.error(f"unexpected {token or 'end'}") from None
-        if not self.accept("["):
-            return Variable(name).expr
-        low = self.until("..")
-        if not isinstance(low, int):
-            raise self.error("a lower bound must be a number")
-        return Variable(name, low, None if self.accept("]") else self.until("]")).expr
+        low: Dim = 0
+        high = None
+        if self.accept("["):
+            low = self.until("..")
+            high = None if self.accept("]") else self.until("]")
+        typical = self.tokens.pop() if self.accept("~") else "0"
+        if not isinstance(low, int) or not (typical.isascii() and typical.isdigit()):
+            raise self.error("a lower bound and a typical size must be numbers")
+        return Variable(name, low, high, int(typical)).expr
 
     def until(self, closing: str) -> Dim:
         value = self.sum()

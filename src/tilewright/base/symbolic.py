@@ -10,6 +10,7 @@ import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from numbers import Integral
 from typing import TypeAlias
 
 from tilewright.base.cached import cached_property, compile_cache
@@ -58,18 +59,25 @@ class Atom:
 
 
 class Variable(Atom):
-    """A named integer from `low` to `high` inclusive. A `high` of None is no bound."""
+    """A named integer from `low` to `high` inclusive. A `high` of None is no bound.
 
-    def __init__(self, name: str, low: int = 0, high: Dim | None = None) -> None:
-        self.name, self.arguments = name, (name, low, high)
+    Schedules are planned for its `typical` value or else `TYPICAL_SIZE`, as far as its bounds allow.
+    """
+
+    def __init__(self, name: str, low: int = 0, high: Dim | None = None, typical: int = 0) -> None:
+        self.name, self.typical, self.arguments = name, typical, (name, low, high, typical)
         self.label = name if name.isascii() and name.isidentifier() else json.dumps(name)
         self.text = self.label
         if (low, high) != (0, None):
             self.text += f"[{low}..{'' if high is None else high}]"
+        self.text += f"~{typical}" * bool(typical)
         self.low, self.high = low, math.inf if high is None else max(low, bounds(high)[1])
         if isinstance(high, Expr):
             self.ceilings, self.depth = (high,), 1 + depth(high)
-        self.variables = frozenset([self])
+        self.variables, self._high = frozenset([self]), high
+
+    def typically(self, size: int) -> Expr:
+        return Variable(self.name, int(self.low), self._high, size).expr
 
 
 class Compound(Atom):
@@ -153,6 +161,8 @@ class Expr:
         return text[3:] if text[1] == "+" else "-" + text[3:]
 
     def __add__(self, other: Dim) -> Dim:
+        if not isinstance(other, (int, Expr, Integral)):
+            return NotImplemented
         if other == 0:
             return self
         total = dict(self.terms)
@@ -161,6 +171,8 @@ class Expr:
         return from_terms(total)
 
     def __mul__(self, other: Dim) -> Dim:
+        if not isinstance(other, (int, Expr, Integral)):
+            return NotImplemented
         if not isinstance(other, Expr):
             return self if other == 1 else from_terms({m: c * int(other) for m, c in self.terms.items()})
         if len(self.terms) * len(other.terms) > MAX_PRODUCT_TERMS:
@@ -202,8 +214,8 @@ Shape: TypeAlias = tuple[Dim, ...]
 Monomial: TypeAlias = tuple[Atom, ...]
 
 
-def symbol(name: str, low: int = 0, high: Dim | None = None) -> Dim:
-    return low if low == high else Variable(name, low, high).expr
+def symbol(name: str, low: int = 0, high: Dim | None = None, typical: int = 0) -> Dim:
+    return low if low == high else Variable(name, low, high, typical).expr
 
 
 def terms(value: Dim) -> dict[Monomial, int]:
@@ -409,7 +421,9 @@ def estimate(value: Dim) -> int:
     It is neither a lower nor an upper bound, so it may only choose among ways that are right at every size.
     `at_most` says what is certain, and `evaluate(value, {})` gives a size that is known to be static.
     """
-    return evaluate(value, {v.name: int(max(v.low, min(TYPICAL_SIZE, v.high))) for v in variables(value)})
+    return evaluate(
+        value, {v.name: int(max(v.low, min(v.typical or TYPICAL_SIZE, v.high))) for v in variables(value)}
+    )
 
 
 def ravel(index: Sequence[Dim], shape: Sequence[Dim]) -> Dim:

@@ -12,11 +12,12 @@ from tilewright.base.comparison import RELATIVE_NORM, Comparison
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
 from tilewright.base.symbolic import evaluate
-from tilewright.graph.fuse import Fuse
+from tilewright.graph.fuse import fusions_of
 from tilewright.graph.interpreter import interpret_block
 from tilewright.graph.rewriting import graph_blocks
-from tilewright.host.generate_kernels import GenerateKernels
-from tilewright.ir.graph import DispatchOp, FusedOp, tensor_type, yielded
+from tilewright.ir.graph import DispatchOp, tensor_type, yielded
+from tilewright.lowering.encode_weights import EncodeWeights
+from tilewright.lowering.generate_kernels import GenerateKernels
 from tilewright.runtime.program import Dispatch
 
 Judge = Callable[[Array, Array, str | None], Comparison]
@@ -44,20 +45,23 @@ class KernelChecker:
         self.first: Difference | None = None
 
     def after_pass(self, stage: ModulePass, module: ModuleOp) -> None:
-        ops = (op for block in graph_blocks(module) for op in block.ops)
-        if isinstance(stage, Fuse):
-            self._groups = [op.regions[0].clone() for op in ops if isinstance(op, FusedOp)]
+        if isinstance(stage, EncodeWeights):
+            self._groups = [op.regions[0].clone() for op in fusions_of(module)]
         elif isinstance(stage, GenerateKernels):
-            callees = [op.record for op in ops if isinstance(op, DispatchOp)]
+            callees = [
+                op.record for block in graph_blocks(module) for op in block.ops if isinstance(op, DispatchOp)
+            ]
             pairs = zip(callees, self._groups, strict=True)
-            self._bodies = {callee.kernel: (group, callee.updates) for callee, group in pairs}
+            self._bodies = {
+                name: (group, c.updates) for c, group in pairs for name in (c.kernel, *c.variants)
+            }
 
     def after_dispatch(
         self, dispatch: Dispatch, bound: Mapping[str, int], before: list[Array], after: list[Array]
     ) -> None:
-        if self.first:
-            return
         (group, updates), symbols = self._bodies[dispatch.kernel], {**self.symbols, **bound}
+        if self.first or evaluate(dispatch.workgroups, symbols) <= 0:
+            return
         body = group.block
 
         def typed(values: Sequence[SSAValue], contents: Sequence[Array]) -> list[Array]:

@@ -44,7 +44,7 @@ class ModelChecker:
         self._module, self._threads, self._judge = module, threads, judge
         self._precision = settings.precision and settings.precision.strip().lower()
         self._settings, self._kernels = replace(settings, seed=SEED), KernelChecker(judge, self._precision)
-        self.program = compile_module(module.clone(), self._settings, self._kernels.after_pass)
+        self.program = compile_module(module.clone(), self._settings, None, self._kernels.after_pass)
 
     def check(self, inputs: Mapping[str, Array]) -> Verdict:
         program, kernels = self.program, self._kernels

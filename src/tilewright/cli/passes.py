@@ -18,7 +18,7 @@ from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException
 from tilewright.base.errors import Error
 from tilewright.ir.parsing import ParsedModule
 
-_PACKAGES = ("tilewright.graph", "tilewright.kernels", "tilewright.host")
+_PACKAGES = ("tilewright.graph", "tilewright.kernels", "tilewright.lowering", "tilewright.host")
 
 
 @cache

@@ -20,12 +20,11 @@ def export_model(
 ) -> tuple[ExportedModel, list[str]]:
     """Gives the model, and the names of its files."""
     name = word(name).lower() or "model"
-    if (family := settings.target.strip().lower().partition(":")[0]) not in WRAPPERS:
-        if family == "vulkan":
-            raise Error(
-                "export has no C runtime for Vulkan: use cpu, cuda or rocm, or compile to a .twm file"
-            )
-        find_target(family)
+    settings = replace(settings, target=full_name(settings.target, settings.device))
+    if find_target(settings.target).driver not in WRAPPERS:
+        raise Error(
+            f"export has no C runtime for {settings.target}: use cpu, cuda or rocm, or compile to a .twm file"
+        )
     if folder.exists() and not folder.is_dir():
         raise Error(f"cannot export into '{folder}': it is not a folder")
     names = [f"{name}.h", f"{name}.o", f"{name}_runtime.c", f"{name}.weights", "example.c", "Makefile"]
@@ -35,7 +34,6 @@ def export_model(
                 f"export would replace '{path}', which it did not write: move it, or use another folder"
             )
 
-    settings = replace(settings, target=full_name(settings.target, settings.device))
     model = compile_for_export(open_source(source).graph(settings.shapes, {}), name, settings)
     header = MARK.encode().ljust(32, b"\0") + model.identity()
     contents: dict[str, list[bytes | memoryview]] = {

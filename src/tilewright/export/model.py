@@ -1,7 +1,6 @@
 """Compile a model into one object file: its kernels, its host program and, for a CPU, the thread pool."""
 
 import hashlib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,14 +15,14 @@ from tilewright.base.dtypes import Array
 from tilewright.base.settings import Settings
 from tilewright.base.signature import RANDOM_KEY, Requirement, TensorType
 from tilewright.base.symbolic import Variable
-from tilewright.compiler import pipeline
+from tilewright.compiler import passes
 from tilewright.host.chain_tokens import ChainTokens
-from tilewright.host.generate_kernels import KERNEL_MODULE, kernel_code
 from tilewright.host.gpu_to_llvm import GpuToLlvm
 from tilewright.host.program_to_llvm import input_symbols
 from tilewright.host.weights import WeightLayout
 from tilewright.ir import hal, tile
 from tilewright.ir.graph import ops_of
+from tilewright.ir.verifier import apply_passes
 from tilewright.runtime.drivers.cpu import native
 from tilewright.targets import find_target
 from tilewright.targets.cpu import CpuTarget
@@ -46,9 +45,11 @@ class Kernel:
 class ExportedModel:
     name: str
     target: str
+    driver: str
     triple: str
     """Of the processor that runs the object."""
     features: tuple[str, ...]
+    """Those that its kernels need of that processor."""
     inputs: Sequence[tuple[str, TensorType]]
     outputs: Sequence[tuple[str, TensorType]]
     symbols: Sequence[Variable]
@@ -59,8 +60,8 @@ class ExportedModel:
     weights: Array
 
     @property
-    def family(self) -> str:
-        return self.target.partition(":")[0]
+    def runs_on_host(self) -> bool:
+        return bool(self.features)
 
     def identity(self) -> bytes:
         digest = hashlib.sha256(self.code)
@@ -71,11 +72,11 @@ class ExportedModel:
 def compile_for_export(module: ModuleOp, name: str, settings: Settings) -> ExportedModel:
     """Lowers the module in place. The target must be a full name."""
     target, context = find_target(settings.target), Context()
-    stages = list(pipeline(settings.target, settings.precision, settings.tuning))
-    for stage in [*stages[: stages.index(ChainTokens())], ChainTokens(serial=True)]:
-        stage.apply(context, module)
+    apply_passes(
+        module, [*passes(settings, "graph", "schedules", "kernels", "host"), ChainTokens(serial=True)]
+    )
     (program,) = ops_of(module, hal.ProgramOp)
-    signature, weights, code = program.record, WeightLayout(program).packed(), kernel_code(module)
+    signature, weights, code = program.record, WeightLayout(program).packed(), tile.code_of(module)
 
     parts = []
     images: Sequence[bytes] = ()
@@ -84,8 +85,8 @@ def compile_for_export(module: ModuleOp, name: str, settings: Settings) -> Expor
         parts += [optimised(target.emit(code), machine), _parsed(native.build_module(target.triple), machine)]
     else:
         machine, features = target_machine(llvm.get_process_triple(), "", ""), ()
-        images = target.build(code, None, settings.unroll).images
-    kernels = [_kernel(op, images) for op in code if isinstance(op, tile.KernelOp)]
+        images = [target.assemble(op, settings.unroll) for op in code]
+    kernels = [_kernel(op, number) for number, op in enumerate(code) if isinstance(op, tile.KernelOp)]
     GpuToLlvm().apply(context, module)
     parts += [_parsed(convert_module(module, fallback_target_triple=None), machine)]
     parts += [_parsed(_constants(images), machine)]
@@ -95,6 +96,7 @@ def compile_for_export(module: ModuleOp, name: str, settings: Settings) -> Expor
     return ExportedModel(
         name,
         settings.target,
+        target.driver,
         machine.triple,
         features,
         inputs,
@@ -108,11 +110,9 @@ def compile_for_export(module: ModuleOp, name: str, settings: Settings) -> Expor
     )
 
 
-def _kernel(op: tile.KernelOp, images: Sequence[bytes]) -> Kernel:
-    name = op.record.name
-    holders = (number for number, image in enumerate(images) if re.search(rb"\b%b\b" % name.encode(), image))
+def _kernel(op: tile.KernelOp, image: int) -> Kernel:
     return Kernel(
-        name, op.record, sum(isinstance(each.type, MemRefType) for each in op.body.args), next(holders, 0)
+        op.record.name, op.record, sum(isinstance(each.type, MemRefType) for each in op.body.args), image
     )
 
 
@@ -120,7 +120,7 @@ def _constants(images: Sequence[bytes]) -> Any:
     """The wrappers know their own kernels, so the handle that the host program passes them is null."""
     module = ir.Module()
     contents = {f"image_{number}": image + b"\0" for number, image in enumerate(images)}
-    for name, data in {**contents, "mark": MARK.encode(), f"{KERNEL_MODULE}_module": bytes(8)}.items():
+    for name, data in {**contents, "mark": MARK.encode(), f"{tile.KERNEL_MODULE}_module": bytes(8)}.items():
         value = ir.Constant(ir.ArrayType(ir.IntType(8), len(data)), bytearray(data))
         variable = ir.GlobalVariable(module, value.type, name)
         variable.initializer, variable.global_constant, variable.align = value, True, 16

@@ -27,7 +27,7 @@ def sources(model: ExportedModel, weights_header: bytes) -> dict[str, str]:
         "NAME": model.name.upper(),
         "target": model.target,
         "machine": model.triple.partition("-")[0],
-        "number_option": "threads" if model.family == "cpu" else "gpu",
+        "number_option": "threads" if model.runs_on_host else "gpu",
         "weights_header": ", ".join(map(str, weights_header)),
         "weights_bytes": str(model.weights.nbytes),
         "weights_checksum": hex(xxhash.xxh64(model.weights.data).intdigest()),
@@ -35,8 +35,8 @@ def sources(model: ExportedModel, weights_header: bytes) -> dict[str, str]:
         **_program(model),
         **_kernels(model),
     }
-    values["options"] = _filled([f"{model.family}.mk"], values).strip()
-    wrappers = list(WRAPPERS[model.family])
+    values["options"] = _filled([f"{model.driver}.mk"], values).strip()
+    wrappers = list(WRAPPERS[model.driver])
     if any(kernel.launch.tensor_maps for kernel in model.kernels):  # Only these need CUDA 12.
         wrappers.insert(1, "tensor_maps.c")
     templates = {
@@ -141,7 +141,7 @@ def _program(model: ExportedModel) -> dict[str, str]:
 
 def _kernels(model: ExportedModel) -> dict[str, str]:
     """For the wrappers."""
-    kernels, on_cpu = model.kernels, model.family == "cpu"
+    kernels, on_cpu = model.kernels, model.runs_on_host
     code = [each.name if on_cpu else f"image_{each.image}" for each in kernels]
     declaration = "cpu_kernel PRIVATE({});\n" if on_cpu else "extern const char PRIVATE({})[];\n"
     layout = [

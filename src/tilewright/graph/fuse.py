@@ -1,18 +1,19 @@
 """Wrap each planned kernel's primitives in a `graph.fused` op."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilewright.graph.grouping import Plan, kernel_operands, plan_kernels
 from tilewright.graph.rewriting import graph_blocks, remove_unused, scalar_value
 from tilewright.graph.stretches import copy_in_free_operands, stretches
 from tilewright.ir import primitives as p
-from tilewright.ir.graph import FusedOp, PrimitiveOp, YieldOp
+from tilewright.ir.graph import FusedOp, Fusion, PrimitiveOp, YieldOp, stages_of
 from tilewright.ir.tensor import GraphBuilder, Tensor
 
 
@@ -28,6 +29,48 @@ class Fuse(ModulePass):
             for run, end in stretches(block):
                 _fuse(block, run, end)
         remove_unused(op)
+
+
+def fusions_of(module: ModuleOp) -> list[FusedOp]:
+    return [op for block in graph_blocks(module) for op in block.ops if isinstance(op, FusedOp)]
+
+
+def unfuse(fused: FusedOp) -> None:
+    body, end = fused.body, fused.body.last_op
+    assert end is not None
+    body.detach_op(end)
+    Rewriter.inline_block(body, InsertPoint.before(fused), fused.operands)
+    results = list(end.operands)
+    end.erase()
+    Rewriter.replace_op(fused, [], results)
+
+
+def reformed(fused: FusedOp, form: Callable[[Tensor], Tensor]) -> list[FusedOp]:
+    """The fusions that take its place once its one product is in another form."""
+    block, before, end = fused.parent, fused.prev_op, fused.next_op
+    assert block is not None and end is not None
+    product = next(
+        op for op in fused.body.ops if isinstance(op, PrimitiveOp) and isinstance(op.record, p.Contract)
+    )
+
+    def between() -> list[Operation]:
+        ops = [before.next_op if before else block.first_op]
+        while ops[-1] is not end:
+            ops.append(ops[-1] and ops[-1].next_op)
+        return [op for op in ops[:-1] if op]
+
+    def swept() -> list[Operation]:
+        for op in reversed(between()):
+            if not any(result.uses for result in op.results):
+                block.erase_op(op)
+        return between()
+
+    unfuse(fused)
+    builder = GraphBuilder(block)
+    builder.position, builder.nodes = product, product.nodes
+    product.results[0].replace_all_uses_with(form(Tensor(product.results[0], builder)).value)
+    _fuse(block, [op for op in swept() if isinstance(op, PrimitiveOp)], end)
+    return [op for op in swept() if isinstance(op, FusedOp)]
 
 
 def _fuse(block: Block, run: Sequence[PrimitiveOp], end: Operation) -> None:
@@ -89,6 +132,6 @@ def _outline(inside: list[Tensor], written: list[SSAValue], results: dict[SSAVal
         body.add_op(copy)
         mapping[tensor.value] = copy.results[0]
     body.add_op(YieldOp.of(operands=[mapping[value] for value in written]))
-    computed = [t for t in inside if t.operands and not isinstance(t.primitive, p.Unpack)]
-    nodes = (node for tensor in computed for node in tensor.op.nodes)
-    return FusedOp.of(None, operands, [value.type for value in written], nodes, [Region(body)])
+    nodes = (node for tensor in inside if tensor.operands for node in tensor.op.nodes)
+    fusion = Fusion(("pointwise", *stages_of(body, p.Anchor | p.Standalone))[-1], stages_of(body))
+    return FusedOp.of(fusion, operands, [value.type for value in written], nodes, [Region(body)])

@@ -45,7 +45,7 @@ def score_chain(scores: Tensor) -> list[Tensor]:
         chain = [product]
         for tensor in chain:
             users = [] if tensor == scores else _users(tensor)
-            if not all(user in ancestors and not isinstance(user.primitive, p.Contract) for user in users):
+            if not all(user in ancestors and not isinstance(user.primitive, p.Anchor) for user in users):
                 break
             chain += [user for user in dict.fromkeys(users) if user not in chain]
         else:
@@ -61,7 +61,7 @@ def _users(tensor: Tensor) -> list[Tensor]:
 
 
 def _is_batched_product(tensor: Tensor) -> bool:
-    if tensor.primitive.__class__ is not p.Contract or tensor.dtype.computed_as is not DType.f32:
+    if not isinstance(tensor.primitive, p.Contract) or tensor.dtype.computed_as is not DType.f32:
         return False
     left, right = tensor.operands
     return left.rank == right.rank and left.shape[:-1] == tensor.shape[:-1]
@@ -111,7 +111,7 @@ def _attend(result: Tensor, largest_head: int) -> Tensor | None:
         return None
     if not all(user in inside for tensor in (inside - {result}) | {scores} for user in _users(tensor)):
         return None
-    attend = p.Attend(1, result.dtype, nan_to_zero=nan_to_zero, hidden_to_zero=bool(peaks))
+    attend = p.Attend(result.dtype, nan_to_zero=nan_to_zero, hidden_to_zero=bool(peaks))
     return scores.reshape(shape).apply(attend, values)
 
 

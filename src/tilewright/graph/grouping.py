@@ -70,7 +70,7 @@ def plan_kernels(tensors: Sequence[Tensor], outputs: Collection[Tensor]) -> list
         elif sibling := _sibling(tensor, users, plans, latest):
             latest[tensor] = latest[sibling]
             plans[latest[tensor]].members[tensor] = ()
-        elif isinstance(tensor.primitive, p.Contract | p.Reduce):
+        elif isinstance(tensor.primitive, p.Anchor):
             latest[tensor] = len(plans)
             plans.append(Plan((len(plans), -1), {tensor: (), **dict.fromkeys(chains.get(tensor, ()))}))
     for plan in plans:
@@ -179,7 +179,7 @@ def _stored_producers(
             wanted.repeated |= demand.repeated or _repeats(tensor, operand, number)
             # A product reads transposed rows where they lie, but would compute them an element at a time.
             wanted.repeated |= demand.as_rows and moves_innermost_axis(tensor)
-            is_product, is_view = isinstance(primitive, p.Contract), isinstance(primitive, p.View)
+            is_product, is_view = isinstance(primitive, p.Contract | p.Attend), isinstance(primitive, p.View)
             wanted.multiplied |= is_product or (is_view and demand.multiplied)
             wanted.as_rows |= (is_product and number == 0) or (is_view and demand.as_rows)
     return stored
@@ -236,7 +236,7 @@ def _interleaves_short_runs(tensor: Tensor) -> bool:
 
 
 def _worth_storing(tensor: Tensor, demand: _Demand) -> bool:
-    if not tensor.operands or isinstance(tensor.primitive, p.Unpack):
+    if not tensor.operands or (isinstance(tensor.primitive, p.Dequantize) and tensor.operands[0].is_constant):
         return False
     kernels, places = {read[0] for read in demand.reads}, {read[:2] for read in demand.reads}
     if demand.depth >= MAX_PRODUCER_DEPTH or len(places) > MAX_READS * len(kernels):

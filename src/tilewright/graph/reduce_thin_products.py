@@ -35,7 +35,7 @@ class ReduceThinProducts(ModulePass):
 
 def _as_reduction(result: Tensor) -> Tensor | None:
     """So is one row by a transposed matrix, which would otherwise be staged only to be read once."""
-    if result.primitive.__class__ is not p.Contract:
+    if not isinstance(result.primitive, p.Contract):
         return None
     left, right = result.operands
     *batch, depth, columns = right.shape

@@ -50,7 +50,7 @@ def _without_elements(tensor: Tensor) -> Tensor | None:
     match tensor.primitive:
         case p.Reduce() as reduction:
             return _filled(tensor, reduction.identity(tensor.dtype))
-        case p.Contract():
+        case p.Contract() | p.Attend():
             return _filled(tensor, 0)
         case p.Pad():
             return operands[1].broadcast_to(tensor.shape)

@@ -17,10 +17,10 @@ from xdsl.rewriter import Rewriter
 
 from tilewright.base.errors import Error
 from tilewright.host.function_to_llvm import FunctionLowering
-from tilewright.host.generate_kernels import KERNEL_MODULE
 from tilewright.host.program_to_llvm import ProgramLowering
 from tilewright.host.runtime_calls import FunctionBuilder
 from tilewright.ir import gpu, hal
+from tilewright.ir.tile import KERNEL_MODULE
 
 
 @dataclass(frozen=True)

@@ -20,13 +20,13 @@ from tilewright.base.late_sizes import variable_of
 from tilewright.base.symbolic import Dim, Variable, variables
 from tilewright.graph.rewriting import scalar_value
 from tilewright.host.buffers import flat_type, size_op
-from tilewright.host.generate_kernels import KERNEL_MODULE, launches
 from tilewright.ir import gpu, graph, hal, tile
 from tilewright.ir import primitives as p
 from tilewright.ir.attributes import encode
 from tilewright.ir.folding import as_weight
 from tilewright.ir.graph import ControlOp, DispatchOp, ModelOp, ops_of, tensor_type, values_read, yielded
 from tilewright.ir.tensor import GraphBuilder, Tensor
+from tilewright.ir.tile import KERNEL_MODULE, launches
 
 
 @dataclass(frozen=True)
@@ -194,21 +194,22 @@ class _Lowering:
         return self.temporaries.pop(buffer)
 
     def launch(self, op: DispatchOp) -> None:
-        launch, one = self.kernels[op.record.kernel], self.size(1)
         if op.record.updates:
             inputs, outputs = op.operands[:-1], [self.start_from(op.operands[-1], op.results[0])]
         else:
             inputs, outputs = op.operands[:], list(map(self.place, op.results))
-        arguments = [
-            *(self.size(launch.workgroups), one, one, self.size(launch.threads), one, one),
-            self.size(launch.scratch_bytes, i32),
-            *map(self.buffer, inputs),
-            *outputs,
-            *(self.size(dim, i64) for dim in launch.dims),
-        ]
-        properties = {"kernel": SymbolRefAttr(KERNEL_MODULE, [launch.name]), "hasSharedSize": UnitAttr()}
-        call = self.add(gpu.LaunchFuncOp.of(arguments, (), properties))
-        call.attributes |= {"inputs": encode(len(inputs)), "nodes": encode(op.nodes)}
+        for launch in (self.kernels[name] for name in (op.record.kernel, *op.record.variants)):
+            one = self.size(1)
+            arguments = [
+                *(self.size(launch.workgroups), one, one, self.size(launch.threads), one, one),
+                self.size(launch.scratch_bytes, i32),
+                *map(self.buffer, inputs),
+                *outputs,
+                *(self.size(dim, i64) for dim in launch.dims),
+            ]
+            properties = {"kernel": SymbolRefAttr(KERNEL_MODULE, [launch.name]), "hasSharedSize": UnitAttr()}
+            call = self.add(gpu.LaunchFuncOp.of(arguments, (), properties))
+            call.attributes |= {"inputs": encode(len(inputs)), "nodes": encode(op.nodes)}
 
     def produce(self, value: SSAValue, buffer: SSAValue) -> None:
         """Write what no kernel writes: a constant, an input or a repeat."""

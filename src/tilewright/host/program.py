@@ -9,10 +9,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilewright.host.buffers import byte_count, element_count, is_passed_on, size_of
-from tilewright.host.generate_kernels import launches
 from tilewright.host.weights import WeightLayout
 from tilewright.ir import gpu, hal, tile
 from tilewright.ir.graph import ops_of
+from tilewright.ir.tile import launches
 from tilewright.runtime import program as rt
 
 

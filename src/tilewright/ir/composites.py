@@ -121,6 +121,20 @@ def matmul(left: Tensor, right: Tensor, dtype: DType | None = None) -> Tensor:
     return left.apply(p.Contract(1, dtype or left.dtype), right)
 
 
+def is_zero(x: Tensor) -> bool:
+    return x.known is not None and not x.known.any()
+
+
+def without_zero_points(
+    raw: Tensor, depth: Dim, zeros: Sequence[Tensor], rows: Tensor, columns: Tensor
+) -> Tensor:
+    """`sum((a - a0) * (b - b0))`, given the sums of `a * b`, of `a` and of `b`."""
+    left, right = (zero.cast(DType.i32).stretchable_to(raw.shape) for zero in zeros)
+    if not is_zero(zeros[0]):
+        raw -= left * columns
+    return raw if is_zero(zeros[1]) else raw - right * (rows - left * depth)
+
+
 def shared_heads(x: Tensor, queries: Tensor) -> Tensor:
     """A view with each head once for every head of the queries that uses it."""
     batch, heads, rest, wanted = x.shape[:-3], x.shape[-3], x.shape[-2:], queries.shape[-3]

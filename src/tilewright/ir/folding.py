@@ -57,7 +57,7 @@ def fold(
     count = type.count
     if not all(isinstance(size, int) for size in type.shape) or _has_symbols(primitive):
         return None
-    if isinstance(primitive, p.Unpack):  # Folding it would undo the packing.
+    if isinstance(primitive, p.Unpack | p.Dequantize) and len(type.shape) > 1:  # It would undo an encoding.
         return None
     assert isinstance(count, int)
     if not count:

@@ -20,7 +20,7 @@ from tilewright.base.late_sizes import variable_of
 from tilewright.base.signature import Boundary, Requirement, State, TensorType
 from tilewright.base.symbolic import Dim, Shape
 from tilewright.ir.attributes import GraphTensor, Held, decode, decode_fields, encode, encode_fields
-from tilewright.ir.primitives import Constant, Primitive
+from tilewright.ir.primitives import Anchor, Constant, Primitive
 
 OpT = TypeVar("OpT", bound=Operation)
 
@@ -102,6 +102,8 @@ class RecordOp(Operation):
     def verify_(self) -> None:
         if "record" not in self.properties:
             raise VerifyException(f"'{self.name}' op must be written in its custom syntax")
+        if not isinstance(self.record, self.record_type or type(None)):
+            raise VerifyException(f"'{self.name}' op cannot have the attributes {self.record}")
         try:
             self.check()
         except (Error, ValueError, IndexError) as error:
@@ -137,16 +139,57 @@ def yielded(block: Block) -> Sequence[SSAValue]:
     return block.last_op.operands
 
 
+@dataclass(frozen=True)
+class Knob:
+    name: str
+    value: int
+
+
+@dataclass(frozen=True)
+class Schedule:
+    generator: str
+    knobs: tuple[Knob, ...]
+    guard: Dim = 0
+    """Its kernel runs in the calls where this is not negative."""
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Panels of so many columns, in which `interleave` steps of the depth lie together. 0 is no panels."""
+
+    width: int = 0
+    interleave: int = 1
+
+
+@dataclass(frozen=True)
+class Fusion:
+    kind: str
+    stages: tuple[str, ...] = ()
+    """The anchors, in order. Each may read what the ones before it computed, without that being stored."""
+    schedules: tuple[Schedule, ...] = ()
+    """In any call, the guard of exactly one holds."""
+    packing: Packing = Packing()
+    """How the kernel wants a constant right operand."""
+
+
+def stages_of(body: Block, kinds: Any = Anchor) -> tuple[str, ...]:
+    ops = (op for op in body.ops if isinstance(op, PrimitiveOp) and isinstance(op.record, kinds))
+    return tuple(op.name.removeprefix("graph.") for op in ops)
+
+
 class FusedOp(RecordOp):
     """Primitives that become one kernel. The block's arguments stand for the operands."""
 
     name = "graph.fused"
+    record_type = Fusion
     traits = traits_def(Pure(), IsolatedFromAbove())
 
     def check(self) -> None:
         inside = [value.type for value in (*self.body.args, *yielded(self.body))]
         if inside != [*self.operand_types, *self.result_types]:
             raise Error("must have the types of its block's arguments and results")
+        if self.record.stages != stages_of(self.body):
+            raise Error("must have a stage for each anchor")
 
 
 @dataclass(frozen=True)
@@ -246,6 +289,8 @@ class Callee:
     kernel: str
     updates: bool = False
     """Whether the last operand is what the result starts as, rather than an argument of the kernel."""
+    variants: tuple[str, ...] = ()
+    """Further kernels. In any call, all but one have no workgroups."""
 
 
 class DispatchOp(RecordOp):

@@ -16,6 +16,7 @@ from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, Shape, maximum, product
+from tilewright.ir.formats import Format
 from tilewright.ir.weights import Weight
 
 FLOAT_FUNCTIONS = {"sqrt", "exp", "log", "tanh", "erf", "sin", "cos", "floor", "ceil", "round"}
@@ -69,6 +70,10 @@ class Pointwise(Primitive, abstract=True):
 
 class View(Primitive, abstract=True):
     """Moves elements and computes nothing, so it becomes index arithmetic in whoever reads it."""
+
+
+class Anchor(Primitive, abstract=True):
+    """It combines many elements, so it needs a generator of its own, and takes in the ops that follow it."""
 
 
 class Standalone(Primitive, abstract=True):
@@ -175,6 +180,19 @@ class Bitcast(Pointwise):
         valid = source.dtype.size == self.dtype.size and DType.bool not in (source.dtype, self.dtype)
         check(valid, f"cannot read {source.dtype} as {self.dtype}")
         return TensorType(self.dtype, source.shape)
+
+
+@dataclass(frozen=True)
+class Dequantize(Pointwise):
+    """Codes as f32. Where the format has them, each code's first bit, the zeros and the scales follow."""
+
+    format: Format
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        form, found = self.format, [operand.dtype for operand in operands]
+        expected = [form.code, *[form.code] * bool(form.bits), *form.zero, *form.scale]
+        check(found == expected, f"the format takes {expected}, not {found}")
+        return TensorType(DType.f32, common_shape([operand.shape for operand in operands]))
 
 
 @dataclass(frozen=True)
@@ -393,7 +411,7 @@ class Sort(Standalone):
 
 
 @dataclass(frozen=True)
-class Reduce(Primitive):
+class Reduce(Anchor):
     """Combines along `axes`, which are ascending and keep a size of 1. Narrow floats combine as f32."""
 
     kind: str
@@ -412,42 +430,36 @@ class Reduce(Primitive):
 
 
 @dataclass(frozen=True)
-class Knob:
-    name: str
-    value: int
-
-
-@dataclass(frozen=True)
-class Contract(Primitive):
+class Contract(Anchor):
     """`[batch.., rows.., depth..]` times `[batch.., depth, columns]` gives `[batch.., rows.., columns]`.
 
     The left operand's last `depth_axes` axes count as one. Batch axes of size 1 stretch. Products and
-    sums are taken in `dtype.computed_as`. With `tf32`, a target may round f32 operands to that. Beside
-    an f32 left operand, the right one may be stored in a narrower type.
+    sums are taken in `dtype.computed_as`. With `tf32`, a target may round f32 operands to that.
     """
 
     depth_axes: int
     dtype: DType
     tf32: bool = False
-    knobs: tuple[Knob, ...] = ()
-    """Tuned choices, which the passes that lay it out and its generator follow."""
 
     def infer(self, operands: Sequence[TensorType]) -> TensorType:
         left, right = operands
         batch_axes, split = len(right.shape) - 2, len(left.shape) - self.depth_axes
         valid = 0 <= batch_axes <= split < len(left.shape) and product(left.shape[split:]) == right.shape[-2]
-        is_mixed = {left.dtype, right.dtype} == {DType.i8, DType.u8}
-        is_mixed |= left.dtype is DType.f32 and right.dtype in (DType.f16, DType.bf16, DType.i8)
-        valid &= left.dtype is right.dtype is not DType.bool or is_mixed
+        valid &= left.dtype is right.dtype is not DType.bool or {left.dtype, right.dtype} == {
+            DType.i8,
+            DType.u8,
+        }
         check(valid, f"cannot multiply {left} by {right}")
         batch = common_shape([left.shape[:batch_axes], right.shape[:batch_axes]])
         return TensorType(self.dtype, (*batch, *left.shape[batch_axes:split], right.shape[-1]))
 
 
 @dataclass(frozen=True)
-class Attend(Contract):
+class Attend(Anchor):
     """The softmax of the left operand along its last axis, in the type of the right one, times that."""
 
+    dtype: DType
+    tf32: bool = False
     nan_to_zero: bool = False
     """Whether a row whose softmax is NaN, as that of all -inf is, counts as zeros."""
     hidden_to_zero: bool = False
@@ -456,7 +468,7 @@ class Attend(Contract):
     def infer(self, operands: Sequence[TensorType]) -> TensorType:
         scores, values = operands
         check(scores.dtype.is_float and values.dtype.is_float, "attention takes floats")
-        return super().infer([TensorType(values.dtype, scores.shape), values])
+        return Contract(1, self.dtype).infer([TensorType(values.dtype, scores.shape), values])
 
 
 class SymbolicSizeError(Error):
@@ -466,23 +478,23 @@ class SymbolicSizeError(Error):
 
 
 @dataclass(frozen=True)
-class Winograd(Contract):
+class Winograd(Anchor):
     """A 3x3 convolution of `[batch, y, x, channels]`, in tiles of `size` by `size` results.
 
     The other operands are `transform_filters` and `channel_weights` of the filters (see `ir.winograd`). The
     input is padded to whole tiles, and the results are cropped to `height` by `width`.
     """
 
-    size: int = 2
-    height: Dim = 0
-    width: Dim = 0
+    size: int
+    height: Dim
+    width: Dim
 
     def infer(self, operands: Sequence[TensorType]) -> TensorType:
         x, filters, weights = operands
         batch, _, _, channels = x.shape
         suits = (*filters.shape[:-1], *weights.shape) == (((self.size + 2) ** 2 + 9) * channels, channels)
         check(suits, f"{filters} and {weights} do not suit {x}")
-        return TensorType(self.dtype, (batch, self.height, self.width, filters.shape[-1]))
+        return TensorType(x.dtype, (batch, self.height, self.width, filters.shape[-1]))
 
 
 def static(shape: Sequence[Dim]) -> tuple[int, ...]:

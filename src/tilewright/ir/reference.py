@@ -42,6 +42,17 @@ def _compute(
             return _cast(x, dtype)
         case p.Bitcast(dtype):
             return x.view(dtype.numpy)
+        case p.Dequantize(form):
+            rest = list(operands[1:])
+            if form.bits:
+                x = x << (form.code.bits - form.bits - rest.pop(0)) >> (form.code.bits - form.bits)
+            x = (
+                np.frombuffer(form.book, np.float32).take(x, mode="clip")
+                if form.book
+                else x.astype(np.float32)
+            )
+            x = x - rest.pop(0).astype(np.float32) if form.zero else x
+            return x * rest.pop(0).astype(np.float32) if form.scale else x
         case p.CheckIndex(size):
             (limit,) = bound([size])
             x = x.astype(np.int64)
@@ -90,7 +101,7 @@ def _compute(
         case p.Winograd():
             height, width = bound([primitive.height, primitive.width])
             taps = _window(x, p.Window(1, (3, 3), (1, 1), (1, 1)))[:, :height, :width]
-            return _compute(p.Contract(3, primitive.dtype), [taps, operands[1][-9 * x.shape[-1] :]], bound)
+            return _compute(p.Contract(3, DType.f32), [taps, operands[1][-9 * x.shape[-1] :]], bound)
         case p.Attend():
             powers = np.exp(_widened(x) - _widened(x).max(-1, keepdims=True, initial=-np.inf))
             weights = powers / powers.sum(-1, keepdims=True)

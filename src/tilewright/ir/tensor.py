@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, OpResult, Region, SSAValue
 from xdsl.rewriter import Rewriter
 
 from tilewright.base.dtypes import Array, DType
@@ -32,12 +32,14 @@ from tilewright.ir.attributes import GraphTensor
 from tilewright.ir.graph import (
     OP_OF_PRIMITIVE,
     ControlOp,
+    FusedOp,
     Interface,
     ModelOp,
     PrimitiveOp,
     RequireOp,
     YieldOp,
     tensor_type,
+    yielded,
 )
 from tilewright.ir.limits import MAX_PRIMITIVES, MAX_REGION_DEPTH, check_shape
 
@@ -56,8 +58,6 @@ class GraphBuilder:
         """The model nodes that new ops are credited to."""
         self.requirements: list[Requirement] = []
         """Those that are checked before the run."""
-        self.origins: dict[SSAValue, object] = {}
-        """What a front end wants to remember of a value, which folding would hide."""
         self._primitives = 0
         self._required: set[frozenset[Dim]] = set()
         self._checks: list[Operation] = []
@@ -234,6 +234,20 @@ class Tensor:
     def operands(self) -> list[Tensor]:
         owner: Any = self.value.owner
         return [Tensor(v, self.builder) for v in owner._operands] if owner.__class__ in PRIMITIVE_OPS else []
+
+    @property
+    def origin(self) -> Tensor:
+        """The same value where it is computed, which may be outside its fusion or inside another."""
+        value = self.value
+        if isinstance(value, BlockArgument) and isinstance(fused := value.block.parent_op(), FusedOp):
+            return Tensor(fused.operands[value.index], self.builder).origin if fused.operands else self
+        if isinstance(value, OpResult) and isinstance(value.op, FusedOp):
+            return Tensor(yielded(value.op.body)[value.index], self.builder)
+        return self
+
+    @property
+    def is_constant(self) -> bool:
+        return isinstance(self.origin.primitive, p.Literal | p.Constant)
 
     @property
     def known(self) -> Array | None:

@@ -20,6 +20,8 @@ from tilewright.base.symbolic import Dim, Shape
 from tilewright.base.tensor_maps import TensorMap
 from tilewright.ir.graph import RecordOp, ops_of
 
+KERNEL_MODULE = "kernels"
+
 ELEMENT_TYPES: dict[DType, Attribute] = {
     DType.bool: builtin.i1,
     DType.f16: builtin.f16,
@@ -163,6 +165,15 @@ def kernels_of(module: builtin.ModuleOp) -> list[KernelOp]:
     return [op for op in nested if isinstance(op, KernelOp)]
 
 
+def code_of(module: builtin.ModuleOp) -> list[KernelOp | FunctionOp]:
+    nested = [op for inner in ops_of(module, builtin.ModuleOp) for op in inner.ops]
+    return [op for op in nested if isinstance(op, KernelOp | FunctionOp)]
+
+
+def launches(module: builtin.ModuleOp) -> dict[str, Launch]:
+    return {op.record.name: op.record for op in kernels_of(module)}
+
+
 class CallOp(RecordOp):
     name = "tile.call"
     record_type = Named
@@ -298,6 +309,14 @@ class MultiplyOp(RecordOp):
     record_type = Named
 
 
+class IntrinsicOp(RecordOp):
+    """One of LLVM's that has no effects, by its name."""
+
+    name = "tile.intrinsic"
+    record_type = Named
+    traits = traits_def(Pure())
+
+
 class CopyBoxOp(RecordOp):
     """`(shared, offset, coordinates..[, signal])`: starts to copy a box of the tensor map number `count`.
 
@@ -386,38 +405,4 @@ class StatementOp(RecordOp):
     traits = traits_def(NoTerminator())
 
 
-TILE = Dialect(
-    "tile",
-    [
-        FunctionOp,
-        KernelOp,
-        CallOp,
-        ConstantOp,
-        ComputeOp,
-        ShuffleOp,
-        SpecialOp,
-        LocalOp,
-        ViewOp,
-        LoadOp,
-        StoreOp,
-        PrefetchOp,
-        SharedOp,
-        BarrierOp,
-        AsyncCopyOp,
-        AsyncCommitOp,
-        AsyncWaitOp,
-        ExchangeOp,
-        LoadMatricesOp,
-        MultiplyOp,
-        CopyBoxOp,
-        SignalOp,
-        FenceOp,
-        TeamBarrierOp,
-        RoleOp,
-        DescribeOp,
-        GroupMultiplyOp,
-        GroupOrderOp,
-        PipelineOp,
-        StatementOp,
-    ],
-)
+TILE = Dialect("tile", [op for op in RecordOp.__subclasses__() if op.__module__ == __name__])

@@ -1,9 +1,13 @@
 """Find the first malformed op. Beyond each op's own checks: traits, counts, and definition before use."""
 
-from collections.abc import Container
+import os
+from collections.abc import Container, Iterable
 
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.irdl import IRDLOperation
+from xdsl.passes import ModulePass
 from xdsl.traits import NoTerminator
 from xdsl.utils.exceptions import VerifyException
 
@@ -26,6 +30,13 @@ _COUNTS: dict[type[Operation], tuple[Container[int], Container[int], Container[i
     **dict.fromkeys([tile.BarrierOp, tile.AsyncCommitOp, tile.AsyncWaitOp], ([0], [0], [0])),
     tile.AsyncCopyOp: ([4, 5], [0], [0]),
     tile.ExchangeOp: ([1], [1], [0]),
+    tile.DescribeOp: ([2], [1], [0]),
+    tile.CopyBoxOp: (range(3, 9), [0], [0]),
+    tile.SignalOp: ([1, 2], [0], [0]),
+    tile.IntrinsicOp: (_ANY, [1], [0]),
+    tile.CallOp: (_ANY, [0], [0]),
+    **dict.fromkeys([tile.GroupMultiplyOp, tile.GroupOrderOp, graph.DispatchOp], (_ANY, _ANY, [0])),
+    **dict.fromkeys([tile.FenceOp, tile.TeamBarrierOp, tile.RoleOp], ([0], [0], [0])),
     tile.MultiplyOp: ([3], [1], [0]),
     tile.PipelineOp: ([1], [0], [1]),
     tile.StatementOp: ([0], [0], [1]),
@@ -68,6 +79,15 @@ def verify(op: Operation, defined: set[Operation] | None = None) -> None:
     except Exception as error:  # Verifiers assume more than they check.
         raise MalformedOp(op, f"is malformed ({type(error).__name__}: {error})") from error
     defined.add(op)
+
+
+def apply_passes(module: ModuleOp, passes: Iterable[ModulePass]) -> None:
+    """With TILEWRIGHT_VERIFY set, as it is in the tests, the module is verified first and after each."""
+    check = verify if os.environ.get("TILEWRIGHT_VERIFY") else lambda _: None
+    check(module)
+    for stage in passes:
+        stage.apply(Context(), module)
+        check(module)
 
 
 def _check_counts(op: Operation) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tilewright.base.dtypes import DType
+from tilewright.ir.formats import Format
 from tilewright.kernels import functions, powers, trigonometry
 from tilewright.kernels.functions import maximum, minimum
 from tilewright.kernels.values import Value
@@ -40,6 +41,17 @@ def cast(value: Value, dtype: DType) -> Value:
     if value.dtype is DType.f64 and dtype is DType.f16:
         return rounded(_rounded_to_odd(value), dtype)
     return rounded(value.convert(dtype.computed_as), dtype)
+
+
+def dequantized(form: Format, codes: Value, *others: Value) -> Value:
+    rest = list(others)
+    if form.bits:
+        codes = codes << (form.code.bits - form.bits - rest.pop(0)) >> (form.code.bits - form.bits)
+    value = codes.convert(DType.f32)
+    for code, number in enumerate(memoryview(form.book).cast("f")):
+        value = (codes >= code).select(codes.builder.constant(number, DType.f32), value)
+    value = value - rest.pop(0).convert(DType.f32) if form.zero else value
+    return value * rest.pop(0).convert(DType.f32) if form.scale else value
 
 
 def _rounded_to_odd(wide: Value) -> Value:

@@ -19,6 +19,9 @@ from tilewright.kernels.values import Value
 
 SCRATCH_ALIGNMENT = 64
 
+Functions = dict[str, Callable[["KernelBuilder"], None]]
+"""Those that a kernel calls, each with what writes it. All kernels share them by name."""
+
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
@@ -91,10 +94,9 @@ class Register:
 
 
 class KernelBuilder(IndexBuilder):
-    def __init__(self, functions: dict[str, tile.FunctionOp], index_type: DType = DType.i64) -> None:
+    def __init__(self, index_type: DType = DType.i64) -> None:
         super().__init__(index_type)
-        self.functions = functions
-        """The functions that all kernels of the model share, by name."""
+        self.functions: Functions = {}
         self.workgroups: Dim = 1
         self.threads = 1
         self.scratch_bytes: Dim = 0
@@ -215,10 +217,7 @@ class KernelBuilder(IndexBuilder):
                 yield
 
     def call(self, name: str, define: Callable[[KernelBuilder], None], *arguments: Buffer | Dim) -> None:
-        """Call a shared function, which `define` writes if the name is new. Its buffers may not overlap."""
-        if name not in self.functions:
-            function = KernelBuilder(self.functions, self.index_type)
-            define(function)
-            self.functions[name] = tile.FunctionOp.of(tile.Named(name), regions=[Region(function.entry)])
+        """Call a shared function, whose buffers may not overlap. `define` must pickle."""
+        self.functions[name] = define
         operands = [a.ssa if isinstance(a, Buffer) else self.index(a).ssa for a in arguments]
         self.emit(tile.CallOp, tile.Named(name), operands)

@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from xdsl.ir import Block
-
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import (
     Atom,
@@ -22,7 +20,7 @@ from tilewright.base.symbolic import (
 )
 from tilewright.graph.rewriting import scalar_value
 from tilewright.ir import primitives as p
-from tilewright.ir.graph import PrimitiveOp, yielded
+from tilewright.ir.graph import FusedOp, PrimitiveOp, yielded
 from tilewright.ir.tensor import GraphBuilder, Tensor
 from tilewright.kernels import arithmetic
 from tilewright.kernels.builder import Buffer, KernelBuilder
@@ -42,14 +40,22 @@ class Location(NamedTuple):
     guard: Guard
 
 
+def tensors_of(fused: FusedOp) -> list[Tensor]:
+    graph = GraphBuilder(fused.body)
+    return [Tensor(op.results[0], graph) for op in fused.body.ops if isinstance(op, PrimitiveOp)]
+
+
+def anchors_of(fused: FusedOp) -> list[Tensor]:
+    return [tensor for tensor in tensors_of(fused) if isinstance(tensor.primitive, p.Anchor)]
+
+
 class Group:
     """Anchors are the ops that need a generator. What depends on one is epilogue; the rest are producers."""
 
-    def __init__(self, body: Block, kernel: KernelBuilder) -> None:
-        graph = GraphBuilder(body)
-        self.kernel = kernel
-        self.tensors = [Tensor(op.results[0], graph) for op in body.ops if isinstance(op, PrimitiveOp)]
-        self.anchors = [t for t in self.tensors if isinstance(t.primitive, p.Contract | p.Reduce)]
+    def __init__(self, fused: FusedOp, kernel: KernelBuilder) -> None:
+        self.kernel, self.kind, self.tensors = kernel, fused.record.kind, tensors_of(fused)
+        self.anchors = [t for t in self.tensors if isinstance(t.primitive, p.Anchor)]
+        body, graph = fused.body, self.tensors[0].builder
         self.update = self.tensors[-1] if isinstance(self.tensors[-1].primitive, p.Update) else None
         self.inputs = {
             (t := Tensor(value, graph)): kernel.buffer_argument(t.dtype)
@@ -63,11 +69,6 @@ class Group:
             follows = any(operand in self.anchors or operand in self.epilogue for operand in tensor.operands)
             if follows and tensor not in self.anchors:
                 self.epilogue.append(tensor)
-
-    @property
-    def kind(self) -> str:
-        leaders = [t for t in self.tensors if t in self.anchors or isinstance(t.primitive, p.Standalone)]
-        return leaders[-1].op.name.removeprefix("graph.") if leaders else "pointwise"
 
     def read(self, tensor: Tensor, index: Shape, guard: Guard = ()) -> Value:
         """An element, or a vector of them if the index has lanes. Where the guard fails it is any value."""
@@ -184,6 +185,8 @@ class Group:
                 return arithmetic.elementwise(kind, *operands)
             case p.Cast():
                 return arithmetic.cast(arithmetic.rounded(operands[0], tensor.operands[0].dtype), dtype)
+            case p.Dequantize(form):
+                return arithmetic.dequantized(form, *operands)
             case p.CheckIndex(size):
                 return self._check_index(operands[0].convert(DType.i64), size, guard)
         raise NotImplementedError(tensor.primitive)

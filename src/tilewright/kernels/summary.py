@@ -13,7 +13,7 @@ def flops(group: Group) -> Dim:
         match tensor.primitive:
             case p.Winograd():  # As many as direct convolution would take.
                 total += 18 * tensor.type.count * tensor.operands[0].shape[-1]
-            case p.Contract():
+            case p.Contract() | p.Attend():
                 total += 2 * tensor.type.count * tensor.operands[1].shape[-2]
             case p.Reduce():
                 total += tensor.operands[0].type.count

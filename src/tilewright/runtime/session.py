@@ -165,7 +165,8 @@ class Session:
         results = instance.execute(plan, inputs, results, outputs)
         for number in self._taken:
             results[number].download(outputs[number])
-        taken = self._caller.finish(device, values, [outputs[number] for number in self._taken])
+        finished = self._caller.finish(device, values, [outputs[number] for number in self._taken])
+        taken = Outputs(self._caller.output_names, finished)
         self._held = [
             _Held(
                 shape if (late := outputs[family.members[0].output]) is None else late.shape,
@@ -175,7 +176,7 @@ class Session:
             )
             for family, held, shape in zip(families, state, plan.output_shapes, strict=False)
         ]
-        return Outputs(self._caller.output_names, taken)
+        return taken
 
 
 _SESSIONS: WeakSet[Session] = WeakSet()

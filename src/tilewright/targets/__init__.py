@@ -25,6 +25,13 @@ def full_name(name: str, device: str | None = None) -> str:
     return name
 
 
+def installed(name: str, device: str | None) -> Target:
+    """What stands for a target on this machine. A processor's name means the same everywhere."""
+    family = name.partition(":")[0]
+    here = name if family == "cpu" else full_name(family, device)
+    return find_target(name if name.removesuffix("a") == here.removesuffix("a") else here)  # sm_90 is sm_90a.
+
+
 @cache
 def find_target(name: str) -> Target:
     family, _, model = full_name(name).partition(":")

@@ -2,44 +2,34 @@
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import accumulate, groupby
-from operator import itemgetter
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import llvmlite.binding as llvm
+from xdsl.passes import ModulePass
 
-from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
-from tilewright.graph.fuse_attention import MAX_HEAD
 from tilewright.ir import tile
-from tilewright.ir.primitives import Winograd
-from tilewright.ir.tensor import Tensor
-from tilewright.kernels.contraction import Contraction, knobs_of
-from tilewright.kernels.cpu.contraction_schedule import choose_tile
-from tilewright.kernels.cpu.generate import decide, generate
-from tilewright.kernels.cpu.machine import CpuMachine, Dot
-from tilewright.kernels.cpu.winograd_schedule import schedule_winograd, winograd_size
-from tilewright.kernels.group import Group
+from tilewright.kernels.contraction import Contraction
+from tilewright.kernels.cpu.generate import GENERATORS
+from tilewright.kernels.cpu.instructions import INSTRUCTIONS
+from tilewright.kernels.cpu.machine import CpuMachine
+from tilewright.kernels.cpu.prepare_dots import PrepareDots
+from tilewright.kernels.cpu.winograd_schedule import choose_winograd
+from tilewright.kernels.generators import Form
 from tilewright.kernels.knobs import Knobs
 from tilewright.runtime.drivers.cpu.cores import usable_cores
 from tilewright.runtime.program import Binary
-from tilewright.targets.kernel_cache import cached
-from tilewright.targets.llvm.backend import optimised, target_machine
+from tilewright.targets.llvm.backend import object_code, target_machine
 from tilewright.targets.llvm.cpu_emitter import CpuEmitter
-from tilewright.targets.llvm.parallel import Machine, Workers, object_code
+from tilewright.targets.target import Target
 
 KIB = 1024
-OPS_PER_OBJECT = 12_000
-"""Objects compile in parallel. This is some seconds of LLVM's time, which pays for starting a process."""
 
 
 @dataclass(frozen=True)
-class CpuTarget:
+class CpuTarget(Target):
     """Code uses only `features`, which are checked when it is loaded. `tuning` only orders instructions."""
 
     triple: str
@@ -49,11 +39,9 @@ class CpuTarget:
     tuning: str = "generic"
     installed_cores: int | None = None
     """Of this machine. They name it in a tuning database, however many of them a process may use."""
-    narrows_indices: ClassVar[bool] = False
-    largest_head: ClassVar[int] = MAX_HEAD
-
-    def depth_splits(self, contraction: Contraction) -> int:
-        return 1
+    driver = "cpu"
+    generators = GENERATORS
+    narrows_weights = True
 
     @property
     def identity(self) -> str:
@@ -63,58 +51,24 @@ class CpuTarget:
         return f"cpu {self.tuning}, {vectors}, {machine.l2_bytes // KIB} KiB L2, {cores} cores"
 
     @property
-    def dot(self) -> Dot | None:
-        return self.machine.dot
+    def layout_passes(self) -> Sequence[ModulePass]:
+        return [PrepareDots(each.name) for each in self.machine.instructions]
 
-    def packing(self, contraction: Tensor) -> tuple[int, int]:
-        if isinstance(contraction.primitive, Winograd):
-            return schedule_winograd(contraction, self.machine, knobs_of(contraction)).tile.columns, 1
-        tile = choose_tile(Contraction(contraction), self.machine, knobs_of(contraction))
-        return tile.columns, tile.interleave
+    def choose_form(self, product: Contraction, knobs: Knobs) -> Form | None:
+        return choose_winograd(product, self.machine, knobs)
 
-    def winograd_size(self, convolution: Contraction) -> int:
-        return winograd_size(convolution, self.machine, knobs_of(convolution.result))
-
-    def with_dot(self, feature: str, dot: Dot) -> "CpuTarget":
-        return replace(self, features=(*self.features, feature), machine=replace(self.machine, dot=dot))
-
-    def generate(self, group: Group, knobs: Knobs) -> object:
-        return generate(group, self.machine, knobs)
-
-    def decide(self, group: Group, knobs: Knobs) -> tuple[object, float]:
-        return decide(group, self.machine, knobs)
-
-    @property
-    def llvm_names(self) -> Machine:
-        return self.triple, self.baseline, ",".join(f"+{name}" for name in self.features)
+    def with_instruction(self, name: str, *features: str) -> "CpuTarget":
+        machine = replace(self.machine, instructions=(INSTRUCTIONS[name],))
+        return replace(self, features=(*self.features, *features), machine=machine)
 
     def llvm_machine(self) -> Any:
-        return target_machine(*self.llvm_names)
+        return target_machine(self.triple, self.baseline, ",".join(f"+{name}" for name in self.features))
 
-    def build(
-        self, code: Sequence[tile.KernelOp | tile.FunctionOp], dump: Path | None, unroll: bool
-    ) -> Binary:
-        machine = self.llvm_machine()
-        if dump:
-            for op in code:
-                module = optimised(self.emit([op]), machine, unroll)
-                (dump / f"{op.record.name}.ll").write_text(str(module))
-                (dump / f"{op.record.name}.s").write_text(machine.emit_assembly(module))
-        sizes = list(accumulate(sum(1 for _ in op.walk()) for op in code))
-        count = max(sum(sizes[-1:]) // OPS_PER_OBJECT, 1)
-        numbered = zip(code, ((size - 1) * count // sizes[-1] for size in sizes), strict=True)
-        texts = [self.emit([op for op, _ in part]) for _, part in groupby(numbered, itemgetter(1))]
-        workers = min(len(texts), usable_cores())
-        processes = Workers()
-        compile = processes.object_code if workers > 1 else object_code
+    def assemble(self, op: tile.KernelOp | tile.FunctionOp, unroll: bool, dump: Path | None = None) -> bytes:
+        return object_code(self.emit([op]), self.llvm_machine(), unroll, dump and dump / op.record.name)
 
-        def image(text: str) -> bytes:
-            return cached((self.llvm_names, unroll, text), partial(compile, text, self.llvm_names, unroll))
-
-        with ThreadPoolExecutor(max(workers, 1)) as pool, closing(processes):
-            return Binary(
-                "cpu", self.triple, self.features, tuple((pool.map if workers > 1 else map)(image, texts))
-            )
+    def binary(self, images: tuple[bytes, ...], unroll: bool) -> Binary:
+        return Binary(self.driver, self.triple, self.features, images)
 
     def emit(self, code: Sequence[tile.KernelOp | tile.FunctionOp]) -> str:
         emitter = CpuEmitter(self.machine, self.features, self.tuning)
@@ -128,20 +82,15 @@ AVX2 = CpuTarget(
     _X86,
     "x86-64-v3",
     ("avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"),
-    CpuMachine(32, 16, 512 * KIB, 8, Dot("x86.avx2.pmadd.wd", DType.i16, DType.i16, accumulates=False)),
-)
-AVX512 = CpuTarget(
-    _X86,
-    "x86-64-v4",
-    (*AVX2.features, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
-    CpuMachine(
-        64, 32, 1024 * KIB, 8, Dot("x86.avx512.pmaddw.d.512", DType.i16, DType.i16, accumulates=False)
-    ),
+    CpuMachine(32, 16, 512 * KIB, 8),
+).with_instruction("pmaddwd256")
+AVX512 = CpuTarget(_X86, "x86-64-v4", AVX2.features, CpuMachine(64, 32, 1024 * KIB, 8)).with_instruction(
+    "pmaddwd512", "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"
 )
 NEON = CpuTarget(_ARM, "generic", ("neon",), CpuMachine(16, 32, 1024 * KIB, 8))
-AVX2_VNNI = AVX2.with_dot("avxvnni", Dot("x86.avx512.vpdpbusd.256", DType.u8, DType.i8))
-AVX512_VNNI = AVX512.with_dot("avx512vnni", Dot("x86.avx512.vpdpbusd.512", DType.u8, DType.i8))
-NEON_DOT = NEON.with_dot("dotprod", Dot("aarch64.neon.sdot.v4i32.v16i8", DType.i8, DType.i8))
+AVX2_VNNI = AVX2.with_instruction("vpdpbusd", "avxvnni")
+AVX512_VNNI = AVX512.with_instruction("vpdpbusd", "avx512vnni")
+NEON_DOT = NEON.with_instruction("sdot", "dotprod")
 
 _PROCESSORS = {
     name: replace(family, tuning=name)

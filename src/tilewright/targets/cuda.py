@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -14,7 +14,6 @@ from tilewright.kernels.gpu.machine import GpuMachine, MatrixInstruction
 from tilewright.runtime.drivers.cuda import driver_miscompiles_unrolled_loops
 from tilewright.runtime.program import Binary
 from tilewright.targets.gpu import GpuTarget, row_of
-from tilewright.targets.kernel_cache import cached
 from tilewright.targets.llvm.backend import optimised, target_machine
 from tilewright.targets.llvm.cuda_emitter import CudaEmitter
 from tilewright.targets.llvm.hopper_emitter import HopperEmitter
@@ -74,31 +73,26 @@ _ARCHITECTURES = {
 @dataclass(frozen=True)
 class CudaTarget(GpuTarget):
     ptx_version: int
+    driver = "cuda"
 
-    def build(
-        self, code: Sequence[tile.KernelOp | tile.FunctionOp], dump: Path | None, unroll: bool
-    ) -> Binary:
+    def may_unroll(self) -> bool:
         """Drivers before CUDA 11.4 miscompile some loops that they unroll (LLVM bug 48771)."""
+        return not driver_miscompiles_unrolled_loops()
+
+    def assemble(self, op: tile.KernelOp | tile.FunctionOp, unroll: bool, dump: Path | None = None) -> bytes:
         _use_short_shared_pointers()
         machine = target_machine("nvptx64-nvidia-cuda", self.architecture, f"+ptx{self.ptx_version}")
-        unroll = unroll and not driver_miscompiles_unrolled_loops()
+        emitter = HopperEmitter() if self.machine.warpgroups else CudaEmitter()
+        emitter.add(self.checked(op))
+        text = emitter.text()
+        ptx = str(machine.emit_assembly(optimised(text, machine, unroll, llvm.create_context()))).encode()
+        if dump:
+            (dump / f"{op.record.name}.ll").write_text(str(optimised(text, machine, unroll)))
+            (dump / f"{op.record.name}.ptx").write_bytes(ptx)
+        return ptx
 
-        def assemble(text: str) -> bytes:
-            return str(
-                machine.emit_assembly(optimised(text, machine, unroll, llvm.create_context()))
-            ).encode()
-
-        images = []
-        for op in self.checked_kernels(code):
-            emitter = HopperEmitter() if self.machine.warpgroups else CudaEmitter()
-            emitter.add(op)
-            text = emitter.text()
-            description = self.architecture, self.ptx_version, unroll, text
-            images.append(cached(description, partial(assemble, text)))
-            if dump:
-                (dump / f"{op.record.name}.ll").write_text(str(optimised(text, machine, unroll)))
-                (dump / f"{op.record.name}.ptx").write_bytes(images[-1])
-        return Binary("cuda", self.architecture, () if unroll else ("no-unroll",), tuple(images))
+    def binary(self, images: tuple[bytes, ...], unroll: bool) -> Binary:
+        return Binary(self.driver, self.architecture, () if unroll else ("no-unroll",), images)
 
 
 @cache

@@ -1,60 +1,49 @@
 """What the GPU targets have in common."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, TypeVar
+from typing import TypeVar
 
 from tilewright.base.errors import Error
-from tilewright.graph.fuse_attention import MAX_HEAD
 from tilewright.ir import tile
-from tilewright.ir.tensor import Tensor
-from tilewright.kernels.contraction import Contraction, knobs_of
-from tilewright.kernels.gpu.contraction_schedule import depth_splits
-from tilewright.kernels.gpu.generate import decide, generate
+from tilewright.kernels.contraction import Contraction
+from tilewright.kernels.generators import Form
+from tilewright.kernels.gpu.contraction_schedule import choose_split
+from tilewright.kernels.gpu.generate import GENERATORS
 from tilewright.kernels.gpu.machine import GpuMachine
-from tilewright.kernels.group import Group
 from tilewright.kernels.knobs import Knobs
+from tilewright.kernels.pipelining import PipelineLoops
+from tilewright.kernels.plan_shared import PlanShared
+from tilewright.targets.target import Target
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class GpuTarget:
+class GpuTarget(Target):
     architecture: str
     machine: GpuMachine
-    narrows_indices: ClassVar[bool] = True
-    largest_head: ClassVar[int] = MAX_HEAD
-    dot: ClassVar[None] = None
+    generators = GENERATORS
+    kernel_passes = PipelineLoops(), PlanShared()
+    narrows_indices = True
+    few_rows = 256
 
     @property
     def identity(self) -> str:
         return f"gpu {self.architecture}"
 
-    def packing(self, contraction: Tensor) -> None:
-        """Tiles are staged anyway, so packing would gain nothing."""
+    def choose_form(self, product: Contraction, knobs: Knobs) -> Form | None:
+        return choose_split(product, self.machine, knobs)
 
-    def winograd_size(self, convolution: Contraction) -> int:
-        return 0
-
-    def depth_splits(self, contraction: Contraction) -> int:
-        return depth_splits(contraction, self.machine, knobs_of(contraction.result))
-
-    def generate(self, group: Group, knobs: Knobs) -> object:
-        return generate(group, self.machine, knobs)
-
-    def decide(self, group: Group, knobs: Knobs) -> tuple[object, float]:
-        return decide(group, self.machine, knobs)
-
-    def checked_kernels(self, code: Sequence[tile.KernelOp | tile.FunctionOp]) -> list[tile.KernelOp]:
+    def checked(self, op: tile.KernelOp | tile.FunctionOp) -> tile.KernelOp:
         """GPU generators share no functions."""
-        kernels = [op for op in code if isinstance(op, tile.KernelOp)]
-        for launch in (kernel.record for kernel in kernels):
-            if launch.scratch_bytes > self.machine.shared_bytes:
-                raise Error(
-                    f"the kernel {launch.name} needs {launch.scratch_bytes} bytes of shared memory, but "
-                    f"{self.architecture} has {self.machine.shared_bytes}: use smaller tiles or fewer stages"
-                )
-        return kernels
+        assert isinstance(op, tile.KernelOp)
+        if (launch := op.record).scratch_bytes > self.machine.shared_bytes:
+            raise Error(
+                f"the kernel {launch.name} needs {launch.scratch_bytes} bytes of shared memory, but "
+                f"{self.architecture} has {self.machine.shared_bytes}: use smaller tiles or fewer stages"
+            )
+        return op
 
 
 def row_of(architectures: Mapping[str, T], name: str) -> T:

@@ -26,21 +26,28 @@ _PREFIX = "tw-"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-def cached(description: Sequence[object], make: Callable[[], bytes]) -> bytes:
+def stored(description: Sequence[object]) -> bytes | None:
     """`description` holds, as JSON can, everything beside the compiler itself that decides the code."""
-    folder = cache_folder()
-    if folder is None:
-        return make()
-    key = hashlib.sha256(json.dumps([compiler_version(), *description]).encode()).digest()
-    path = folder / "kernels" / f"{key[0] % SHARDS:02}" / f"{_PREFIX}{key.hex()}"
-    if not _make_private(folder, path.parent):
-        return make()
-    code = _read(path, key)
-    if code is None:
+    place = _place(description)
+    return _read(*place) if place else None
+
+
+def cached(description: Sequence[object], make: Callable[[], bytes]) -> bytes:
+    place = _place(description)
+    if (code := _read(*place) if place else None) is None:
         code = make()
         with suppress(OSError):
-            _write(path, _checksum(key, code) + code)
+            if place:
+                _write(place[0], _checksum(place[1], code) + code)
     return code
+
+
+def _place(description: Sequence[object]) -> tuple[Path, bytes] | None:
+    if (folder := cache_folder()) is None:
+        return None
+    key = hashlib.sha256(json.dumps([compiler_version(), *description]).encode()).digest()
+    path = folder / "kernels" / f"{key[0] % SHARDS:02}" / f"{_PREFIX}{key.hex()}"
+    return (path, key) if _make_private(folder, path.parent) else None
 
 
 def cache_folder() -> Path | None:

@@ -4,12 +4,8 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from llvmlite.binding import create_context
 
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
@@ -18,8 +14,7 @@ from tilewright.kernels.gpu.machine import GpuMachine, MatrixInstruction
 from tilewright.runtime.drivers.rocm.driver import rocm_folder
 from tilewright.runtime.program import Binary
 from tilewright.targets.gpu import GpuTarget, row_of
-from tilewright.targets.kernel_cache import cached
-from tilewright.targets.llvm.backend import optimised, target_machine
+from tilewright.targets.llvm.backend import object_code, target_machine
 from tilewright.targets.llvm.rocm_emitter import RocmEmitter
 
 SHARED_BYTES = 64 << 10
@@ -74,45 +69,27 @@ _ARCHITECTURES = {
 @dataclass(frozen=True)
 class RocmTarget(GpuTarget):
     features: str
+    driver = "rocm"
 
-    def build(
-        self, code: Sequence[tile.KernelOp | tile.FunctionOp], dump: Path | None, unroll: bool
-    ) -> Binary:
-        """All kernels go in one code object."""
-        kernels = self.checked_kernels(code)
-        for kernel in kernels:
-            if dump:
-                name, text = kernel.record.name, _emitted([kernel])
-                module = optimised(text, self.llvm, unroll)
-                (dump / f"{name}.ll").write_text(str(module))
-                (dump / f"{name}.s").write_text(self.llvm.emit_assembly(module))
-                (dump / f"{name}.hsaco").write_bytes(self.code_object(text, unroll))
-        return Binary("rocm", self.architecture, (), (self.code_object(_emitted(kernels), unroll),))
+    def assemble(self, op: tile.KernelOp | tile.FunctionOp, unroll: bool, dump: Path | None = None) -> bytes:
+        (emitter := RocmEmitter()).add(self.checked(op))
+        image = self.code_object(f"{emitter.text()}\n{MODULE_FLAGS}", unroll, dump and dump / op.record.name)
+        if dump:
+            (dump / f"{op.record.name}.hsaco").write_bytes(image)
+        return image
 
-    @property
-    def llvm(self) -> Any:
-        return target_machine("amdgcn-amd-amdhsa", self.architecture, self.features)
+    def binary(self, images: tuple[bytes, ...], unroll: bool) -> Binary:
+        return Binary(self.driver, self.architecture, (), images)
 
-    def code_object(self, text: str, unroll: bool = True) -> bytes:
-        def make() -> bytes:
-            linker = find_linker()
-            if linker is None:
-                raise Error(f"compiling for ROCm needs the linker ld.lld: {_LINKER_ADVICE}")
-            module = optimised(text, self.llvm, unroll, create_context())
-            return _linked(linker, self.llvm.emit_object(module))
-
-        return cached((self.architecture, unroll, text), make)
+    def code_object(self, text: str, unroll: bool = True, listings: Path | None = None) -> bytes:
+        if (linker := find_linker()) is None:
+            raise Error(f"compiling for ROCm needs the linker ld.lld: {_LINKER_ADVICE}")
+        machine = target_machine("amdgcn-amd-amdhsa", self.architecture, self.features)
+        return _linked(linker, object_code(text, machine, unroll, listings))
 
 
 def rocm_target(architecture: str) -> RocmTarget:
     return RocmTarget(architecture, *row_of(_ARCHITECTURES, architecture))
-
-
-def _emitted(kernels: Sequence[tile.KernelOp]) -> str:
-    emitter = RocmEmitter()
-    for kernel in kernels:
-        emitter.add(kernel)
-    return f"{emitter.text()}\n{MODULE_FLAGS}"
 
 
 def find_linker() -> str | None:

@@ -1,48 +1,65 @@
-"""What the compiler asks of a back end."""
+"""What the compiler asks of a back end: its machine, its generators, its own passes, and its builder."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar
 
+from xdsl.passes import ModulePass
+
+from tilewright.base.dtypes import DType
+from tilewright.base.symbolic import at_most
+from tilewright.graph.fuse_attention import MAX_HEAD
 from tilewright.ir import tile
-from tilewright.ir.tensor import Tensor
+from tilewright.ir.graph import FusedOp, tensor_type
+from tilewright.kernels.builder import KernelBuilder
 from tilewright.kernels.contraction import Contraction
-from tilewright.kernels.cpu.machine import Dot
+from tilewright.kernels.generators import Form, Generators
 from tilewright.kernels.group import Group
 from tilewright.kernels.knobs import Knobs
 from tilewright.runtime.program import Binary
 
 
-class Target(Protocol):
-    narrows_indices: ClassVar[bool]
+class Target(ABC):
+    """Its `repr` holds all that its code depends on."""
+
+    machine: Any
+    driver: ClassVar[str]
+    generators: ClassVar[Generators]
+    kernel_passes: ClassVar[Sequence[ModulePass]] = ()
+    narrows_indices: ClassVar[bool] = False
     """Whether 32-bit index arithmetic is faster, so that it should be used where it is enough."""
-    largest_head: ClassVar[int]
+    narrows_weights: ClassVar[bool] = False
+    largest_head: ClassVar[int] = MAX_HEAD
     """Attention with a larger head is not fused into one kernel."""
+    few_rows: ClassVar[int] = 0
+    """If not 0, a product with many dynamic rows gets a variant for about so many."""
 
     @property
+    @abstractmethod
     def identity(self) -> str:
         """Equal for targets on which the same schedules are best."""
 
+    @abstractmethod
+    def choose_form(self, product: Contraction, knobs: Knobs) -> Form | None: ...
+
+    @abstractmethod
+    def assemble(self, op: tile.KernelOp | tile.FunctionOp, unroll: bool, dump: Path | None = None) -> bytes:
+        """With `dump`, its listings are written there too."""
+
+    @abstractmethod
+    def binary(self, images: tuple[bytes, ...], unroll: bool) -> Binary: ...
+
     @property
-    def dot(self) -> Dot | None:
-        """The instruction for 8-bit products."""
+    def layout_passes(self) -> Sequence[ModulePass]:
+        return ()
 
-    def packing(self, contraction: Tensor) -> tuple[int, int] | None:
-        """How many columns, and how many steps of depth, of a constant right operand to pack together."""
+    def may_unroll(self) -> bool:
+        return True
 
-    def winograd_size(self, convolution: Contraction) -> int:
-        """The size of tile, if this is a 3x3 convolution that is faster in Winograd's form; otherwise 0."""
-
-    def depth_splits(self, contraction: Contraction) -> int:
-        """In how many equal parts to cut the depth."""
-
-    def generate(self, group: Group, knobs: Knobs) -> object:
-        """Write the group's kernel with its builder, and return the schedule that was used."""
-
-    def decide(self, group: Group, knobs: Knobs) -> tuple[object, float]:
-        """The schedule and its predicted time, for a group that has not been laid out. Writes no code."""
-
-    def build(
-        self, code: Sequence[tile.KernelOp | tile.FunctionOp], dump: Path | None, unroll: bool
-    ) -> Binary:
-        """Machine code for the kernels. With `dump`, each one's listings are written there too."""
+    def group(self, fused: FusedOp) -> Group:
+        """With 32-bit indices if they all fit, with room for tiles that overhang."""
+        values = [*fused.body.args, *(result for op in fused.body.ops for result in op.results)]
+        sizes = (size for type in map(tensor_type, values) for size in (type.count, *type.shape))
+        is_narrow = self.narrows_indices and all(at_most(size, 1 << 29) for size in sizes)
+        return Group(fused, KernelBuilder(DType.i32 if is_narrow else DType.i64))

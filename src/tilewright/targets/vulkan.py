@@ -1,7 +1,6 @@
 """Any Vulkan device, through WGSL."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -24,17 +23,17 @@ _WIDE_TYPES = {"f64": re.compile(rb"f64\b"), "i64": re.compile(rb"[iuf]64\b")}
 class VulkanTarget(GpuTarget):
     largest_head: ClassVar[int] = 64
     """The least tiles for a head of 128 take 42 KiB."""
+    driver = "vulkan"
 
-    def build(
-        self, code: Sequence[tile.KernelOp | tile.FunctionOp], dump: Path | None, unroll: bool
-    ) -> Binary:
-        images = []
-        for op in self.checked_kernels(code):
-            images.append(emit(op).encode())
-            if dump:
-                (dump / f"{op.record.name}.wgsl").write_bytes(images[-1])
+    def assemble(self, op: tile.KernelOp | tile.FunctionOp, unroll: bool, dump: Path | None = None) -> bytes:
+        image = emit(self.checked(op)).encode()
+        if dump:
+            (dump / f"{op.record.name}.wgsl").write_bytes(image)
+        return image
+
+    def binary(self, images: tuple[bytes, ...], unroll: bool) -> Binary:
         needed = [type for type, words in _WIDE_TYPES.items() if any(map(words.search, images))]
-        return Binary("vulkan", self.architecture, tuple(needed), tuple(images))
+        return Binary(self.driver, self.architecture, tuple(needed), images)
 
 
 def vulkan_target(architecture: str) -> VulkanTarget:

@@ -58,7 +58,7 @@ class _CallSizes(Sizes):
         return all(each in self.symbols for each in expr.free_symbols)
 
     def _symbol(self, expr: Any, low: int = 0, high: int | None = None) -> Dim:
-        size = symbol(str(expr) if expr.is_Symbol else f"({expr})", low, high)
+        size = symbol(str(expr) if expr.is_Symbol else f"({expr})", low, high, self.typical(expr))
         self.add(Number(expr, None), TensorType(DType.u8, (0, size)))
         return size
 

@@ -19,7 +19,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tilewright.base.errors import Error
 from tilewright.runtime.drivers import open_device
 from tilewright.runtime.instance import Instance
-from tilewright.targets import find_target, full_name
+from tilewright.targets import installed
 from tilewright.tune.processes import MOST_BUILDERS, LocalWorkers
 from tilewright.tune.ray_session import ray_session
 from tilewright.tune.workers import Job, Knobs, Measurement
@@ -39,15 +39,10 @@ class _Agent:
     def objection(self, job: Job) -> str | None:
         """Why this machine's times would not hold for the job's target."""
         task = job.task
-        family, _, model = task.target.partition(":")
         try:
-            name = task.target
-            if family != "cpu":
-                installed = full_name(family, job.device)  # One GPU is both sm_90 and sm_90a.
-                name = name if name.removesuffix("a") == installed.removesuffix("a") else installed
-            elif model:  # A named processor has one identity everywhere, but its code may not load.
-                Instance(task.build({}), open_device(family, job.threads))
-            here = find_target(name).identity
+            target = installed(task.target, job.device)
+            if (here := target.identity) == task.target_id:  # Its code may still not load.
+                Instance(task.build({}), open_device(job.device or target.driver, job.threads))
         except Error as error:
             return str(error)
         return None if here == task.target_id else f"it is {here}"

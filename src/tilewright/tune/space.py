@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
 
-from tilewright.host.generate_kernels import new_group
-from tilewright.ir.graph import ModelOp, ops_of
 from tilewright.kernels.knobs import Knobs, Pick
+from tilewright.lowering.select_schedules import Selection
 from tilewright.targets import find_target
 from tilewright.tune.tasks import Task
 
@@ -24,20 +23,24 @@ class Candidate:
 
 class Space:
     def __init__(self, task: Task) -> None:
-        self._target = find_target(task.target)
-        (self._model,) = ops_of(task.graph(), ModelOp)
-        self._group = new_group(self._model.body, self._target, {})
+        self._selection = Selection(task.body, task.constants, find_target(task.target))
         self._columns: dict[str, int] = {}
         """Where each knob goes among the features, in the order in which they were first met."""
         self.default = self.complete({})
 
     def _decide(self, given: Mapping[str, int], pick: Pick | None = None) -> tuple[Candidate, Knobs]:
         knobs = Knobs(given, pick)
-        schedule, predicted = self._target.decide(self._group, knobs)
+        form, generator, schedule, group = self._selection.decide(knobs)
+        predicted = generator.time(group, schedule, self._selection.target.machine)
         features = [0.0] * MOST_KNOBS
         for name, value in knobs.chosen.items():
             features[self._columns.setdefault(name, len(self._columns))] = value
-        return Candidate(str(schedule), knobs.chosen, (*features, math.log(predicted)), predicted), knobs
+        return Candidate(
+            f"{form}, {schedule}" if form else str(schedule),
+            knobs.chosen,
+            (*features, math.log(predicted)),
+            predicted,
+        ), knobs
 
     def complete(self, knobs: Mapping[str, int]) -> Candidate:
         return self._decide(knobs)[0]

@@ -1,46 +1,30 @@
 """A model's distinct kernels, each as a small model that can be compiled, run and checked alone."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
 
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.settings import Settings
 from tilewright.base.signature import TensorType
-from tilewright.base.symbolic import Variable, estimate, evaluate, variables
-from tilewright.compiler import compile_module, graph_passes
-from tilewright.graph.fuse import Fuse
+from tilewright.base.symbolic import estimate, evaluate
+from tilewright.compiler import compile_module, passes
+from tilewright.graph.fuse import fusions_of, unfuse
 from tilewright.graph.interpreter import interpret
-from tilewright.host.apply_tuning import contraction_key, group_key
-from tilewright.host.generate_kernels import new_group
 from tilewright.ir import primitives as p
-from tilewright.ir.graph import FusedOp, PrimitiveOp, tensor_type, yielded
+from tilewright.ir.bodies import Body
 from tilewright.ir.tensor import GraphBuilder, Tensor
+from tilewright.ir.verifier import apply_passes
 from tilewright.ir.weights import Weight
 from tilewright.kernels import summary
+from tilewright.lowering.select_schedules import EVERY_KEY, constants_of
+from tilewright.lowering.tuning_keys import tuning_key
 from tilewright.runtime.program import Program
 from tilewright.targets import find_target, full_name
-
-
-@dataclass(frozen=True)
-class Step:
-    """An op whose operands are earlier steps. An input has no primitive, and a weight is `constant`."""
-
-    type: TensorType
-    primitive: p.Primitive | None = None
-    operands: tuple[int, ...] = ()
-    constant: bool = False
-
-
-class _ForEveryKernel(dict[str, Mapping[str, int]]):
-    def get(self, key: str, default: object = None) -> Mapping[str, int]:
-        return self[""]
 
 
 @dataclass(frozen=True)
@@ -53,32 +37,32 @@ class Task:
     count: int
     sizes: Mapping[str, int]
     flops: int
-    steps: tuple[Step, ...]
-    results: tuple[int, ...]
+    body: Body
+    constants: Mapping[int, p.Literal | None]
+    """The arguments that are weights. A small one keeps its value, since that may be an index."""
 
     def _input_types(self) -> dict[str, TensorType]:
         """Each symbol gets an input of its own, since the others may hold it only within an expression."""
-        symbols = {f"size {each.name}": TensorType(DType.u8, (each.expr,)) for each in _symbols(self.steps)}
-        is_input = [step.primitive is None and not step.constant for step in self.steps]
-        return symbols | {f"x{n}": step.type for n, step in enumerate(self.steps) if is_input[n]}
+        symbols = {f"size {each.name}": TensorType(DType.u8, (each.expr,)) for each in self.body.symbols()}
+        return symbols | {
+            f"x{n}": type for n, type in enumerate(self.body.arguments) if n not in self.constants
+        }
 
     def graph(self) -> ModuleOp:
-        builder = GraphBuilder()
-        inputs = {name: builder.input(type) for name, type in self._input_types().items()}
-        tensors: list[Tensor] = []
-        for number, step in enumerate(self.steps):
-            if step.constant:
-                weight = Weight(f"w{number}", partial(_seeded, step.type, {}, number))
-                tensors.append(builder.apply(p.Constant(step.type, weight)))
-            elif step.primitive:
-                tensors.append(builder.apply(step.primitive, *(tensors[n] for n in step.operands)))
-            else:
-                tensors.append(inputs[f"x{number}"])
-        return builder.finish(list(inputs), [(f"y{n}", tensors[n]) for n in self.results])
+        builder, types = GraphBuilder(), self.body.arguments
+        tensors = {name: builder.input(type) for name, type in self._input_types().items()}
+        for n, literal in self.constants.items():
+            weight = Weight(f"w{n}", partial(_seeded, types[n], {}, n))
+            tensors[f"x{n}"] = builder.apply(literal or p.Constant(types[n], weight))
+        fused = self.body.fused([tensors[f"x{n}"].value for n in range(len(types))])
+        module = builder.finish(
+            list(self._input_types()), [(f"y{n}", y) for n, y in enumerate(builder.add(fused))]
+        )
+        unfuse(fused)
+        return module
 
     def build(self, knobs: Mapping[str, int], repeats: int | None = None) -> Program:
-        tuning = _ForEveryKernel({"": knobs})
-        return compile_module(self.graph(), Settings(self.target, repeats=repeats, tuning=tuning))
+        return compile_module(self.graph(), Settings(self.target, repeats=repeats, tuning={EVERY_KEY: knobs}))
 
     def inputs(self) -> dict[str, Array]:
         types = self._input_types().items()
@@ -97,60 +81,33 @@ def _seeded(type: TensorType, sizes: Mapping[str, int], seed: int) -> Array:
     return np.asarray(generator.integers(0, high, shape), type.dtype.numpy)
 
 
-def _symbols(steps: tuple[Step, ...]) -> list[Variable]:
-    sizes = [size for step in steps for size in step.type.shape]
-    for step in steps:
-        fields = vars(step.primitive).values() if step.primitive else ()
-        sizes += [size for field in fields for size in (field if isinstance(field, tuple) else (field,))]
-    return sorted(variables(*sizes))
-
-
 def tasks_of(module: ModuleOp, settings: Settings, sizes: Mapping[str, int]) -> list[Task]:
-    """Consumes the module. A symbol that `sizes` does not name gets a typical size."""
+    """Consumes the module. A symbol that `sizes` does not name gets its typical size."""
     name = full_name(settings.target, settings.device)
-    target, context = find_target(name), Context()
-    for stage in graph_passes(name, settings.precision):
-        stage.apply(context, module)
-    for op in module.walk():  # Inside a group, a contraction no longer shows which operands are weights.
-        if isinstance(op, PrimitiveOp):
-            is_product = isinstance(op.record, p.Contract)
-            op.nodes = (
-                [contraction_key(Tensor(op.results[0], GraphBuilder(op.parent)), target.identity)]
-                if is_product
-                else []
-            )
-    Fuse().apply(context, module)
-    keyed = [
-        (op.nodes[-1] if op.nodes else group_key(op.body, target.identity), op)
-        for op in module.walk()
-        if isinstance(op, FusedOp)
-    ]
-    counts = Counter(key for key, _ in keyed)
-    tasks = []
+    target = find_target(name)
+    apply_passes(module, passes(settings, "graph"))
+    keyed = [(tuning_key(fused, target.identity), fused) for fused in fusions_of(module)]
+    counts, tasks = Counter(key for key, _ in keyed), []
     for key, fused in dict(keyed).items():
-        group, numbers = new_group(fused.body, target, {}), dict[SSAValue, int]()
-        steps = tuple(_steps(fused, numbers))
-        bound = {each.name: sizes.get(each.name, estimate(each.expr)) for each in _symbols(steps)}
-        leader = group.anchors[-1] if group.anchors else group.tensors[-1]
-        shown = leader.operands if group.anchors else [leader]
+        group, body = target.group(fused), Body.of(fused)
+        bound = {each.name: sizes.get(each.name, estimate(each.expr)) for each in body.symbols()}
+        shown = group.anchors[-1].operands if group.anchors else group.tensors[-1:]
         description = f"{group.kind} {' by '.join(str(tensor.type) for tensor in shown)}"
-        results = tuple(numbers[value] for value in yielded(fused.body))
+        weights = {n: Tensor(fused.operands[n], shown[0].builder).primitive for n in constants_of(fused)}
+        constants = {n: each if isinstance(each, p.Literal) else None for n, each in weights.items()}
         flops = evaluate(summary.flops(group), bound)
         tasks.append(
             Task(
-                key, group.kind, description, name, target.identity, counts[key], bound, flops, steps, results
+                key,
+                group.kind,
+                description,
+                name,
+                target.identity,
+                counts[key],
+                bound,
+                flops,
+                body,
+                constants,
             )
         )
     return tasks
-
-
-def _steps(fused: FusedOp, numbers: dict[SSAValue, int]) -> Iterator[Step]:
-    for argument, operand in zip(fused.body.args, fused.operands, strict=True):
-        numbers[argument] = len(numbers)
-        source = operand.owner.record if isinstance(operand.owner, PrimitiveOp) else None
-        literal = source if isinstance(source, p.Literal) else None
-        yield Step(tensor_type(argument), literal, constant=isinstance(source, p.Constant))
-    for op in fused.body.ops:
-        if isinstance(op, PrimitiveOp):
-            numbers[op.results[0]] = len(numbers)
-            yield Step(tensor_type(op.results[0]), op.record, tuple(numbers[value] for value in op.operands))

@@ -1,7 +1,7 @@
-// RUN: tilewright opt %s -p graph-pack-weights{target=cpu} | filecheck %s --check-prefix PACK
+// RUN: tilewright opt %s -p graph-fuse,graph-select-schedules,graph-encode-weights | filecheck %s --check-prefix PACK
 // RUN: tilewright opt %s -p graph-fuse | filecheck %s --check-prefix FUSE
-// RUN: tilewright opt %s -p graph-pack-weights,graph-fuse,graph-generate-kernels | filecheck %s --check-prefix KERNELS
-// RUN: tilewright opt %s -p graph-pack-weights,graph-fuse,graph-generate-kernels,graph-to-gpu | filecheck %s --check-prefix GPU
+// RUN: tilewright opt %s -p graph-fuse,graph-select-schedules,graph-encode-weights,graph-generate-kernels | filecheck %s --check-prefix KERNELS
+// RUN: tilewright opt %s -p graph-fuse,graph-select-schedules,graph-encode-weights,graph-generate-kernels,graph-to-gpu | filecheck %s --check-prefix GPU
 // RUN: tilewright opt %s -p graph-to-gpu --verify-diagnostics | filecheck %s --check-prefix EARLY
 
 !rows = !graph.tensor<["n", 64], f32>
@@ -20,18 +20,16 @@ graph.model() {inputs = ["x"], outputs = ["y", "ones", "same"]} ({
   graph.yield(%y, %ones, %x)
 })
 
-// A weight with two users is packed once.
 // PACK:      [[P:%.*]] = graph.constant() {type = !graph.tensor<[{{[0-9]+}}, 64, {{[0-9]+}}], f32>, weight = "w"}
-// PACK-NEXT: [[W:%.*]] = graph.unpack([[P]]) {columns = 64
-// PACK-NEXT: graph.contract(%x, [[W]])
-// PACK-NOT:  graph.constant
-// PACK:      graph.contract({{%.*}}, [[W]])
+// PACK-NEXT: graph.fused(%x, [[P]])
+// PACK:      [[W:%.*]] = graph.unpack({{%.*}}) {columns = 64
+// PACK-NEXT: graph.contract({{%.*}}, [[W]])
 
-// FUSE:      graph.fused(%x, %w) from ["mul1", "abs1"]
+// FUSE:      graph.fused(%x, %w) {kind = "contract", stages = ["contract"]{{.*}} from ["mul1", "abs1"]
 // FUSE:      graph.contract
 // FUSE-NEXT: graph.elementwise
 // FUSE-NEXT: graph.yield
-// FUSE:      graph.fused({{%.*}}, %w) from ["mul2", "abs2"]
+// FUSE:      graph.fused({{%.*}}, %w) {{.*}} from ["mul2", "abs2"]
 // FUSE-NOT:  graph.fused
 
 // Equal layers share a kernel.

@@ -11,7 +11,7 @@ import torch
 
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
-from tilewright.base.symbolic import Dim, at_most, ceil_div, maximum, minimum, product
+from tilewright.base.symbolic import TYPICAL_SIZE, Dim, at_most, ceil_div, maximum, minimum, product
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir.composites import where
 from tilewright.ir.control import bind_size, require
@@ -85,6 +85,11 @@ class Sizes:
     def bounds(self, expr: Any) -> tuple[int, int | None]:
         limits = self._ranges.bound_sympy(expr)
         return int(max(limits.lower, -LARGEST)), None if limits.upper >= LARGEST else int(limits.upper)
+
+    def typical(self, expr: Any) -> int:
+        """The size that was traced, if it is large. Schedules for a small one would be slow on others."""
+        traced = expr.xreplace(self._ranges.backed_var_to_val)
+        return int(traced) if traced.is_Integer and traced > TYPICAL_SIZE else 0
 
     def computed_size(self, expr: Any) -> Dim:
         """For an integer that is no polynomial in the known ones."""

@@ -20,7 +20,7 @@ from tilewright.kernels.cpu.contraction_schedule import (
 )
 from tilewright.kernels.cpu.loops import few_or_many, share
 from tilewright.kernels.cpu.machine import CpuMachine
-from tilewright.kernels.cpu.microkernels import Matrix, RegisterTile, sum_each
+from tilewright.kernels.cpu.microkernels import Matrix, RegisterTile, Strip, sum_each
 from tilewright.kernels.cpu.staging import in_place, left_rows, once_for, stage_panel
 from tilewright.kernels.group import Group, probe
 from tilewright.kernels.indexing import below
@@ -96,27 +96,29 @@ class _Workgroup:
         self.start()
         for block in kernel.loop(ceil_div(mix.depth, schedule.block_keys)):
             first_key, count = share(mix.depth, schedule.block_keys, block)
-            for step in kernel.loop(ceil_div(self.rows, schedule.mix.rows)):
-                row, rows = step * schedule.mix.rows, schedule.mix.height(mix.rows, self.rows, step)
+            for strip in schedule.mix.strips(kernel, self.rows, [mix.rows]):
+                row, rows = strip.first, strip.rows
                 for _ in kernel.maybe(self.has_few_rows):
                     self.score_directly(queries.below(row), rows, first_key, count)
                 for _ in kernel.maybe(self.has_many_rows):
-                    self.score_by_panels(queries.below(row), rows, keys, first_key, count)
+                    self.score_by_panels(queries.below(row), strip, keys, first_key, count)
                 self.weigh(row, rows, first_key, count)
                 for panel in kernel.loop(self.width // schedule.mix.columns):
                     b, c = (
                         values(panel).below(first_key),
                         self.mixed.below(row).right_of(panel * schedule.mix.columns),
                     )
-                    schedule.mix.multiply_rows(rows, mix.rows, self.weights, b, c, count, 1)
+                    schedule.mix.multiply(strip, self.weights, b, c, count, 1)
         self.finish()
 
-    def score_by_panels(self, queries: Matrix, rows: Dim, keys: Matrix, first_key: Dim, count: Dim) -> None:
+    def score_by_panels(
+        self, queries: Matrix, strip: Strip, keys: Matrix, first_key: Dim, count: Dim
+    ) -> None:
         tile, scores = self.schedule.scores, self.attention.scores
         for panel in self.kernel.loop(ceil_div(count, tile.columns)):
             b = keys.below((first_key // tile.columns + panel) * self.padded(scores.depth))
             c = self.weights.right_of(panel * tile.columns)
-            tile.multiply_rows(rows, self.attention.mix.rows, queries, b, c, scores.depth, 0)
+            tile.multiply(strip, queries, b, c, scores.depth, 0)
 
     def score_directly(self, queries: Matrix, rows: Dim, first_key: Dim, count: Dim) -> None:
         """Vectors run along the depth, and the sums for a vector's worth of keys are folded at once."""

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, at_most, bounds, estimate
 from tilewright.kernels.contraction import Contraction
-from tilewright.kernels.cpu.machine import CpuMachine, Dot
+from tilewright.kernels.cpu.instructions import Instruction, multiply_add
+from tilewright.kernels.cpu.machine import CpuMachine
 from tilewright.kernels.cpu.microkernels import RegisterTile
+from tilewright.kernels.group import Group
 from tilewright.kernels.knobs import Knobs
 from tilewright.kernels.sums import LONGEST_CHAIN
 
@@ -72,20 +74,20 @@ def best_tile(
     dtype: DType,
     machine: CpuMachine,
     knobs: Knobs,
-    dot: Dot | None = None,
+    instruction: Instruction | None = None,
     sharers: int = 1,
 ) -> RegisterTile:
     """`sharers` is how many cores must get their work from the panels alone."""
-    widest = machine.lanes(dtype)
-    lanes = widest if dot else machine.choose_lanes(dtype, knobs)
-    registers = machine.registers - bool(dot and not dot.accumulates)
+    instruction = instruction or multiply_add(dtype)
+    lanes = machine.lanes(dtype) if instruction.depth > 1 else machine.choose_lanes(dtype, knobs)
+    registers = machine.registers - (not instruction.accumulates)
 
     def heights(vectors: int, most: int) -> list[int]:
         return [each for each in range(1, min(rows, most) + 1) if accumulators_fit(each, vectors, registers)]
 
     def cycles(shape: tuple[int, int]) -> float:
         return -(-columns // (shape[1] * lanes * sharers)) * cycles_per_panel(
-            rows, RegisterTile(*shape, lanes, 1)
+            rows, RegisterTile(*shape, lanes, 1, instruction)
         )
 
     shapes = [(height, vectors) for vectors in range(1, 6) for height in heights(vectors, MAX_TILE_ROWS)]
@@ -95,18 +97,20 @@ def best_tile(
     height = knobs.choose("rows", height, heights(vectors, 14))
     # Narrow vectors do so little in a step that the loop's own instructions would crowd them out.
     unroll = knobs.choose("unroll", 1 if machine.vector_bytes >= 64 else 2, (1, 2, 4))
-    return RegisterTile(height, vectors, lanes, unroll, dot)
+    return RegisterTile(height, vectors, lanes, unroll, instruction)
 
 
 def choose_tile(contraction: Contraction, machine: CpuMachine, knobs: Knobs) -> RegisterTile:
     """It gives the same answer before and after the weights are packed."""
-    left, right, dot = contraction.left, contraction.right, machine.dot
-    suits = dot and dot.takes(left.dtype, right.dtype) and contraction.depth_shape[-1] % dot.depth == 0
-    dot = dot if suits and contraction.has_constant_weights and contraction.is_quantised else None
+    types, run = (contraction.left.dtype, contraction.right.dtype), contraction.depth_shape[-1]
+    fitting = (each for each in machine.instructions if each.takes(*types) and run % each.depth == 0)
+    instruction = (
+        next(fitting, None) if contraction.has_constant_weights and contraction.is_quantised else None
+    )
     rows, columns = max(estimate(contraction.rows), 1), max(estimate(contraction.columns), 1)
     fewest_rows = int(max(bounds(contraction.rows)[0], 0))  # A difference of symbols has no lower bound.
     sharers = machine.cores if keeps_rows_together(contraction, machine, fewest_rows) else 1
-    return best_tile(rows, columns, contraction.dtype, machine, knobs, dot, sharers)
+    return best_tile(rows, columns, contraction.dtype, machine, knobs, instruction, sharers)
 
 
 def is_heavy(contraction: Contraction, machine: CpuMachine) -> bool:
@@ -140,9 +144,10 @@ def row_blocks(
     return knobs.choose("block_rows", height(blocks), options)
 
 
-def schedule_contraction(contraction: Contraction, machine: CpuMachine, knobs: Knobs) -> ContractionSchedule:
+def schedule_contraction(group: Group, machine: CpuMachine, knobs: Knobs) -> ContractionSchedule:
+    contraction = Contraction(group.anchors[0])
     tile = choose_tile(contraction, machine, knobs)
-    size = 1 if tile.dot else contraction.dtype.size
+    size = 1 if tile.interleave > 1 else contraction.dtype.size
     depth = max(estimate(contraction.depth), 1)
     panels = estimate(contraction.batches) * -(-estimate(contraction.columns) // tile.columns)
     weights_stay_cached = depth * estimate(contraction.columns) * size <= machine.l2_bytes // 4
@@ -173,16 +178,14 @@ def schedule_contraction(contraction: Contraction, machine: CpuMachine, knobs: K
     )
 
 
-def predicted_cycles(contraction: Contraction, schedule: ContractionSchedule, machine: CpuMachine) -> float:
+def predicted_cycles(group: Group, schedule: ContractionSchedule, machine: CpuMachine) -> float:
     """Of the busiest core."""
-    tile, sizes = (
-        schedule.tile,
-        (contraction.batches, contraction.rows, contraction.columns, contraction.depth),
-    )
+    contraction, tile = Contraction(group.anchors[0]), schedule.tile
+    sizes = contraction.batches, contraction.rows, contraction.columns, contraction.depth
     batches, rows, columns, depth = (max(estimate(size), 1) for size in sizes)
     blocks, passes = -(-rows // schedule.block_rows), -(-depth // schedule.block_depth)
     steps = depth / tile.interleave + CALL_STEPS * passes
     multiplying = steps * cycles_per_panel(min(rows, schedule.block_rows), tile)
-    fetching = depth * tile.columns * contraction.right.dtype.size / BYTES_PER_CYCLE / blocks
+    fetching = depth * tile.columns * contraction.stored.dtype.size / BYTES_PER_CYCLE / blocks
     rounds = -(-batches * blocks * -(-columns // tile.columns) // machine.cores)
     return rounds * (max(multiplying, fetching) if schedule.prefetches else multiplying + fetching)

@@ -3,25 +3,8 @@
 from dataclasses import dataclass
 
 from tilewright.base.dtypes import DType
+from tilewright.kernels.cpu.instructions import Instruction
 from tilewright.kernels.knobs import Knobs
-
-
-@dataclass(frozen=True)
-class Dot:
-    """An instruction that multiplies narrow integers, and sums neighbours exactly into 32-bit lanes."""
-
-    name: str
-    left: DType
-    right: DType
-    accumulates: bool = True
-    """If not, an addition follows it."""
-
-    @property
-    def depth(self) -> int:
-        return 4 // self.left.size
-
-    def takes(self, left: DType, right: DType) -> bool:
-        return self.left.size > 1 or (left, right) == (self.left, self.right)
 
 
 @dataclass(frozen=True)
@@ -31,7 +14,8 @@ class CpuMachine:
     l2_bytes: int
     cores: int
     """Work is cut finely enough for this many threads. Any other number gives the same results."""
-    dot: Dot | None = None
+    instructions: tuple[Instruction, ...] = ()
+    """Beside the plain multiply-add of each type."""
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.computed_as.size, 4)

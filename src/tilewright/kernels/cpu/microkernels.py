@@ -1,14 +1,14 @@
 """The inner loops of contractions. Each is compiled once and called by every kernel that needs it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, ceil_div, minimum
-from tilewright.ir import tile
 from tilewright.kernels.builder import Buffer, KernelBuilder, Register
-from tilewright.kernels.cpu.machine import Dot
+from tilewright.kernels.cpu.instructions import Instruction
 from tilewright.kernels.indexing import below
 from tilewright.kernels.sums import settled
 from tilewright.kernels.values import Value
@@ -33,6 +33,17 @@ class Matrix:
         return Matrix(self.buffer.view(columns * self.step), self.stride, self.step)
 
 
+class Strip(NamedTuple):
+    """The rows of a block that one register tile takes: this is `number` of so many `strips`."""
+
+    number: Dim
+    strips: Dim
+    first: Dim
+    rows: Dim
+    heights: Sequence[int]
+    """All that `rows` can be."""
+
+
 @dataclass(frozen=True)
 class RegisterTile:
     """`rows` by `vectors` accumulators. Each step broadcasts a column of A and loads a row of B."""
@@ -41,78 +52,62 @@ class RegisterTile:
     vectors: int
     lanes: int
     unroll: int
-    dot: Dot | None = None
-    """With it, a step covers several elements of the depth, which lie together in B's rows too."""
+    instruction: Instruction
+    """The elements of the depth that it takes at once lie together in B's rows too."""
     streams: bool = False
     """Whether B is read only once, so that its arrival from memory sets the pace."""
 
     @property
     def interleave(self) -> int:
-        return self.dot.depth if self.dot else 1
+        return self.instruction.depth
 
     @property
     def columns(self) -> int:
         return self.vectors * self.lanes
 
-    def height(self, all_rows: Dim, block_rows: Dim, step: Dim) -> Dim:
-        """How many rows one of a block's tiles has."""
-        return self.rows if all_rows % self.rows == 0 else minimum(self.rows, block_rows - step * self.rows)
+    def strips(self, kernel: KernelBuilder, rows: Dim, totals: Sequence[Dim]) -> Iterator[Strip]:
+        """Loops over a block, whose rows beyond a whole number of tiles are those of one of `totals`."""
+        rests, count = {total % self.rows for total in totals}, ceil_div(rows, self.rows)
+        is_known = all(isinstance(rest, int) for rest in rests)
+        heights = [n for n in range(1, self.rows + 1) if n in rests or n == self.rows or not is_known]
+        for number in kernel.loop(count):
+            height = self.rows if rests == {0} else minimum(self.rows, rows - number * self.rows)
+            yield Strip(number, count, number * self.rows, height, heights)
 
-    def ahead(self, panel: Buffer, depth: Dim, step: Dim, steps: Dim) -> tuple[Buffer, Dim]:
-        """Packed weights are used in the order in which they lie, so tiles share out the next panel."""
-        pace = ceil_div(self.columns * self.interleave, steps)
-        return panel.view(depth * self.columns + depth // self.interleave * step * pace), pace
-
-    def multiply_rows(
+    def multiply(
         self,
-        rows: Dim,
-        all_rows: Dim,
+        strip: Strip,
         a: Matrix,
         b: Matrix,
         c: Matrix,
         depth: Dim,
         accumulate: Dim,
-        prefetch: tuple[Buffer, Dim] | None = None,
+        packed: Buffer | None = None,
     ) -> None:
-        """`rows` of C become A B, plus themselves if `accumulate` is above 0. They are a tile of `all_rows`.
+        """A strip of C becomes A B, plus itself if `accumulate` is above 0.
 
-        Each step of the depth also prefetches a line of a buffer, and moves on by a number of elements.
+        Packed weights are used in the order in which they lie, so strips share out what follows `packed`.
         """
-        kernel, (ahead, pace) = c.buffer.kernel, prefetch or (b.buffer, 0)
-        types = a.buffer.dtype, b.buffer.dtype, c.buffer.dtype, ahead.dtype
-        rest, is_transposed = all_rows % self.rows, a.step != 1
-        for height in sorted({self.rows, rest} - {0}) if isinstance(rest, int) else range(1, self.rows + 1):
-            verb = ("stream" if self.streams else "multiply") + "_across" * is_transposed
-            name = f"{verb}_{height}x{self.columns}_by{self.unroll * self.interleave}_" + "_".join(
-                map(str, types)
-            )
-            arguments = (
-                a.buffer,
-                b.buffer,
-                c.buffer,
-                ahead,
-                a.step if is_transposed else a.stride,
-                b.stride,
-                c.stride,
-                depth // self.interleave,
-                accumulate,
-                pace,
-            )
-            with kernel.when(below(height - 1, rows) + below(rows, height + 1)):
+        kernel, steps, is_transposed = c.buffer.kernel, depth // self.interleave, a.step != 1
+        pace = ceil_div(self.columns * self.interleave, strip.strips) if packed else 0
+        ahead = packed.view(depth * self.columns + steps * strip.number * pace) if packed else b.buffer
+        buffers, strides = (
+            (a.buffer, b.buffer, c.buffer, ahead),
+            (a.step if is_transposed else a.stride, b.stride, c.stride),
+        )
+        types = [buffer.dtype for buffer in buffers]
+        verb = ("stream" if self.streams else "multiply") + "_across" * is_transposed
+        for height in strip.heights:
+            name = f"{verb}_{height}x{self.vectors}x{self.lanes}_by{self.unroll}_{self.instruction}_"
+            is_needed = below(height - 1, strip.rows) + below(strip.rows, height + 1)
+            for _ in kernel.maybe(is_needed) if height <= self.rows else ():
+                define = partial(replace(self, rows=height)._define, is_transposed, types)
                 kernel.call(
-                    name, partial(replace(self, rows=height)._define, is_transposed, *types), *arguments
+                    name + "_".join(map(str, types)), define, *buffers, *strides, steps, accumulate, pace
                 )
 
-    def _define(
-        self,
-        is_transposed: bool,
-        a_type: DType,
-        b_type: DType,
-        dtype: DType,
-        ahead_type: DType,
-        kernel: KernelBuilder,
-    ) -> None:
-        a, b, c, ahead = (kernel.buffer_argument(type) for type in (a_type, b_type, dtype, ahead_type))
+    def _define(self, is_transposed: bool, types: Sequence[DType], kernel: KernelBuilder) -> None:
+        (a, b, c, ahead), (_, b_type, dtype, _) = map(kernel.buffer_argument, types), types
         a_stride, b_stride, c_stride, depth, accumulate, ahead_step = (
             kernel.size_argument() for _ in range(6)
         )
@@ -124,18 +119,15 @@ class RegisterTile:
             if self.streams:
                 for start in range(0, self.columns * self.interleave, LINE_BYTES // b_type.size):
                     b.prefetch(position * b_stride + start + STREAM_BYTES // b_type.size)
-            if self.dot:
-                word, bytes_ = kernel.lane(self.interleave), kernel.lane(self.lanes * self.interleave)
-                starts = {c: n * self.lanes * self.interleave + bytes_ for n, c in enumerate(columns)}
-                right = {c: b.load(position * b_stride + starts[c]).convert(self.dot.right) for c in columns}
-            else:
-                right = {column: b.load(position * b_stride + column).convert(dtype) for column in columns}
+            size = self.lanes * self.interleave
+            places = (position * b_stride + n * size + kernel.lane(size) for n in range(self.vectors))
+            right = [b.load(place).convert(self.instruction.right) for place in places]
+            along = position * self.interleave + kernel.lane(self.interleave)
             for row in range(self.rows):
-                along = position * self.interleave + word if self.dot else position
                 left = a.load(row + along * a_stride if is_transposed else row * a_stride + along)
-                for column in columns:
-                    totals[row, column].value = self._multiply_add(
-                        left, right[column], totals[row, column].value
+                for column, vector in zip(columns, right, strict=True):
+                    totals[row, column].value = self.instruction.apply(
+                        left, vector, totals[row, column].value
                     )
 
         for turn in kernel.loop(depth // self.unroll):
@@ -152,38 +144,33 @@ class RegisterTile:
         for (row, column), total in totals.items():
             c.store(row * c_stride + column, total.value)
 
-    def _multiply_add(self, left: Value, right: Value, total: Value) -> Value:
-        if self.dot is None:
-            return left.convert(total.dtype).fma(right, total)
-        words = left.bitcast(DType.i32).spread(self.lanes).bitcast(left.dtype)
-        return total.builder.pure(
-            tile.MultiplyOp, tile.Named("dot"), [words, right, total], total.dtype, self.lanes
-        )
-
 
 def widen(source: Buffer, target: Buffer, vectors: Dim, lanes: int) -> None:
-    def define(kernel: KernelBuilder) -> None:
-        narrow, wide = kernel.buffer_argument(source.dtype), kernel.buffer_argument(target.dtype)
-        for vector in kernel.loop(kernel.size_argument()):
-            place = vector * lanes + kernel.lane(lanes)
-            wide.store(place, narrow.load(place).convert(target.dtype))
-
+    define = partial(_define_widen, source.dtype, target.dtype, lanes)
     source.kernel.call(f"widen_{lanes}_{source.dtype}_{target.dtype}", define, source, target, vectors)
+
+
+def _define_widen(source: DType, target: DType, lanes: int, kernel: KernelBuilder) -> None:
+    narrow, wide = kernel.buffer_argument(source), kernel.buffer_argument(target)
+    for vector in kernel.loop(kernel.size_argument()):
+        place = vector * lanes + kernel.lane(lanes)
+        wide.store(place, narrow.load(place).convert(target))
 
 
 def settle(bases: Buffer, parts: Buffer, vectors: Dim, lanes: int, is_started: Dim) -> None:
     """`sums.settled`, in memory. Unless `is_started` is above 0, the bases count as zeros."""
-
-    def define(kernel: KernelBuilder) -> None:
-        base, part = kernel.buffer_argument(bases.dtype), kernel.buffer_argument(bases.dtype)
-        count, started = kernel.size_argument(), kernel.index(kernel.size_argument()) > 0
-        for vector in kernel.loop(count):
-            place = vector * lanes + kernel.lane(lanes)
-            total, rest = settled(started.select(base.load(place), 0), part.load(place))
-            base.store(place, total)
-            part.store(place, rest)
-
+    define = partial(_define_settle, bases.dtype, lanes)
     bases.kernel.call(f"settle_{lanes}_{bases.dtype}", define, bases, parts, vectors, is_started)
+
+
+def _define_settle(dtype: DType, lanes: int, kernel: KernelBuilder) -> None:
+    base, part = kernel.buffer_argument(dtype), kernel.buffer_argument(dtype)
+    count, started = kernel.size_argument(), kernel.index(kernel.size_argument()) > 0
+    for vector in kernel.loop(count):
+        place = vector * lanes + kernel.lane(lanes)
+        total, rest = settled(started.select(base.load(place), 0), part.load(place))
+        base.store(place, total)
+        part.store(place, rest)
 
 
 def sum_each(vectors: Sequence[Value]) -> Value:
@@ -197,18 +184,19 @@ def sum_each(vectors: Sequence[Value]) -> Value:
 
 def transpose_square(source: Buffer, target: Matrix, lanes: int) -> None:
     """Write the transpose of a `lanes` by `lanes` block, in log2(lanes) rounds of two-vector shuffles."""
-
-    def define(kernel: KernelBuilder) -> None:
-        block, result = kernel.buffer_argument(source.dtype), kernel.buffer_argument(source.dtype)
-        stride, lane, half = kernel.size_argument(), kernel.lane(lanes), lanes // 2
-        rows = [block.load(row * lanes + lane) for row in range(lanes)]
-        for _ in range(lanes.bit_length() - 1):
-            rows = [
-                rows[pair].shuffle([start + n // 2 + n % 2 * lanes for n in range(lanes)], rows[pair + half])
-                for pair in range(half)
-                for start in (0, half)
-            ]
-        for row, value in enumerate(rows):
-            result.store(row * stride + lane, value)
-
+    define = partial(_define_transpose, source.dtype, lanes)
     source.kernel.call(f"transpose_{lanes}_{source.dtype}", define, source, target.buffer, target.stride)
+
+
+def _define_transpose(dtype: DType, lanes: int, kernel: KernelBuilder) -> None:
+    block, result = kernel.buffer_argument(dtype), kernel.buffer_argument(dtype)
+    stride, lane, half = kernel.size_argument(), kernel.lane(lanes), lanes // 2
+    rows = [block.load(row * lanes + lane) for row in range(lanes)]
+    for _ in range(lanes.bit_length() - 1):
+        rows = [
+            rows[pair].shuffle([start + n // 2 + n % 2 * lanes for n in range(lanes)], rows[pair + half])
+            for pair in range(half)
+            for start in (0, half)
+        ]
+    for row, value in enumerate(rows):
+        result.store(row * stride + lane, value)

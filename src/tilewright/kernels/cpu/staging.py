@@ -68,11 +68,13 @@ def left_rows(
 ) -> Matrix:
     """A block of the left operand. With a number, it is staged once for all workgroups that name it."""
     kernel, index = group.kernel, partial(whole.left_index, batch)
-    lanes, dtype = tile.lanes, tile.dot.left if tile.dot else whole.dtype
+    lanes, dtype = tile.lanes, tile.instruction.left
     matrix = (
-        None if always_stage else in_place(group, whole.left, index, whole.rows, whole.depth, not tile.dot)
+        None
+        if always_stage
+        else in_place(group, whole.left, index, whole.rows, whole.depth, tile.interleave == 1)
     )
-    if matrix and (not tile.dot or whole.left.dtype is dtype):
+    if matrix and (tile.interleave == 1 or whole.left.dtype is dtype):
         return matrix.below(first)
     spacing = staged_stride(whole.depth, lanes, dtype)
     block = Matrix(kernel.scratch(dtype, most_rows * spacing), spacing)

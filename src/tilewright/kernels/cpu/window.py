@@ -23,7 +23,7 @@ class WindowSchedule:
     """How many neighbouring results are accumulated at once."""
 
 
-def is_window(group: Group) -> bool:
+def is_window(group: Group, machine: CpuMachine) -> bool:
     rows = Rows(group)
     return len(group.anchors) == 1 and not rows.innermost and not rows.full_results and len(rows.kept) > 1
 

@@ -24,7 +24,7 @@ from tilewright.ir import winograd
 from tilewright.kernels.arithmetic import combine_lanes
 from tilewright.kernels.builder import Register
 from tilewright.kernels.cpu.loops import even_blocks, share
-from tilewright.kernels.cpu.microkernels import Matrix
+from tilewright.kernels.cpu.microkernels import Matrix, Strip
 from tilewright.kernels.cpu.staging import once_for, staged_stride
 from tilewright.kernels.cpu.winograd_schedule import WinogradSchedule, tile_counts
 from tilewright.kernels.group import Group
@@ -70,6 +70,7 @@ class _Workgroup:
         blocks, each = even_blocks(self.tiles, schedule.block_tiles, 1)
         self.block, self.panel = kernel.grid(blocks, self.panels.shape[0])
         self.first, self.count = share(self.tiles, each, self.block)
+        self.counts_of_blocks = [each, self.tiles % each]
         # Each point of a tile has a matrix with a row for each tile, in different cache sets from the next.
         self.row = round_up(self.channels, self.lanes)
         self.data_stride = staged_stride(schedule.block_tiles * self.row, 1, DType.f32)
@@ -92,16 +93,14 @@ class _Workgroup:
                 for channel, guard in kernel.vector_loop(channels, self.lanes):
                     self.transform_input(number, channel, guard)
                 self.judge(number)
-        steps = ceil_div(self.count, tile.rows)
         for point in kernel.loop(self.span**2):
             b, before_next = self.filters(point), self.filters(point + (point + 1) // self.span**2 * 9)
             a = Matrix(self.data.view(point * self.data_stride), self.row)
             c = Matrix(self.sums.view(point * self.sums_stride), tile.columns)
-            for step in kernel.loop(steps):
-                row = step * tile.rows
-                rows = tile.height(self.count, self.count, step)
-                ahead = tile.ahead(before_next.buffer, channels, step, steps)
-                tile.multiply_rows(rows, self.count, a.below(row), b, c.below(row), channels, 0, ahead)
+            for strip in tile.strips(kernel, self.count, self.counts_of_blocks):
+                tile.multiply(
+                    strip, a.below(strip.first), b, c.below(strip.first), channels, 0, before_next.buffer
+                )
         first_column, columns = share(self.result.shape[-1], tile.columns, self.panel)
         for number in kernel.loop(self.count):
             is_uneven = self.is_uneven.load(number)
@@ -143,7 +142,7 @@ class _Workgroup:
         for tap, row in kernel.loops((9, size)):
             a, c = self.pixels.below((row + tap // 3) * self.span + tap % 3), self.direct.below(row * size)
             b = self.filters(self.span**2 + tap)
-            replace(self.tile, rows=size).multiply_rows(size, size, a, b, c, self.channels, tap)
+            replace(self.tile, rows=size).multiply(Strip(0, 1, 0, size, [size]), a, b, c, self.channels, tap)
 
     def origin(self, number: Dim) -> Shape:
         image, down, across = (

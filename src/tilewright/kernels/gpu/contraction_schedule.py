@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 from tilewright.base.symbolic import estimate
-from tilewright.ir.primitives import Attend
+from tilewright.ir.primitives import Attend, Contract
+from tilewright.ir.tensor import Tensor
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.gpu.fragments import BlockTiling
 from tilewright.kernels.gpu.long_sums import run_depth
@@ -71,13 +72,13 @@ def workgroups(product: Contraction, rows: int, columns: int) -> int:
     return max(counts[0] * counts[1] * counts[2], 1)
 
 
-def predicted_time(product: Contraction, tiling: BlockTiling, machine: GpuMachine, splits: int = 1) -> float:
+def predicted_time(product: Contraction, tiling: BlockTiling, machine: GpuMachine) -> float:
     """For each step of depth, a block multiplies its area and loads its edges, in waves."""
     edge_cost, slowness = (16, 8) if tiling.instruction.name == "fma" else (EDGE_COST, 1)
-    waves = -(-splits * workgroups(product, tiling.rows, tiling.columns) // machine.multiprocessors)
+    waves = -(-workgroups(product, tiling.rows, tiling.columns) // machine.multiprocessors)
     idle_schedulers = max(128 / tiling.threads, 1) if waves == 1 else 1
     step = tiling.rows * tiling.columns + edge_cost * (tiling.rows + tiling.columns)
-    return waves * idle_schedulers * slowness * step / splits
+    return waves * idle_schedulers * slowness * step
 
 
 def schedule_contraction(group: Group, machine: GpuMachine, knobs: Knobs) -> ContractionSchedule:
@@ -141,10 +142,24 @@ def schedule_contraction(group: Group, machine: GpuMachine, knobs: Knobs) -> Con
     )
 
 
-def depth_splits(product: Contraction, machine: GpuMachine, knobs: Knobs) -> int:
+@dataclass(frozen=True)
+class SplitDepth:
+    """A batch of shallower products, which the next kernel sums in a fixed order."""
+
+    splits: int
+
+    def __call__(self, result: Tensor) -> Tensor:
+        product, splits = Contraction(result), self.splits
+        left = product.left.reshape((*product.row_shape, splits, product.depth // splits)).move_axis(-2, 0)
+        right = product.right.reshape((splits, product.depth // splits, product.columns))
+        parts = left.apply(Contract(1, product.dtype, product.tf32), right)
+        return parts.reduce("add", [0]).reshape(result.shape).cast(result.dtype)
+
+
+def choose_split(product: Contraction, machine: GpuMachine, knobs: Knobs) -> SplitDepth | None:
     """A deep product with too few blocks to fill the GPU is cut along its depth."""
     if product.batch_shape or not isinstance(depth := product.depth, int):
-        return 1
+        return None
     possible = [splits for splits in (2, 4, 8, 16) if depth % (splits * 32) == 0]
     blocks = workgroups(product, 32, 64) if isinstance(product.rows * product.columns, int) else math.inf
     gainful = [
@@ -154,4 +169,5 @@ def depth_splits(product: Contraction, machine: GpuMachine, knobs: Knobs) -> int
         and blocks * splits <= 2 * machine.multiprocessors
         and depth // splits >= MIN_SPLIT_DEPTH
     ]
-    return knobs.choose("splits", max(gainful, default=1), [1, *possible])
+    splits = knobs.choose("splits", max(gainful, default=1), [1, *possible])
+    return SplitDepth(splits) if splits > 1 else None

@@ -1,15 +1,17 @@
-"""Pick the generator and the schedule for a fused group."""
+"""The generators for GPUs. A product is taken by warps or by warpgroups, whichever is faster."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tilewright.base.symbolic import estimate
 from tilewright.kernels.contraction import Contraction
+from tilewright.kernels.generators import ELEMENT_KINDS, Generator, Generators
 from tilewright.kernels.gpu import warpgroup_contraction as warpgroups
 from tilewright.kernels.gpu.attention import generate_attention, schedule_attention
 from tilewright.kernels.gpu.boxes import Unmappable
 from tilewright.kernels.gpu.contraction import generate_contraction
-from tilewright.kernels.gpu.contraction_schedule import depth_splits, predicted_time, schedule_contraction
+from tilewright.kernels.gpu.contraction_schedule import predicted_time, schedule_contraction
 from tilewright.kernels.gpu.machine import GpuMachine
 from tilewright.kernels.gpu.pointwise import generate_pointwise, schedule_pointwise
 from tilewright.kernels.gpu.reduction import generate_reduction, schedule_reduction
@@ -33,29 +35,16 @@ class _Choice:
         return f"{self.schedule}; no warpgroups, since {self.reason}" if self.reason else str(self.schedule)
 
 
-def _choose(group: Group, machine: GpuMachine, knobs: Knobs, splits: int = 1) -> _Choice:
-    match group.kind:
-        case "attend":
-            return _choose_attention(group, machine, knobs)
-        case "contract":
-            return _choose_contraction(group, machine, knobs, splits)
-        case "reduce":
-            return _Choice(schedule_reduction(group, machine, knobs), generate_reduction)
-    return _Choice(schedule_pointwise(group, machine, knobs), generate_pointwise)
-
-
-def _choose_contraction(group: Group, machine: GpuMachine, knobs: Knobs, splits: int) -> _Choice:
+def _choose_contraction(group: Group, machine: GpuMachine, knobs: Knobs) -> _Choice:
     product = Contraction(group.anchors[0])
 
     def by_warps(knobs: Knobs) -> _Choice:
         schedule = schedule_contraction(group, machine, knobs)
-        return _Choice(
-            schedule, generate_contraction, predicted_time(product, schedule.tiling, machine, splits)
-        )
+        return _Choice(schedule, generate_contraction, predicted_time(product, schedule.tiling, machine))
 
     def by_warpgroups(knobs: Knobs) -> _Choice:
         schedule = warpgroups.schedule_warpgroups(group, machine, knobs)
-        time = warpgroups.predicted_time(product, schedule.tiling, machine, splits)
+        time = warpgroups.predicted_time(product, schedule.tiling, machine)
         return _Choice(schedule, warpgroups.generate_warpgroups, time)
 
     return _either(machine, knobs, by_warps, by_warpgroups)
@@ -90,14 +79,17 @@ def _either(
     return replace(by_warps(knobs), reason=reason)
 
 
-def generate(group: Group, machine: GpuMachine, knobs: Knobs) -> object:
-    """Write the group's kernel, and return its schedule."""
-    choice = _choose(group, machine, knobs)
+def _write(group: Group, choice: _Choice) -> None:
     choice.generator(group, choice.schedule)
-    return choice
 
 
-def decide(group: Group, machine: GpuMachine, knobs: Knobs) -> tuple[object, float]:
-    splits = depth_splits(Contraction(group.anchors[0]), machine, knobs) if group.kind == "contract" else 1
-    choice = _choose(group, machine, knobs, splits)
-    return (f"{splits} splits", choice.schedule) if group.kind == "contract" else choice.schedule, choice.time
+def _time(group: Group, choice: _Choice, machine: GpuMachine) -> float:
+    return choice.time * max(estimate(Contraction(group.anchors[0]).depth), 1)
+
+
+GENERATORS: Generators = {
+    **dict.fromkeys(ELEMENT_KINDS, (Generator("elements", schedule_pointwise, generate_pointwise),)),
+    "reduce": [Generator("rows", schedule_reduction, generate_reduction)],
+    "contract": [Generator("tiles", _choose_contraction, _write, _time)],
+    "attend": [Generator("online softmax", _choose_attention, _write, _time)],
+}

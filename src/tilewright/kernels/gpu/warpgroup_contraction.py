@@ -44,16 +44,10 @@ def operands_of(group: Group, contraction: Contraction) -> tuple[MappedMatrices,
     return mapped(Matrices.left(group, contraction), "A"), mapped(Matrices.right(group, contraction), "B")
 
 
-def predicted_time(
-    contraction: Contraction, tiling: BlockTiling, machine: GpuMachine, splits: int = 1
-) -> float:
+def predicted_time(contraction: Contraction, tiling: BlockTiling, machine: GpuMachine) -> float:
     """In the units of the other loop's."""
-    waves = -(-splits * workgroups(contraction, tiling.rows, tiling.columns) // machine.multiprocessors)
-    return (
-        waves
-        * (AREA_COST * tiling.rows * tiling.columns + EDGE_COST * (tiling.rows + tiling.columns))
-        / splits
-    )
+    waves = -(-workgroups(contraction, tiling.rows, tiling.columns) // machine.multiprocessors)
+    return waves * (AREA_COST * tiling.rows * tiling.columns + EDGE_COST * (tiling.rows + tiling.columns))
 
 
 def schedule_warpgroups(group: Group, machine: GpuMachine, knobs: Knobs) -> WarpgroupSchedule:

@@ -42,7 +42,7 @@ class Emitter:
         self._plan, self._reader = plan, reader
         self._pipeline = reader.loops[plan.loop]
         trips = self._pipeline.operands[0]
-        self._kernel = kernel = KernelBuilder({}, tile.elements_of(trips.type)[0])
+        self._kernel = kernel = KernelBuilder(tile.elements_of(trips.type)[0])
         count = plan.loop.count
         self._count: Index = Value(trips, kernel.index_type, 1, kernel) if count is None else count
         self._blocks = {op.body for op in reader.loops.values()}

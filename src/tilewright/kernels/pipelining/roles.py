@@ -56,7 +56,7 @@ class _Roles:
         self.rings = [array for action in self.copies for array in action.statement.copied]
         self.lagging = list(filter(self.lags, self.uses))
         self.check()
-        self.builder = KernelBuilder({}, tile.elements_of(pipeline.operands[0].type)[0])
+        self.builder = KernelBuilder(tile.elements_of(pipeline.operands[0].type)[0])
 
     def check(self) -> None:
         in_time = {action.stage for action in self.copies} == {0} and self.size > 1

@@ -1,6 +1,7 @@
 """Optimise LLVM IR and turn it into machine code."""
 
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -37,6 +38,14 @@ def optimised(text: str, machine: Any, unroll: bool = True, context: Any = None)
         llvm.NewPassManager._dispose(passes)
         passes.detach()
     return module if unroll else _parsed(mark_loops(str(module)), context)
+
+
+def object_code(text: str, machine: Any, unroll: bool, listings: Path | None = None) -> bytes:
+    """`listings` is a path to which suffixes are added. Emitting changes a module, so they get their own."""
+    if listings:
+        listings.with_suffix(".ll").write_text(str(module := optimised(text, machine, unroll)))
+        listings.with_suffix(".s").write_text(machine.emit_assembly(module))
+    return bytes(machine.emit_object(optimised(text, machine, unroll, llvm.create_context())))
 
 
 def _parsed(text: str, context: Any) -> Any:

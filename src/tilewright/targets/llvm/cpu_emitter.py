@@ -14,7 +14,7 @@ _PURE = "nounwind willreturn memory(none)"
 class CpuEmitter(Emitter):
     def __init__(self, machine: CpuMachine, features: tuple[str, ...], tuning: str) -> None:
         super().__init__()
-        self.machine, self.features = machine, features
+        self.features = features
         bits = 8 * machine.vector_bytes
         self.attributes = (
             f'noinline nounwind "tune-cpu"="{tuning}" "no-builtins" '
@@ -50,18 +50,13 @@ class CpuEmitter(Emitter):
                 read, second_level, data = map(i32, (0, 2, 1))
                 self.intrinsic("llvm.prefetch.p0", "void", self.address(*operands), read, second_level, data)
                 return None
-            case tile.MultiplyOp():
-                return self.dot(*operands)
+            case tile.IntrinsicOp():
+                return self.intrinsic(
+                    f"llvm.{op.record.name}", self.describe("", op.results[0]).type, *operands
+                )
             case tile.CallOp() if (name := op.record.name) not in self.defined:
                 self.declarations[name] = f"declare void @{name}({', '.join(o.type for o in operands)})"
         return super().operation(op, operands)
-
-    def dot(self, a: Operand, b: Operand, total: Operand) -> str:
-        dot = self.machine.dot
-        assert dot is not None
-        if dot.accumulates:
-            return self.intrinsic(f"llvm.{dot.name}", total.type, total, a, b)
-        return self.assign(f"add {total}, {self.intrinsic(f'llvm.{dot.name}', total.type, a, b)}")
 
     def load(self, result: Operand, aligned: bool, address: Operand, mask: Operand | None = None) -> str:
         """LLVM 22 can drop the mask of a load whose user has the same one, and so read past a buffer.

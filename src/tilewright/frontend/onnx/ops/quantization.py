@@ -5,27 +5,26 @@ rows and columns.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Dim, ceil_div, product
+from tilewright.base.symbolic import ceil_div, product
 from tilewright.frontend.onnx.axes import checked_axis
 from tilewright.frontend.onnx.ops.windows import biased, geometry, kernel_of, sweeps_over, with_positions
 from tilewright.frontend.onnx.registry import Ints, onnx_op
 from tilewright.frontend.onnx.tensors import dtype_of
-from tilewright.ir.composites import convolve, matmul, reduce_taps, where, widened, windows
-from tilewright.ir.primitives import check
+from tilewright.ir.composites import (
+    convolve,
+    is_zero,
+    matmul,
+    reduce_taps,
+    where,
+    widened,
+    windows,
+    without_zero_points,
+)
+from tilewright.ir.formats import Format
+from tilewright.ir.primitives import Dequantize, check
 from tilewright.ir.tensor import Tensor, elementwise
-
-
-@dataclass(frozen=True)
-class Quantized:
-    """The 8-bit origin of an f32 tensor. Without an axis, it has one scale."""
-
-    steps: Tensor
-    scale: Tensor
-    zero_point: Tensor | None
-    axis: int | None
 
 
 @onnx_op("QuantizeLinear", since=10)
@@ -64,18 +63,10 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    steps = x.cast(DType.f32)
-    if zero_point is not None and not _is_zero(zero_point):
-        steps -= _spread(zero_point, x, axis, block_size).cast(DType.f32)
-    result = steps * _spread(scale, x, axis, block_size).cast(DType.f32)
-    result = result.cast(dtype_of(output_dtype) if output_dtype else scale.dtype)
-    if x.dtype in (DType.i8, DType.u8) and result.dtype is DType.f32 and not block_size:
-        per_axis = scale.type.count != 1
-        factors = scale.cast(DType.f32) if per_axis else scale.cast(DType.f32).reshape(())
-        x.builder.origins[result.value] = Quantized(
-            x, factors, zero_point, axis % x.rank if per_axis else None
-        )
-    return result
+    zeros = [] if zero_point is None or is_zero(zero_point) else [zero_point]
+    form = Format(x.dtype, scale=(scale.dtype,), zero=tuple(each.dtype for each in zeros))
+    result = x.apply(Dequantize(form), *(_spread(each, x, axis, block_size) for each in (*zeros, scale)))
+    return result.cast(dtype_of(output_dtype) if output_dtype else scale.dtype)
 
 
 @onnx_op("DynamicQuantizeLinear", since=11)
@@ -107,22 +98,10 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     return repeated.reshape((*before, blocks * block_size, *after)).slice(axis, 0, size)
 
 
-def _is_zero(x: Tensor) -> bool:
-    return x.known is not None and not x.known.any()
-
-
 def _or_zero(zero_point: Tensor | None, x: Tensor) -> Tensor:
     if zero_point is None:
         return x.builder.scalar(0, x.dtype)
     return zero_point.reshape(()) if zero_point.type.count == 1 else zero_point
-
-
-def _corrected(raw: Tensor, depth: Dim, zeros: Sequence[Tensor], rows: Tensor, columns: Tensor) -> Tensor:
-    """`sum((a - a0) * (b - b0))`, given the sums of `a * b`, of `a` and of `b`."""
-    left, right = (zero.cast(DType.i32).stretchable_to(raw.shape) for zero in zeros)
-    if not _is_zero(zeros[0]):
-        raw -= left * columns
-    return raw if _is_zero(zeros[1]) else raw - right * (rows - left * depth)
 
 
 def _by_row(parameter: Tensor) -> Tensor:
@@ -135,7 +114,7 @@ def _matrix_product(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor 
     zeros = _by_row(_or_zero(a_zero, a)), _or_zero(b_zero, b)
     a, b = a.with_rank(2), _by_row(b)
     rows, columns = a.cast(DType.i32).reduce("add", [-1]), b.cast(DType.i32).reduce("add", [-2])
-    return _corrected(matmul(a, b, DType.i32), b.shape[-2], zeros, rows, columns)
+    return without_zero_points(matmul(a, b, DType.i32), b.shape[-2], zeros, rows, columns)
 
 
 def _without_vector_axes(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
@@ -198,7 +177,7 @@ def conv_integer(
         rows.reshape((*rows.shape, 1)).broadcast_to((*rows.shape, raw.shape[-1] // group)).reshape(raw.shape)
     )
     columns = filters.cast(DType.i32).reduce("add", range(x.rank - 1))
-    result = _corrected(raw, product(weights.shape[1:]), zeros, rows, columns)
+    result = without_zero_points(raw, product(weights.shape[1:]), zeros, rows, columns)
     return result.with_sizes(with_positions(result, sweeps)).move_axis(-1, 1)
 
 

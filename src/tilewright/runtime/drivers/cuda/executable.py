@@ -27,12 +27,15 @@ class CudaExecutable(hal.Executable):
         wanted = {name.encode() for name in kernels}
         with context:
             for image in images:
-                if held := wanted.intersection(re.findall(rb"\.entry\s+([\w$%]+)", image)):
+                if held := wanted.intersection(self._kernels_in(image)):
                     module = self._compile(image)
                     self.functions |= {name.decode(): self._function(module, name) for name in held}
                     wanted -= held
         if wanted:
             raise Error(f"the code has no kernel {min(wanted).decode()!r}: compile the model again")
+
+    def _kernels_in(self, image: bytes) -> list[bytes]:
+        return re.findall(rb"\.entry\s+([\w$%]+)", image)
 
     def _compile(self, image: bytes) -> Any:
         api, log = self.context.api, bytearray(LOG_BYTES)

@@ -1,12 +1,12 @@
 """Where an AMD GPU differs from the CUDA device: its code objects, and its 8-byte fills."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from tilewright.base.errors import Error
 from tilewright.runtime import hal
 from tilewright.runtime.drivers.cuda.commands import CudaCommandBuffer
-from tilewright.runtime.drivers.cuda.context import Context
 from tilewright.runtime.drivers.cuda.device import CudaDevice
 from tilewright.runtime.drivers.cuda.executable import CudaExecutable, Function
 from tilewright.runtime.drivers.cuda.operations import Memcpy, Memset, Operation, Place
@@ -15,25 +15,22 @@ from tilewright.runtime.program import Binary, Command, Fill
 
 
 class RocmExecutable(CudaExecutable):
-    def __init__(self, context: Context, image: bytes, kernels: Iterable[str]) -> None:
-        self.context, api = context, context.api
-        with context:
-            try:
-                module = api.cuModuleLoadData(image)
-            except Error as failure:
-                raise Error(
-                    f"{failure}: the code object has version 5, which may need a newer ROCm"
-                ) from None
-            # HIP may read the image for as long as the module is loaded.
-            context.tie(self, lambda held: api.cuModuleUnload(held[0]), (module, image))
-            self.functions = {name: self._function(module, name.encode()) for name in kernels}
+    def _kernels_in(self, image: bytes) -> list[bytes]:
+        """Each has a descriptor, whose symbol ends in `.kd`."""
+        return re.findall(rb"(\w+)\.kd\b", image)
+
+    def _compile(self, image: bytes) -> Any:
+        api = self.context.api
+        try:
+            module = api.cuModuleLoadData(image)
+        except Error as failure:
+            raise Error(f"{failure}: the code object has version 5, which may need a newer ROCm") from None
+        # HIP may read the image for as long as the module is loaded.
+        return self.context.tie(self, lambda held: api.cuModuleUnload(held[0]), (module, image))[0]
 
     def _function(self, module: Any, name: bytes) -> Function:
         api = self.context.api
-        try:
-            handle = api.cuModuleGetFunction(module, name)
-        except Error as failure:
-            raise Error(f"the code has no kernel {name.decode()!r} ({failure}): compile again") from None
+        handle = api.cuModuleGetFunction(module, name)
         threads = api.cuFuncGetAttribute(MOST_THREADS_ATTRIBUTE, handle)
         return Function(handle, threads, self.context.gpu.shared_bytes)
 
@@ -60,8 +57,7 @@ class RocmDevice(CudaDevice):
 
     def load(self, binary: Binary, kernels: Iterable[str]) -> RocmExecutable:
         self._context.gpu.check(binary)
-        (image,) = binary.images
-        return RocmExecutable(self._context, image, kernels)
+        return RocmExecutable(self._context, binary.images, kernels)
 
     def record(
         self, executable: hal.Executable, commands: Sequence[Command], sizes: hal.Sizes

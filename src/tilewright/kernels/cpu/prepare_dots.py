@@ -1,4 +1,4 @@
-"""Give 8-bit products with constant weights the types and the depth that the target's dot product takes."""
+"""Give 8-bit products with constant weights the types and the depth that a dot product takes."""
 
 from dataclasses import dataclass
 
@@ -11,20 +11,20 @@ from tilewright.graph.rewriting import rewrite
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor, elementwise
 from tilewright.kernels.contraction import Contraction
-from tilewright.targets import find_target
+from tilewright.kernels.cpu.instructions import INSTRUCTIONS
 
 
 @dataclass(frozen=True)
 class PrepareDots(ModulePass):
     name = "graph-prepare-dots"
 
-    target: str = "cpu"
+    instruction: str = "vpdpbusd"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        dot = find_target(self.target).dot
+        dot = INSTRUCTIONS[self.instruction]
 
         def rule(tensor: Tensor) -> Tensor | None:
-            if dot is None or tensor.primitive.__class__ is not p.Contract:
+            if not isinstance(tensor.primitive, p.Contract):
                 return None
             product = Contraction(tensor)
             left, right, contract = product.left, product.right, tensor.op.record
