@@ -25,7 +25,7 @@ def test_it_replaces_only_its_own_files(cli, refused, source):
 
 
 @pytest.mark.parametrize(
-    ("target", "message"), [("Vulkan", "no C runtime for Vulkan"), ("tpu", "unknown target")]
+    ("target", "message"), [("Vulkan", "no C runtime for vulkan"), ("tpu", "unknown target")]
 )
 def test_a_target_without_a_runtime(refused, source, target, message):
     assert message in refused("export", source, "-o", "out", "--target", target)

@@ -58,7 +58,7 @@ def test_the_deepest_nesting_allowed_works(cli):
         ("zzz", "there are canonicalize, "),
         ("canonicalize{", "cannot read the passes"),
         ("canonicalize{depth=2}", "wrong options for the pass 'canonicalize'"),
-        ("graph-pack-weights{target=abacus}", "abacus"),
+        ("graph-select-schedules{target=abacus}", "abacus"),
     ],
 )
 def test_bad_passes(refused, passes, expected):

@@ -22,9 +22,9 @@ def tunings(monkeypatch):
     """What each compile was given."""
     seen, compile_module = [], compiler.compile_module
 
-    def record(module, settings):
+    def record(module, settings, workers):
         seen.append(settings.tuning)
-        return compile_module(module, settings)
+        return compile_module(module, settings, workers)
 
     monkeypatch.setattr(compiler, "compile_module", record)
     return seen

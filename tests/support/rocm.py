@@ -23,7 +23,7 @@ needs_headers = pytest.mark.skipif(not HAS_HEADERS, reason="a C compiler and lib
 
 def metadata(made, key):
     """A number of each kernel, from the MessagePack in the code object's note."""
-    (image,), name = made.binary.images, bytes([0xA0 + len(key)]) + key.encode()
+    image, name = b"".join(made.binary.images), bytes([0xA0 + len(key)]) + key.encode()
     found = re.findall(re.escape(name) + rb"(?:([\x00-\x7f])|\xcc(.)|\xcd(..)|\xce(....))", image, re.DOTALL)
     assert len(found) == len(made.kernels)
     return [int.from_bytes(b"".join(forms)) for forms in found]

@@ -48,7 +48,7 @@ graph.model() {inputs = ["x"], outputs = []} ({
 graph.model() {inputs = ["x"], outputs = []} ({
 ^bb0(%x: !graph.tensor<[2, 3], f32>):
   // expected-error @below {{cannot have 0 regions}}
-  graph.fused()
+  graph.fused() {kind = "pointwise"}
   graph.yield()
 })
 

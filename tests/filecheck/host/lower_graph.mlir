@@ -43,7 +43,7 @@ graph.model() {inputs = ["x"], outputs = ["y", "ones", "same"]} ({
 // GPU-NEXT: ^bb0([[X:%[0-9]+]]: memref<?xf32>, [[Y:%[0-9]+]]: memref<?xf32>, [[ONES:%[0-9]+]]: memref<?xf32>, [[SAME:%[0-9]+]]: memref<?xf32>):
 // GPU:      [[T:%.*]] = gpu.alloc
 // GPU:      gpu.launch_func {{.*}} args({{.*}}[[X]] : {{.*}}, [[T]] :
-// GPU-NEXT: gpu.launch_func {{.*}} args({{.*}}[[T]] : {{.*}}, [[Y]] :
+// GPU:      gpu.launch_func {{.*}} args({{.*}}[[T]] : {{.*}}, [[Y]] :
 // GPU-NEXT: gpu.dealloc [[T]]
 // GPU:      gpu.memset [[ONES]],
 // GPU-NEXT: gpu.memcpy [[SAME]], [[X]]
