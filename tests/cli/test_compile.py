@@ -3,8 +3,9 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
-from support.onnx_models import random
+from support.onnx_models import make_model, node, random
 
 import tilewright as tw
 
@@ -63,3 +64,13 @@ def test_does_not_write_over_its_source(refused, source):
     shutil.copy(source, "model.onnx")
     assert "another name" in refused("compile", "model.onnx", "-o", Path("model.onnx").resolve())
     assert Path("model.onnx").read_bytes() == source.read_bytes()
+
+
+def test_weights_of_many_chunks_are_saved_whole(cli):
+    weights = {f"w{n}": random(700, 600 + n, seed=n) for n in range(3)}
+    nodes = [node("MatMul", f"x {name}", f"y{name}") for name in weights]
+    x = random(2, 700)
+    onnx.save(make_model(nodes, {"x": x}, weights, outputs=[f"y{name}" for name in weights]), "m.onnx")
+    assert cli("compile", "m.onnx", "-o", "m.twm").status == 0
+    for result, weight in zip(tw.load("m.twm")(x), weights.values(), strict=True):
+        np.testing.assert_allclose(result, x.astype(float) @ weight, atol=1e-3)

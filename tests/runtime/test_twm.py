@@ -100,10 +100,10 @@ def test_loading_needs_neither_threads_nor_whole_reads(path, weights, monkeypatc
 @pytest.mark.skipif(not hasattr(mmap, "MADV_HUGEPAGE"), reason="only Linux has huge pages")
 @pytest.mark.parametrize(("huge_seconds", "gives_up"), [(0.0001, False), (0.015, True)])
 def test_slow_huge_pages_are_given_up_during_the_load(path, weights, monkeypatch, huge_seconds, gives_up):
-    advice, advise = [], huge_pages._advise
+    advice, advise = [], huge_pages.advise
     monkeypatch.setattr(huge_pages, "_small_pages_seconds", lambda: 0.001)
     monkeypatch.setattr(huge_pages, "_seconds_to_clear", lambda *_: huge_seconds)
-    monkeypatch.setattr(huge_pages, "_advise", lambda block, kind: advice.append(kind) or advise(block, kind))
+    monkeypatch.setattr(huge_pages, "advise", lambda block, kind: advice.append(kind) or advise(block, kind))
     np.testing.assert_array_equal(twm.load(path, 1).weights, weights)
     assert advice == [mmap.MADV_NOHUGEPAGE, huge_pages._POPULATE_WRITE] * gives_up + [mmap.MADV_HUGEPAGE]
 

@@ -10,7 +10,7 @@ from tilewright.cli.loading import compile_source
 from tilewright.cli.options import Option
 from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import report, signature_lines, tensor_record
-from tilewright.runtime import huge_pages
+from tilewright.runtime import huge_pages, twm
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import Dispatch, walk
 from tilewright.tune.database import read_winners
@@ -63,7 +63,7 @@ def compile(
         if dump and not failure.filename:  # A write to a full disk does not say which file it was for.
             failure.filename = str(dump)
         raise
-    model.save(output)
+    twm.save(model.program, output, consume=True)
     seconds, size = time.perf_counter() - start, output.stat().st_size
 
     dispatched = [command.kernel for command in walk(model.program.commands) if isinstance(command, Dispatch)]

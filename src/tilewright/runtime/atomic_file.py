@@ -44,12 +44,10 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 
 def write_behind(file: BinaryIO, data: memoryview) -> None:
-    """The disk works while the rest is written, so that little is left for `fsync`."""
-    sync, whole = getattr(ctypes.CDLL(None), "sync_file_range", None), ctypes.c_int64(0)
-    for number, start in enumerate(range(0, len(data), _PIECE), 1):
-        file.write(data[start : start + _PIECE])
-        if sync and number % 32 == 0:
-            sync(file.fileno(), whole, whole, _START_WRITEBACK)
+    """The disk starts on it while the caller goes on, so that little is left for `fsync`."""
+    file.writelines(data[start : start + _PIECE] for start in range(0, len(data), _PIECE))
+    with suppress(AttributeError):  # Only Linux has it.
+        ctypes.CDLL(None).sync_file_range(file.fileno(), *[ctypes.c_int64(0)] * 2, _START_WRITEBACK)
 
 
 def _nameless_file(folder: Path) -> BinaryIO | None:

@@ -39,17 +39,17 @@ def while_quick(block: Array) -> Iterator[Callable[[int], None]]:
             seconds = _seconds_to_clear(block.ctypes.data + offset, 1)
             lost += seconds - small
             if lost > PATIENCE_SECONDS:
-                _advise(block, mmap.MADV_NOHUGEPAGE)
+                advise(block, mmap.MADV_NOHUGEPAGE)
         else:
             populate(block[offset : offset + HUGE_PAGE])
 
     yield prepare
-    _advise(block, mmap.MADV_HUGEPAGE)
+    advise(block, mmap.MADV_HUGEPAGE)
 
 
 def populate(part: Array) -> None:
     """Fault in the pages that are about to be written."""
-    _advise(part[-part.ctypes.data % mmap.PAGESIZE :], _POPULATE_WRITE)
+    advise(part[-part.ctypes.data % mmap.PAGESIZE :], _POPULATE_WRITE)
 
 
 @contextmanager
@@ -77,5 +77,5 @@ def _seconds_to_clear(address: int, nbytes: int) -> float:
     return time.thread_time() - start
 
 
-def _advise(block: Array, advice: int) -> None:
+def advise(block: Array, advice: int) -> None:
     ctypes.CDLL(None).madvise(ctypes.c_void_p(block.ctypes.data), ctypes.c_size_t(block.nbytes), advice)

@@ -1,6 +1,7 @@
 """The `.twm` file: a header, the manifest, code and weights. See docs/file-format.md."""
 
 import hashlib
+import mmap
 import os
 import struct
 from collections.abc import Callable
@@ -29,7 +30,8 @@ HEADER_BYTES = _LAYOUT.size + 3 * _CHECKSUM_BYTES
 _CHANGED = "it was written to while it was read: load it again"
 
 
-def save(program: Program, path: str | os.PathLike[str]) -> None:
+def save(program: Program, path: str | os.PathLike[str], *, consume: bool = False) -> None:
+    """With `consume`, the program loses its weights: the file's cache takes over their memory."""
     text, code = manifest.encode(program)
     weights = program.weights
     end = HEADER_BYTES + len(text) + len(code)
@@ -38,7 +40,10 @@ def save(program: Program, path: str | os.PathLike[str]) -> None:
     checksums = _checksum(layout + text) + _checksum(code) + _weights_checksum(weights)
     with replacing(path) as file:
         file.write(layout + checksums + text + code + bytes(padding))
-        write_behind(file, weights.data)
+        for start in range(0, weights.nbytes, CHUNK):
+            write_behind(file, (chunk := weights[start : start + CHUNK]).data)
+            if consume and chunk.nbytes == CHUNK:
+                huge_pages.advise(chunk, mmap.MADV_DONTNEED)
 
 
 def load(path: str | os.PathLike[str], threads: int | None = None) -> Program:
