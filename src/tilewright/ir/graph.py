@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, TypeVar, cast
@@ -23,6 +24,9 @@ from tilewright.ir.attributes import GraphTensor, Held, decode, decode_fields, e
 from tilewright.ir.primitives import Anchor, Constant, Primitive
 
 OpT = TypeVar("OpT", bound=Operation)
+ANY = range(1 << 32)
+DECLARED: dict[str, list[type[Operation]]] = defaultdict(list)
+"""The record ops of each dialect."""
 
 
 class RecordOp(Operation):
@@ -32,7 +36,15 @@ class RecordOp(Operation):
     """
 
     record_type: ClassVar[type | None] = None
+    counts: ClassVar[dict[str, int | range]] = {"operands": 0, "results": 0, "regions": 0}
+    """How many of each it may have."""
     traits = traits_def()
+
+    def __init_subclass__(cls, name: str = "", record: type | None = None, **counts: int | range) -> None:
+        super().__init_subclass__()
+        cls.name, cls.record_type, cls.counts = name, record or cls.record_type, cls.counts | counts
+        if name:
+            DECLARED[name.partition(".")[0]].append(cls)
 
     @classmethod
     def of(
@@ -119,7 +131,7 @@ def tensor_type(value: SSAValue) -> TensorType:
     return value.type.data
 
 
-class PrimitiveOp(RecordOp):
+class PrimitiveOp(RecordOp, operands=ANY, results=1):
     traits = traits_def(Pure())
 
     def check(self) -> None:
@@ -128,8 +140,7 @@ class PrimitiveOp(RecordOp):
             raise Error(f"must have the result type {GraphTensor(inferred)}")
 
 
-class YieldOp(RecordOp):
-    name = "graph.yield"
+class YieldOp(RecordOp, name="graph.yield", operands=ANY):
     traits = traits_def(IsTerminator())
 
 
@@ -177,11 +188,9 @@ def stages_of(body: Block, kinds: Any = Anchor) -> tuple[str, ...]:
     return tuple(op.name.removeprefix("graph.") for op in ops)
 
 
-class FusedOp(RecordOp):
+class FusedOp(RecordOp, name="graph.fused", record=Fusion, operands=ANY, results=ANY, regions=1):
     """Primitives that become one kernel. The block's arguments stand for the operands."""
 
-    name = "graph.fused"
-    record_type = Fusion
     traits = traits_def(Pure(), IsolatedFromAbove())
 
     def check(self) -> None:
@@ -197,10 +206,8 @@ class Symbols:
     symbols: Shape = ()
 
 
-class ControlOp(RecordOp):
+class ControlOp(RecordOp, record=Symbols):
     """The host decides something here, so no kernel spans it. Regions may use outer values."""
-
-    record_type: ClassVar[type] = Symbols
 
     @property
     def symbols(self) -> Shape:
@@ -227,10 +234,8 @@ def _check_single(values: Sequence[SSAValue], dtype: DType) -> None:
         raise Error(f"must be given a single {dtype}")
 
 
-class IfOp(ControlOp):
+class IfOp(ControlOp, name="graph.if", operands=1, results=ANY, regions=2):
     """Runs its first region if the operand is true, or else its second."""
-
-    name = "graph.if"
 
     def check(self) -> None:
         _check_single(self.operands, DType.bool)
@@ -240,10 +245,8 @@ class IfOp(ControlOp):
             self.sizes_given(yielded(region.block))
 
 
-class WhileOp(ControlOp):
+class WhileOp(ControlOp, name="graph.while", operands=ANY, results=ANY, regions=2):
     """While its first region yields true, its second turns the carried values into the next ones."""
-
-    name = "graph.while"
 
     def check(self) -> None:
         test, body = (region.block for region in self.regions)
@@ -254,10 +257,8 @@ class WhileOp(ControlOp):
         self.sizes_given(yielded(body))
 
 
-class BindOp(ControlOp):
+class BindOp(ControlOp, name="graph.bind", operands=1):
     """Gives a symbol the operand's value. One outside the symbol's bounds fails the run."""
-
-    name = "graph.bind"
 
     def check(self) -> None:
         _check_single(self.operands, DType.i64)
@@ -265,11 +266,8 @@ class BindOp(ControlOp):
             raise Error("must bind one symbol")
 
 
-class RequireOp(ControlOp):
+class RequireOp(ControlOp, name="graph.require", record=Requirement):
     """A requirement that cannot be checked before the run: it is in a region, or has a late symbol."""
-
-    name = "graph.require"
-    record_type = Requirement
 
     @property
     def symbols(self) -> Shape:
@@ -293,11 +291,9 @@ class Callee:
     """Further kernels. In any call, all but one have no workgroups."""
 
 
-class DispatchOp(RecordOp):
+class DispatchOp(RecordOp, name="graph.dispatch", record=Callee, operands=ANY, results=ANY):
     """A fused group after its kernel has been generated."""
 
-    name = "graph.dispatch"
-    record_type = Callee
     traits = traits_def(Pure())
 
 
@@ -319,11 +315,9 @@ class Interface:
     boundary: Boundary = field(default_factory=Boundary)
 
 
-class ModelOp(RecordOp):
+class ModelOp(RecordOp, name="graph.model", record=Interface, regions=1):
     """A whole model. Its block takes the inputs and yields the outputs."""
 
-    name = "graph.model"
-    record_type = Interface
     traits = traits_def(IsolatedFromAbove())
 
     def check(self) -> None:
@@ -337,12 +331,8 @@ def ops_of(module: ModuleOp, kind: type[OpT]) -> list[OpT]:
 
 
 OP_OF_PRIMITIVE: dict[type[Primitive], type[PrimitiveOp]] = {
-    kind: type(f"{kind.__name__}Op", (PrimitiveOp,), {"name": name, "record_type": kind})
+    kind: type(f"{kind.__name__}Op", (PrimitiveOp,), {}, name=name, record=kind)
     for name, kind in Primitive.by_name.items()
 }
 
-GRAPH = Dialect(
-    "graph",
-    [ModelOp, FusedOp, DispatchOp, YieldOp, IfOp, WhileOp, BindOp, RequireOp, *OP_OF_PRIMITIVE.values()],
-    [GraphTensor, Held],
-)
+GRAPH = Dialect("graph", DECLARED["graph"], [GraphTensor, Held])

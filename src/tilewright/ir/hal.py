@@ -10,7 +10,7 @@ from tilewright.base.errors import Error
 from tilewright.base.late_sizes import variable_of
 from tilewright.base.signature import Requirement, TensorType
 from tilewright.base.symbolic import Dim, Shape
-from tilewright.ir.graph import Interface, RecordOp, Symbols
+from tilewright.ir.graph import ANY, DECLARED, Interface, RecordOp, Symbols
 from tilewright.ir.primitives import Constant
 
 
@@ -20,11 +20,9 @@ class Signature:
     types: tuple[TensorType, ...]
 
 
-class ProgramOp(RecordOp):
+class ProgramOp(RecordOp, name="hal.program", record=Signature, regions=1):
     """Its block takes a flat buffer for each input and then each output. The inputs bind the symbols."""
 
-    name = "hal.program"
-    record_type = Signature
     traits = traits_def(IsolatedFromAbove(), NoTerminator())
 
     def check(self) -> None:
@@ -33,11 +31,9 @@ class ProgramOp(RecordOp):
             raise Error("needs a name, a type and a buffer for each input and output")
 
 
-class WeightOp(RecordOp):
+class WeightOp(RecordOp, name="hal.weight", record=Constant, results=1):
     """A buffer that holds a constant for as long as the model is loaded."""
 
-    name = "hal.weight"
-    record_type = Constant
     traits = traits_def(Pure())
 
 
@@ -46,9 +42,7 @@ class Size:
     value: Dim
 
 
-class SizeOp(RecordOp):
-    name = "hal.size"
-    record_type = Size
+class SizeOp(RecordOp, name="hal.size", record=Size, results=1):
     traits = traits_def(Pure())
 
 
@@ -58,46 +52,35 @@ class Slot:
     count: Dim
 
 
-class SlotOp(RecordOp):
+class SlotOp(RecordOp, name="hal.slot", record=Slot, operands=1, results=1):
     """`count` elements at a byte offset of an allocation. Slots at different offsets never overlap."""
 
-    name = "hal.slot"
-    record_type = Slot
     traits = traits_def(Pure())
 
 
-class ReadOp(RecordOp):
+class ReadOp(RecordOp, name="hal.read", operands=1, results=1):
     """Brings the one element of a buffer to the host, as an `i1` or an `i64`."""
 
-    name = "hal.read"
 
-
-class BindOp(RecordOp):
+class BindOp(RecordOp, name="hal.bind", record=Symbols, operands=ANY):
     """Gives symbols the operands' values, for each size that follows. One out of bounds fails the run."""
-
-    name = "hal.bind"
-    record_type = Symbols
 
     def check(self) -> None:
         if len(list(map(variable_of, self.record.symbols))) != len(self.operands):
             raise Error("needs a value for each symbol")
 
 
-class RequireOp(RecordOp):
-    name = "hal.require"
-    record_type = Requirement
+class RequireOp(RecordOp, name="hal.require", record=Requirement):
+    """Fails the run unless two sizes are equal."""
 
 
-class ProvideOp(RecordOp):
+class ProvideOp(RecordOp, name="hal.provide", operands=1):
     """Gives memory to an output whose size has just been bound. Until then its buffer is not touched."""
 
-    name = "hal.provide"
 
-
-class CommandBufferOp(RecordOp):
+class CommandBufferOp(RecordOp, name="hal.command_buffer", regions=1):
     """Submits its commands and waits for them. They may overlap, except across a barrier."""
 
-    name = "hal.command_buffer"
     traits = traits_def(NoTerminator())
 
 
@@ -110,9 +93,8 @@ class Grid:
     threads: int = 1
 
 
-class DispatchOp(RecordOp):
-    name = "hal.dispatch"
-    record_type = Grid
+class DispatchOp(RecordOp, name="hal.dispatch", record=Grid, operands=ANY):
+    """Runs a kernel on its buffers."""
 
 
 @dataclass(frozen=True)
@@ -120,33 +102,22 @@ class Pattern:
     data: bytes
 
 
-class ScalarOp(RecordOp):
+class ScalarOp(RecordOp, name="hal.scalar", record=Pattern, results=1):
     """A number given by its bytes. Unlike `arith.constant`, it may be unsigned."""
 
-    name = "hal.scalar"
-    record_type = Pattern
     traits = traits_def(Pure())
 
 
-class FillOp(RecordOp):
-    name = "hal.fill"
-    record_type = Pattern
+class FillOp(RecordOp, name="hal.fill", record=Pattern, operands=1):
+    """Repeats the pattern throughout a buffer."""
 
 
-class CopyOp(RecordOp):
+class CopyOp(RecordOp, name="hal.copy", operands=2):
     """`(target, source)`"""
 
-    name = "hal.copy"
+
+class BarrierOp(RecordOp, name="hal.barrier"):
+    """The commands before it end before those after it start."""
 
 
-class BarrierOp(RecordOp):
-    name = "hal.barrier"
-
-
-HAL = Dialect(
-    "hal",
-    [
-        *(ProgramOp, WeightOp, SizeOp, ScalarOp, SlotOp, ReadOp, BindOp, RequireOp, ProvideOp),
-        *(CommandBufferOp, DispatchOp, FillOp, CopyOp, BarrierOp),
-    ],
-)
+HAL = Dialect("hal", DECLARED["hal"])

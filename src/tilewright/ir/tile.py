@@ -18,7 +18,7 @@ from tilewright.base.errors import Error
 from tilewright.base.pipelines import PipelinedLoop
 from tilewright.base.symbolic import Dim, Shape
 from tilewright.base.tensor_maps import TensorMap
-from tilewright.ir.graph import RecordOp, ops_of
+from tilewright.ir.graph import ANY, DECLARED, RecordOp, ops_of
 
 KERNEL_MODULE = "kernels"
 
@@ -146,17 +146,13 @@ class GroupProduct:
     """Whether the depth is not the innermost axis."""
 
 
-class FunctionOp(RecordOp):
+class FunctionOp(RecordOp, name="tile.function", record=Named, regions=1):
     """Code that several kernels share, so that it is compiled once."""
 
-    name = "tile.function"
-    record_type = Named
     traits = traits_def(IsolatedFromAbove(), NoTerminator())
 
 
-class KernelOp(RecordOp):
-    name = "tile.kernel"
-    record_type = Launch
+class KernelOp(RecordOp, name="tile.kernel", record=Launch, regions=1):
     traits = traits_def(IsolatedFromAbove(), NoTerminator())
 
 
@@ -174,22 +170,17 @@ def launches(module: builtin.ModuleOp) -> dict[str, Launch]:
     return {op.record.name: op.record for op in kernels_of(module)}
 
 
-class CallOp(RecordOp):
-    name = "tile.call"
-    record_type = Named
+class CallOp(RecordOp, name="tile.call", record=Named, operands=ANY):
+    """Runs the `tile.function` of that name."""
 
 
-class ConstantOp(RecordOp):
+class ConstantOp(RecordOp, name="tile.constant", record=Named, results=1):
     """The number that `name` spells, in every lane."""
 
-    name = "tile.constant"
-    record_type = Named
     traits = traits_def(Pure())
 
 
-class ComputeOp(RecordOp):
-    name = "tile.compute"
-    record_type = Named
+class ComputeOp(RecordOp, name="tile.compute", record=Named, operands=ANY, results=1):
     traits = traits_def(Pure())
 
     def check(self) -> None:
@@ -200,209 +191,143 @@ class ComputeOp(RecordOp):
             raise Error("needs the same number of lanes throughout")
 
 
-class ShuffleOp(RecordOp):
+class ShuffleOp(RecordOp, name="tile.shuffle", record=Lanes, operands=ANY, results=1):
     """Picks lanes out of its operands, laid end to end. One lane gives a scalar."""
 
-    name = "tile.shuffle"
-    record_type = Lanes
     traits = traits_def(Pure())
 
 
-class SpecialOp(RecordOp):
+class SpecialOp(RecordOp, name="tile.special", record=Named, results=1):
     """What the driver hands to a running kernel: `workgroup`, `thread`, `scratch` or `status`."""
 
-    name = "tile.special"
-    record_type = Named
     traits = traits_def(Pure())
 
 
-class LocalOp(RecordOp):
+class LocalOp(RecordOp, name="tile.local", record=Named, results=1):
     """An array private to the thread. It lives in registers if every offset into it is a constant."""
 
-    name = "tile.local"
-    record_type = Named
 
-
-class ViewOp(RecordOp):
+class ViewOp(RecordOp, name="tile.view", operands=2, results=1):
     """`(buffer, offset)`: the memory from there on, perhaps as another type."""
 
-    name = "tile.view"
     traits = traits_def(Pure())
 
 
-class LoadOp(RecordOp):
+class LoadOp(RecordOp, name="tile.load", record=Access, operands=range(2, 4), results=1):
     """`(buffer, offset[, mask])`: adjacent elements, or for a vector of offsets one from each.
 
     The mask is one bit or a bit for each lane. A masked lane touches no memory and reads as zero.
     """
 
-    name = "tile.load"
-    record_type = Access
 
-
-class StoreOp(RecordOp):
+class StoreOp(RecordOp, name="tile.store", record=Access, operands=range(3, 5)):
     """`(value, buffer, offset[, mask])`, as `tile.load`."""
 
-    name = "tile.store"
-    record_type = Access
 
-
-class PrefetchOp(RecordOp):
+class PrefetchOp(RecordOp, name="tile.prefetch", operands=2):
     """`(buffer, offset)`: a hint to bring a line into the second-level cache. Any offset is safe."""
 
-    name = "tile.prefetch"
 
-
-class SharedOp(RecordOp):
+class SharedOp(RecordOp, name="tile.shared", record=Shared, results=1):
     """An array that the threads of a workgroup share."""
 
-    name = "tile.shared"
-    record_type = Shared
 
-
-class BarrierOp(RecordOp):
+class BarrierOp(RecordOp, name="tile.barrier"):
     """Waits for every thread of the workgroup, and orders their accesses to shared arrays."""
 
-    name = "tile.barrier"
 
-
-class AsyncCopyOp(RecordOp):
+class AsyncCopyOp(RecordOp, name="tile.async_copy", operands=range(4, 6)):
     """`(shared, offset, buffer, offset[, mask])`: starts to copy 16 aligned bytes, or to zero them."""
 
-    name = "tile.async_copy"
 
-
-class AsyncCommitOp(RecordOp):
+class AsyncCommitOp(RecordOp, name="tile.async_commit"):
     """Makes a group, perhaps an empty one, of the copies that this thread has started since the last."""
 
-    name = "tile.async_commit"
 
-
-class AsyncWaitOp(RecordOp):
+class AsyncWaitOp(RecordOp, name="tile.async_wait", record=Count):
     """Waits until no more than the newest `count` of this thread's groups are unfinished."""
 
-    name = "tile.async_wait"
-    record_type = Count
 
-
-class ExchangeOp(RecordOp):
+class ExchangeOp(RecordOp, name="tile.exchange", record=Count, operands=1, results=1):
     """The operand of the thread whose number is this one's xor `count`. The whole subgroup takes part."""
 
-    name = "tile.exchange"
-    record_type = Count
 
-
-class LoadMatricesOp(RecordOp):
+class LoadMatricesOp(RecordOp, name="tile.load_matrices", record=Named, operands=2, results=1):
     """`(shared, offset)`: the subgroup loads four 8x16-byte matrices, `plain` or `transposed`.
 
     Each thread gives the place of one row, and gets four bytes of each matrix.
     """
 
-    name = "tile.load_matrices"
-    record_type = Named
 
-
-class MultiplyOp(RecordOp):
+class MultiplyOp(RecordOp, name="tile.multiply", record=Named, operands=3, results=1):
     """`(a, b, c)`: this thread's fragment of `a b + c`, by one of the target's matrix instructions."""
 
-    name = "tile.multiply"
-    record_type = Named
 
-
-class IntrinsicOp(RecordOp):
+class IntrinsicOp(RecordOp, name="tile.intrinsic", record=Named, operands=ANY, results=1):
     """One of LLVM's that has no effects, by its name."""
 
-    name = "tile.intrinsic"
-    record_type = Named
     traits = traits_def(Pure())
 
 
-class CopyBoxOp(RecordOp):
+class CopyBoxOp(RecordOp, name="tile.copy_box", record=Count, operands=range(3, 9)):
     """`(shared, offset, coordinates..[, signal])`: starts to copy a box of the tensor map number `count`.
 
     The signal, which `tile-pipeline` adds, counts the bytes as they arrive.
     """
 
-    name = "tile.copy_box"
-    record_type = Count
 
-
-class SignalOp(RecordOp):
+class SignalOp(RecordOp, name="tile.signal", record=Named, operands=range(1, 3)):
     """`(signal[, number])`: a word of shared memory whose phase flips after enough arrivals and bytes.
 
     `init` sets the arrivals of a phase; `arrive` is one; `expect` is one that announces a number of bytes;
     `wait` blocks while the phase has the given parity.
     """
 
-    name = "tile.signal"
-    record_type = Named
 
-
-class FenceOp(RecordOp):
+class FenceOp(RecordOp, name="tile.fence"):
     """Shows this thread's stores to shared memory to box copies and to `tile.group_multiply`."""
 
-    name = "tile.fence"
 
-
-class TeamBarrierOp(RecordOp):
+class TeamBarrierOp(RecordOp, name="tile.team_barrier", record=Count):
     """A barrier among the first `count` threads."""
 
-    name = "tile.team_barrier"
-    record_type = Count
 
-
-class RoleOp(RecordOp):
+class RoleOp(RecordOp, name="tile.role", record=Named):
     """From here on the thread is a `producer` or a `consumer`. Producers may give up registers."""
 
-    name = "tile.role"
-    record_type = Named
 
-
-class DescribeOp(RecordOp):
+class DescribeOp(RecordOp, name="tile.describe", record=Count, operands=2, results=1):
     """`(shared, offset)`: a word that names a swizzled matrix, whose panels are `count` bytes apart."""
 
-    name = "tile.describe"
-    record_type = Count
 
-
-class GroupMultiplyOp(RecordOp):
+class GroupMultiplyOp(RecordOp, name="tile.group_multiply", record=GroupProduct, operands=ANY, results=ANY):
     """`(a, b, totals..)`: a warpgroup starts to add `a b` to its totals, and gives those.
 
     `b` is described, and `a` is described or a fragment.
     """
 
-    name = "tile.group_multiply"
-    record_type = GroupProduct
 
-
-class GroupOrderOp(RecordOp):
+class GroupOrderOp(RecordOp, name="tile.group_order", record=Named, operands=ANY, results=ANY):
     """`(values..)`: gives its operands, no earlier than a step in the life of a batch of group multiplies.
 
     The steps are `begin`, `commit`, `wait` for all batches, and `lag`, which waits for all but the newest.
     """
 
-    name = "tile.group_order"
-    record_type = Named
 
-
-class PipelineOp(RecordOp):
+class PipelineOp(RecordOp, name="tile.pipeline", record=Pipeline, operands=1, regions=1):
     """`(count)`: a loop whose block takes the iteration, and holds statements, pure ops and arrays.
 
     It means what running the statements as written would, with a barrier after each and every copy
     finished. An array that is declared in the block belongs to one iteration. `tile-pipeline` lowers it.
     """
 
-    name = "tile.pipeline"
-    record_type = Pipeline
     traits = traits_def(NoTerminator())
 
 
-class StatementOp(RecordOp):
+class StatementOp(RecordOp, name="tile.statement", record=Placement, regions=1):
     """A named part of a pipeline's iteration. Statements pass values to each other only through arrays."""
 
-    name = "tile.statement"
-    record_type = Placement
     traits = traits_def(NoTerminator())
 
 
-TILE = Dialect("tile", [op for op in RecordOp.__subclasses__() if op.__module__ == __name__])
+TILE = Dialect("tile", DECLARED["tile"])
