@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 from weakref import WeakSet
 
 import numpy as np
@@ -18,14 +18,18 @@ from tilewright.runtime.arguments import LATE_SHAPE, first_sizes, order_inputs
 from tilewright.runtime.boundary import Caller, defaults_of
 from tilewright.runtime.instance import Instance, Plan, StateMove
 from tilewright.runtime.outputs import Outputs, new_output
+from tilewright.runtime.program import Program
 from tilewright.runtime.random_keys import RandomKeys
-
-if TYPE_CHECKING:
-    from tilewright.runtime.model import Model
 
 LEAST_ROOM = 64
 
 Shape = tuple[int, ...]
+
+
+class _Model(Protocol):
+    program: Program
+
+    def _loaded(self) -> Instance: ...
 
 
 class _Family:
@@ -58,7 +62,7 @@ class Session:
     model.
     """
 
-    def __init__(self, model: "Model", keys: RandomKeys) -> None:
+    def __init__(self, model: _Model, keys: RandomKeys) -> None:
         self._model, self._keys, self._lock = model, keys, threading.Lock()
         program = model.program
         inputs, outputs = list(program.inputs.items()), program.outputs

@@ -1,12 +1,12 @@
 """Turn commands into operations, at the sizes of one run."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from tilewright.base.errors import Error
 from tilewright.runtime import hal
 from tilewright.runtime.drivers.cuda.executable import CudaExecutable
 from tilewright.runtime.drivers.cuda.operations import STATUS_SLOT, Launch, Memcpy, Memset, Operation, Place
-from tilewright.runtime.drivers.cuda.replay import Replay
 from tilewright.runtime.drivers.cuda.tensor_maps import sized_map
 from tilewright.runtime.program import Barrier, Command, Copy, Dispatch, Fill, Reference
 
@@ -25,8 +25,8 @@ class CudaCommandBuffer(hal.CommandBuffer):
         self.stages = [stage for stage in stages if stage]
         """The operations between one barrier and the next."""
         self.slots = 1 + max((p.slot for stage in stages for each in stage for p in each.places), default=-1)
-        self.idle: dict[bool, list[Replay]] = {False: [], True: []}
-        """By whether they are timed. There is one for each submission that was in flight at once."""
+        self.idle: dict[bool, list[Any]] = {False: [], True: []}
+        """Replays, by whether they are timed. There is one for each submission that was in flight at once."""
 
     def _operations(self, command: Command) -> list[Operation]:
         match command:

@@ -3,23 +3,20 @@
 import ctypes
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING
 
 from tilewright.runtime import hal
 from tilewright.runtime.drivers.cuda.api import CudaError
+from tilewright.runtime.drivers.cuda.commands import CudaCommandBuffer
 from tilewright.runtime.drivers.cuda.graph import FIRST_VERSION, Graph
 from tilewright.runtime.drivers.cuda.memory import CudaBuffer, Memory
 from tilewright.runtime.drivers.cuda.operations import Addresses, Mark
 from tilewright.runtime.program import Dispatch
 
-if TYPE_CHECKING:
-    from tilewright.runtime.drivers.cuda.commands import CudaCommandBuffer
-
 
 class Replay:
     """Every method needs the context to be current. If it is dropped in flight, it waits for the stream."""
 
-    def __init__(self, memory: Memory, commands: "CudaCommandBuffer", timed: bool) -> None:
+    def __init__(self, memory: Memory, commands: CudaCommandBuffer, timed: bool) -> None:
         self._context = context = memory.context
         api = context.api
         self._graph: Graph | None = None  # First, so that it is destroyed before its code.

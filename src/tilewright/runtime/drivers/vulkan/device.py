@@ -11,15 +11,14 @@ from tilewright.runtime import hal
 from tilewright.runtime.drivers.vulkan import helpers, transfers
 from tilewright.runtime.drivers.vulkan.commands import VulkanCommandBuffer
 from tilewright.runtime.drivers.vulkan.context import Context, VulkanBuffer
-from tilewright.runtime.drivers.vulkan.driver import check_is_vulkan
 from tilewright.runtime.drivers.vulkan.executable import Pipeline, VulkanExecutable, compile_kernel
 from tilewright.runtime.drivers.vulkan.submission import Submission
 from tilewright.runtime.program import Binary, Command, Dispatch, Reference
 
 
 class VulkanDevice(hal.Device):
-    def __init__(self, name: str, adapter: Any) -> None:
-        self.name, self.context = name, Context(name, adapter)
+    def __init__(self, name: str, adapter: Any, driver: hal.Driver) -> None:
+        self.name, self.context, self._driver = name, Context(name, adapter), driver
         self.helpers = helpers.Helpers(self.context.features, self._try)
         self.helpers.check_loops(self.context.title)
         self.helpers.check_infinities(self.context.title)
@@ -36,7 +35,7 @@ class VulkanDevice(hal.Device):
         return self.allocate(array.nbytes)
 
     def load(self, binary: Binary, kernels: Iterable[str]) -> VulkanExecutable:
-        check_is_vulkan(binary)
+        self._driver.check(binary)
         return VulkanExecutable(self.context, self._compile, binary, kernels)
 
     def record(

@@ -39,21 +39,19 @@ class VulkanDriver(hal.Driver):
 
         with self._lock:
             if index not in self._devices:
-                self._devices[index] = VulkanDevice(_name(index), adapters[index])
+                self._devices[index] = VulkanDevice(_name(index), adapters[index], self)
             return self._devices[index]
 
     def check(self, binary: Binary) -> None:
-        check_is_vulkan(binary)
+        if binary.driver != "vulkan":
+            raise Error(
+                f"a Vulkan device cannot run code for {binary.driver}: compile for the target 'vulkan'"
+            )
 
     def _find(self) -> list[Any]:
         with self._lock:
             self._adapters = self._adapters or _adapters()
             return self._adapters
-
-
-def check_is_vulkan(binary: Binary) -> None:
-    if binary.driver != "vulkan":
-        raise Error(f"a Vulkan device cannot run code for {binary.driver}: compile for the target 'vulkan'")
 
 
 def _name(index: int) -> str:
