@@ -51,7 +51,9 @@ def benchmark(model: Model, inputs: Mapping[str, Array], seconds: float, repeats
         p90_ms=float(np.percentile(times, 90)),
         runs=len(times),
         dispatches=sum(
-            isinstance(command, Dispatch) for each in trace.submissions for command in each.commands
+            isinstance(command, Dispatch) and each.sizes[command.workgroups] > 0
+            for each in trace.submissions
+            for command in each.commands
         ),
         repeat_dispatches=repeats,
         peak_memory_bytes=_peak_resident_bytes(),

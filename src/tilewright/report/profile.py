@@ -103,7 +103,7 @@ def measure_profile(model: Model, inputs: Mapping[str, Array], seconds: float) -
     def run() -> Array | None:
         steps, spans, clock = [], [], 0
         for commands, sizes, times in time_commands(model, inputs).submissions:
-            for step in steps_of(commands):
+            for step in (each for each in steps_of(commands) if sizes[each.workgroups]):
                 steps.append(replace(step, flops=sizes[step.flops], bytes_moved=sizes[step.bytes_moved]))
                 spans.append([clock + edge for edge in times[step.command]])
             clock += max((span.end for span in times), default=0)

@@ -16,14 +16,15 @@ class Step:
     nodes: tuple[str, ...]
     flops: Dim
     bytes_moved: Dim
+    workgroups: Dim = 1
 
 
 def steps_of(instructions: Sequence[Instruction]) -> list[Step]:
     steps = []
     for index, command in enumerate(walk(instructions)):
         match command:
-            case Dispatch(kernel=kernel, nodes=nodes):
-                steps.append(Step(index, "dispatch", kernel, nodes, command.flops, command.bytes_moved))
+            case Dispatch(kernel=kernel, nodes=nodes, flops=flops, bytes_moved=moved):
+                steps.append(Step(index, "dispatch", kernel, nodes, flops, moved, command.workgroups))
             case Fill():
                 steps.append(Step(index, "fill", "fill", (), 0, command.count * command.width))
             case Copy():
