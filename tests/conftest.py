@@ -1,6 +1,7 @@
 import gc
 import os
-import zlib
+
+from support import sampling
 
 # Before any fixture or child process compiles: tests leave the user's kernel cache alone.
 os.environ["TILEWRIGHT_CACHE"] = "off"
@@ -8,6 +9,7 @@ os.environ["TILEWRIGHT_VERIFY"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime would report to its maker once imported.
 
 ALWAYS = ("test_primitives.py", "[vulkan-f32]", "[vulkan-exp-", "test_float_remainders")
+ONE_IN = {"test_shared.py::test_case[": 2, "test_op_db.py::test_entry[": 25}
 
 
 def one_in(item):
@@ -21,21 +23,25 @@ def one_in(item):
         from support.graphs import GPU_TARGETS
 
         return 3 if target == "cpu:x86-64-v3" else 2 if GPU_TARGETS.get(target) == "cuda-sim" else 1
-    return 2 if "test_shared.py::test_case" in item.nodeid else 1
+    return next((count for part, count in ONE_IN.items() if part in item.nodeid), 1)
+
+
+def pytest_report_header():
+    return "sample: everything" if sampling.EVERYTHING else f"sample: TILEWRIGHT_SAMPLE={sampling.SEED}"
 
 
 def pytest_collection_modifyitems(config, items):
-    """StableHLO's test data, and cases that repeat others on a second target, are sampled.
+    """Other projects' test data, and cases that repeat others on a second target, are sampled.
 
-    The sample is fixed, and keeps CI short. TILEWRIGHT_SLOW_TESTS=1 runs them all.
+    A case that the command line names in full always runs.
     """
+    named = {argument.rpartition("::")[2] for argument in config.args}
 
     def is_left_out(item):
-        return zlib.crc32(item.name.encode()) % one_in(item) != 0
+        return item.name not in named and not sampling.is_picked(item.name, one_in(item))
 
-    if not os.environ.get("TILEWRIGHT_SLOW_TESTS"):
-        config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
-        items[:] = [item for item in items if not is_left_out(item)]
+    config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
+    items[:] = [item for item in items if not is_left_out(item)]
 
 
 def pytest_collection_finish():

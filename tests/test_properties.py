@@ -13,12 +13,13 @@ from support.graphs import compiled, random
 from support.guard_pages import guarded_model, in_child
 from support.properties import FAR_SEEDS, check_arena, check_far_size, check_graph, check_onnx
 from support.random_indices import check_indices
+from support.sampling import is_turn
 
 from tilewright.ir.composites import matmul
 
 CHECKS = {"graph": check_graph, "onnx": check_onnx, "indices": check_indices, "size": check_far_size}
-SIZE_STEP = 1 if os.environ.get("TILEWRIGHT_SLOW_TESTS") else 5
-QUICK = {"graph": range(44), "onnx": range(26), "indices": range(16), "size": range(0, FAR_SEEDS, SIZE_STEP)}
+SIZES = [seed for seed in range(FAR_SEEDS) if is_turn(seed, 5)]
+QUICK = {"graph": range(44), "onnx": range(26), "indices": range(16), "size": SIZES}
 SECONDS = float(os.environ.get("TILEWRIGHT_PROPERTY_SECONDS") or 0)
 SEED = os.environ.get("TILEWRIGHT_SEED")
 

@@ -2,19 +2,16 @@
 
 import json
 import re
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 from support.ptx import Mapped, launch
+from support.shared import shared_folder
 
 from tilewright.simulator.memory import Fault
 
-FOLDER = Path(__file__).parents[3] / "shared" / "ptx"
-pytestmark = pytest.mark.skipif(
-    not FOLDER.is_dir(), reason="the reference kernels in ../shared/ptx are absent"
-)
+FOLDER = shared_folder("ptx")
 OPERANDS = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "tf32": np.float32}
 
 

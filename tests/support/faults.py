@@ -1,20 +1,19 @@
 """Many small cases in one model, each with its operands as inputs, as constants, and mixed."""
 
-import os
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import cycle, product
+from itertools import product
 
 import numpy as np
 import pytest
 from onnx import helper
 from support import graphs
 from support.onnx_models import i64, make_model
+from support.sampling import EVERYTHING, SEED
 
 import tilewright as tw
 
-EVERYTHING = bool(os.environ.get("TILEWRIGHT_SLOW_TESTS"))
 TARGETS = ["cpu", *graphs.GPU_TARGETS]
 SMALL, LARGE = 5, 131
 """Within one vector and written in the IR; or over several vectors, with a tail, and kept as a weight."""
@@ -136,7 +135,7 @@ def neighbours(kinds):
     TILEWRIGHT_SLOW_TESTS=1 runs every kind on every device, in both sizes and all forms.
     """
     every = product(kinds, TARGETS, (SMALL, LARGE), [FORMS])
-    some = ((kind, target, LARGE, FORMS[1:]) for kind, target in zip(kinds, cycle(TARGETS[:2])))
+    some = ((kind, TARGETS[(number + SEED) % 2], LARGE, FORMS[1:]) for number, kind in enumerate(kinds))
     runs = [
         pytest.param(partial(kind, size), target, forms, id=f"{target}-{kind.__name__}-{size}")
         for kind, target, size, forms in (every if EVERYTHING else some)
