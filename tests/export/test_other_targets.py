@@ -10,6 +10,7 @@ from support import exports
 from support.export_models import encoder, encoder_inputs, flow, flow_inputs
 from support.exports import Export, Failure, needs
 from support.graphs import assert_matches
+from support.kernel_models import AROUND_THE_GUARD, DEPTH, batched_product
 from support.onnx_models import assert_close, make_model, node, random, run_onnxruntime
 from support.simulated_libcuda import SimulatedLibcuda
 
@@ -106,6 +107,19 @@ def test_cuda_follows_control_flow(cuda, tmp_path):
         for call in [(3, True, [2, 3]), (1, False, [4, 1])]:
             inputs = flow_inputs(*call)
             assert_close(run(*inputs.values()), run_onnxruntime(flow(), inputs))
+
+
+def test_cuda_runs_one_variant_of_a_product(cuda, tmp_path):
+    export, calls = cuda(batched_product(), tmp_path)
+    launched = []
+    with export.create(0) as run:
+        for batch, length in AROUND_THE_GUARD:
+            x = random(batch, length, DEPTH)
+            calls.clear()
+            assert_close(run(x, batch=batch, length=length), run_onnxruntime(batched_product(), {"x": x}))
+            (launch,) = (call for call in calls if call[0] == "cuLaunchKernel")
+            launched.append(launch[1])
+    assert launched[0] is not launched[1]
 
 
 def test_hopper_gets_its_tensor_maps(cuda, tmp_path):

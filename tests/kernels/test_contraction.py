@@ -4,8 +4,7 @@ from support import graphs
 from support.graphs import assert_matches, compiled, random
 
 from tilewright.base.dtypes import DType
-from tilewright.ir import primitives as p
-from tilewright.ir.composites import clamp, convolve, matmul, windows
+from tilewright.ir.composites import clamp, convolve, matmul
 from tilewright.kernels.cpu.winograd_schedule import WinogradForm
 from tilewright.targets.cpu import CpuTarget
 
@@ -123,19 +122,6 @@ def test_winograd(monkeypatch, size, shape, filters, padding, dynamic):
     assert model.program.kernels[0].name == "winograd_0"
 
 
-@pytest.mark.parametrize("left", [DType.i8, DType.u8])
-@pytest.mark.parametrize("right", [DType.i8, DType.u8])
-@pytest.mark.parametrize(("rows", "depth", "columns"), [(13, 64, 80), (1, 37, 5), (50, 9002, 33)])
-def test_eight_bit_products_are_exact_at_the_extremes(target, left, right, rows, depth, columns):
-    generator = np.random.default_rng(0)
-    a, b = (
-        generator.choice([dtype.lowest, dtype.highest, 1, 77], shape).astype(dtype.numpy)
-        for dtype, shape in [(left, (rows, depth)), (right, (depth, columns))]
-    )
-    model = compiled(lambda a: a.apply(p.Contract(1, DType.i32), a.builder.constant(b)), a, target=target)
-    np.testing.assert_array_equal(model(a)[0], a.astype(np.int32) @ b.astype(np.int32))
-
-
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 2100, 96), (3, 203, 2311), (4, 7, 19000)])
 @pytest.mark.parametrize("dtype", [DType.f32, DType.bf16])
 def test_a_few_rows_by_a_large_matrix_that_is_an_input(rows, depth, columns, dtype):
@@ -153,17 +139,6 @@ def test_a_transposed_left_operand(check, dynamic):
         random(2, 301, 70),
         dynamic=dynamic,
     )
-
-
-def test_an_eight_bit_convolution(check):
-    w = random(3 * 3 * 3, 20, dtype=DType.u8)
-
-    def layer(x):
-        return windows(x, (3, 3), (1, 2), (1, 1), [(1, 1)] * 2, 5).apply(
-            p.Contract(3, DType.i32), x.builder.constant(w)
-        )
-
-    check(layer, random(2, 6, 9, 3, dtype=DType.i8))
 
 
 @pytest.mark.parametrize("dtype", [DType.f32, DType.f16, DType.i32])

@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.graphs import GPU_TARGETS
+from support.kernel_models import attention, layer_norm, product
 from support.onnx_models import f32, make_model, node, random
 
 import tilewright as tw
+from tilewright.lowering import build_kernels
 from tilewright.lowering.generate_kernels import Kernel
 from tilewright.targets import kernel_cache as cache
 
@@ -31,6 +33,21 @@ def test_equal_kernels_are_not_generated_again(target, device, monkeypatch):
         source = make_model([node("Mul", "x c", "y")], {"x": x}, {"c": f32(factor)})
         np.testing.assert_array_equal(tw.compile(source, target, device=device)(x)[0], factor * x)
         assert len(runs) == total
+
+
+def test_a_warm_cache_generates_no_kernel_and_no_function(monkeypatch):
+    functions, generate = [], build_kernels.generate_function
+    monkeypatch.setattr(build_kernels, "generate_function", lambda *a: functions.append(a) or generate(*a))
+    sources = product(), attention(), layer_norm()
+    cold = [tw.compile(source).program for source in sources]
+    assert functions
+    monkeypatch.setattr(Kernel, "generate", lambda *_: pytest.fail("a kernel was generated"))
+    monkeypatch.setattr(
+        build_kernels, "generate_function", lambda *_: pytest.fail("a function was generated")
+    )
+    for source, first in zip(sources, cold, strict=True):
+        again = tw.compile(source).program
+        assert (again.binary, again.kernels, again.commands) == (first.binary, first.kernels, first.commands)
 
 
 def test_the_target_is_part_of_the_key(folder):

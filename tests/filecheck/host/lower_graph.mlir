@@ -1,7 +1,7 @@
-// RUN: tilewright opt %s -p graph-fuse,graph-select-schedules,graph-encode-weights | filecheck %s --check-prefix PACK
+// RUN: tilewright opt %s -p 'graph-fuse,graph-select-schedules{target="cpu:x86-64-v3"},graph-encode-weights{target="cpu:x86-64-v3"}' | filecheck %s --check-prefix PACK
 // RUN: tilewright opt %s -p graph-fuse | filecheck %s --check-prefix FUSE
-// RUN: tilewright opt %s -p graph-fuse,graph-select-schedules,graph-encode-weights,graph-generate-kernels | filecheck %s --check-prefix KERNELS
-// RUN: tilewright opt %s -p graph-fuse,graph-select-schedules,graph-encode-weights,graph-generate-kernels,graph-to-gpu | filecheck %s --check-prefix GPU
+// RUN: tilewright opt %s -p 'graph-fuse,graph-select-schedules{target="cpu:x86-64-v3"},graph-encode-weights{target="cpu:x86-64-v3"},graph-generate-kernels{target="cpu:x86-64-v3"}' | filecheck %s --check-prefix KERNELS
+// RUN: tilewright opt %s -p 'graph-fuse,graph-select-schedules{target="cpu:x86-64-v3"},graph-encode-weights{target="cpu:x86-64-v3"},graph-generate-kernels{target="cpu:x86-64-v3"},graph-to-gpu' | filecheck %s --check-prefix GPU
 // RUN: tilewright opt %s -p graph-to-gpu --verify-diagnostics | filecheck %s --check-prefix EARLY
 
 !rows = !graph.tensor<["n", 64], f32>

@@ -1,0 +1,124 @@
+"""Weights that are stored as codes: by a row of the table of formats, or by the model."""
+
+import numpy as np
+import pytest
+from support.graphs import GPU_TARGETS, assert_matches
+from support.kernel_models import parse, product
+from support.onnx_models import f32, random, run_onnxruntime
+
+import tilewright as tw
+from tilewright.base.dtypes import DType
+from tilewright.base.settings import Settings
+from tilewright.compiler import passes
+from tilewright.frontend.sources import open_source
+from tilewright.ir import primitives as p
+from tilewright.ir.formats import WEIGHT_PRECISIONS, Format
+from tilewright.ir.graph import PrimitiveOp
+from tilewright.ir.verifier import apply_passes
+
+BOOK = f32([-127, -100, -81, -62, -47, -33, -20, -9, 1, 12, 24, 37, 52, 70, 91, 115])
+ROWS = {
+    "nibbles": (Format(DType.i8, bits=4, group=32, scale=(DType.f16,)), np.arange(-7, 8)),
+    "nibbles in words": (Format(DType.i32, bits=4, group=32, scale=(DType.f16,)), np.arange(-7, 8)),
+    "book": (Format(DType.u8, bits=4, group=32, scale=(DType.f16,), book=BOOK.tobytes()), BOOK),
+}
+on_both = pytest.mark.parametrize("target", ["cpu", "cuda:sm_80"])
+
+
+@on_both
+@pytest.mark.parametrize("name", ROWS)
+def test_a_new_format_is_a_row(name, target, monkeypatch):
+    form, levels = ROWS[name]
+    monkeypatch.setitem(WEIGHT_PRECISIONS, name, form)
+    w = random(96, 200)
+    groups = w.reshape(3, 32, 200)
+    scales = (np.abs(groups).max(1, keepdims=True) / f32(np.abs(levels).max())).astype(np.float16)
+    nearest = levels[np.abs((groups / scales)[..., None] - levels).argmin(-1)]
+    rounded = (nearest * scales.astype(np.float64)).reshape(w.shape)
+    model = tw.compile(product("n", 96, 200, w), target, precision=name, device=GPU_TARGETS.get(target))
+    for x in (random(1, 96), random(19, 96)):
+        assert_matches(model(x)[0], f32(np.maximum(x @ rounded, 0)))
+    assert model.program.weights.nbytes < 0.7 * w.size
+
+
+def codes(*shape, dtype=np.int8):
+    limits = np.iinfo(dtype)
+    return np.random.default_rng(shape).integers(limits.min, limits.max + 1, shape).astype(dtype)
+
+
+def quantised(op, x_shape, w_shape, axis, zeros=None, data=np.uint8):
+    """`op` reads `a` and `b`. With no `axis` there is one scale, and with no `data` type `a` is f32."""
+    per = () if axis is None else (w_shape[axis],)
+    weights = {"w": codes(*w_shape, dtype=zeros or np.int8), "scales": f32(np.abs(random(*per)) + 0.1) / 99}
+    weights["zeros"] = codes(*per, dtype=zeros) if zeros else np.zeros(per, np.int8)
+    text = f"b = DequantizeLinear<axis={axis or 0}>(w, scales, zeros) "
+    if data:
+        weights |= {"step": f32(0.03), "zero": data(101 if data is np.uint8 else -7)}
+        text += "q = QuantizeLinear(x, step, zero) a = DequantizeLinear(q, step, zero)"
+    else:
+        text += "a = Identity(x)"
+    shape = ",".join(map(str, ("n", *x_shape[1:])))
+    source = parse(f"(float[{shape}] x) => (y) {{ {text} y = {op} }}", **weights)
+    return source, {"x": random(*x_shape)}, weights["w"].size
+
+
+def computed(source, inputs, target):
+    model = tw.compile(source, target, device=GPU_TARGETS.get(target))
+    assert_matches(model.run(inputs)[0], run_onnxruntime(source, inputs)[0])
+    return model
+
+
+def product_types(source, target):
+    module = open_source(source).graph({}, {})
+    apply_passes(module, passes(Settings(target), "graph"))
+    records = [op.record for op in module.walk() if isinstance(op, PrimitiveOp)]
+    return [each.dtype for each in records if isinstance(each, p.Contract)]
+
+
+IMAGE = 2, 12, 7, 9
+QDQ = {
+    "matmul": ("MatMul(a, b)", (2, 5, 70), (70, 45), None),
+    "matmul by column": ("MatMul(a, b)", (9, 70), (70, 45), 1, np.uint8, np.int8),
+    "gemm": ("Gemm<transB=1, alpha=0.5>(a, b)", (9, 70), (45, 70), 0, np.int8),
+    "padded conv": ("Conv<pads=[1,2,0,1], strides=[2,1]>(a, b)", IMAGE, (20, 12, 3, 3), 0, np.uint8),
+    "grouped conv": ("Conv<pads=[1,1,1,1], group=3>(a, b)", IMAGE, (18, 4, 3, 3), 0, np.int8, np.int8),
+    "pointwise conv": ("Conv(a, b)", IMAGE, (20, 12, 1, 1), 0),
+}
+
+
+@on_both
+@pytest.mark.parametrize("name", QDQ)
+def test_quantised_operands_are_multiplied_as_integers(name, target):
+    source, inputs, _ = quantised(*QDQ[name])
+    computed(source, inputs, target)
+    assert product_types(source, target) == [DType.i32]
+
+
+@on_both
+@pytest.mark.parametrize(
+    "case",
+    [
+        ("MatMul(a, b)", (9, 70), (70, 45), 0, np.int8),
+        ("Conv<pads=[1,1,1,1]>(a, b)", IMAGE, (20, 12, 3, 3), 1),
+        ("Conv<pads=[1,1,1,1], group=12>(a, b)", IMAGE, (12, 1, 3, 3), 0, np.uint8),
+        ("MatMul(a, b)", (9, 70), (70, 45), 1, np.uint8, None),
+    ],
+    ids=["scales along the depth", "scales by channel", "depthwise", "weights alone with zero points"],
+)
+def test_other_quantised_products_are_right(case, target):
+    computed(*quantised(*case)[:2], target)
+
+
+@on_both
+@pytest.mark.parametrize(
+    "case",
+    [
+        ("MatMul(a, b)", (9, 130), (130, 128), 1),
+        ("MatMul(a, b)", (1, 130), (130, 128), None),
+        ("Gemm<transB=1>(a, b)", (9, 130), (128, 130), 0),
+    ],
+    ids=["by column", "one scale", "transposed"],
+)
+def test_weights_that_alone_are_quantised_stay_in_8_bits(case, target):
+    source, inputs, count = quantised(*case, data=None)
+    assert computed(source, inputs, target).program.weights.nbytes < 1.1 * count
