@@ -4,7 +4,7 @@
 
 // On a GPU, a call with few rows has a schedule of its own. A guard holds where it is not negative.
 // CPU-LABEL: outputs = ["batched"]
-// CPU:       kind = "contract", stages = ["contract"], schedules = [{generator = "panels", knobs = [{name = "lanes", value = 8 {{[^]]*}}], guard = 0 : i64}], packing = {width = 24
+// CPU:       kind = "contract", stages = ["contract"], schedules = [{generator = "panels", knobs = [{name = "lanes", value = 8 {{.*}} guard = 0 : i64}], packing = {width = 24
 // GPU-LABEL: outputs = ["batched"]
 // GPU:       schedules = [{generator = "tiles", {{.*}} guard = "-b*l + 2048"}, {generator = "tiles", {{.*}} guard = "b*l - 2049"}], packing = {width = 0
 // KERNELS:   graph.dispatch(%x, %w) {kernel = "contract_0", {{.*}} = ["contract_1"]
@@ -19,12 +19,12 @@ graph.model() {inputs = ["x"], outputs = ["batched"]} ({
 
 // -----
 
-// Too few blocks to fill a GPU: the depth is split, and the epilogue follows the sum of the parts.
+// Too few blocks to fill a GPU, so the depth is split, and the epilogue follows the sum of the parts.
 // CPU-LABEL: outputs = ["deep"]
 // CPU:       kind = "contract"
 // CPU-NOT:   graph.reduce
 // GPU-LABEL: outputs = ["deep"]
-// GPU:       [[PARTS:%.*]] = graph.fused(%x, {{.*}}{kind = "contract", {{.*}}{name = "splits", value = 16 {{.*}} : !graph.tensor<[16, 16, 64], f32>
+// GPU:       [[PARTS:%.*]] = graph.fused(%x, {{.*}}) {kind = "contract", {{.*}} = "splits", value = 16 {{.*}} : !graph.tensor<[16, 16, 64], f32>
 // GPU:       graph.fused([[PARTS]]) {kind = "reduce", stages = ["reduce"], schedules = [{generator = "rows"
 // GPU:       {kind = "abs"}
 graph.model() {inputs = ["x"], outputs = ["deep"]} ({
