@@ -27,6 +27,7 @@ OpT = TypeVar("OpT", bound=Operation)
 ANY = range(1 << 32)
 DECLARED: dict[str, list[type[Operation]]] = defaultdict(list)
 """The record ops of each dialect."""
+_NO_NODES = Held(())
 
 
 class RecordOp(Operation):
@@ -55,7 +56,10 @@ class RecordOp(Operation):
         nodes: Iterable[str] = (),
         regions: Sequence[Region] = (),
     ) -> Self:
-        properties = {"record": Held(record), "nodes": Held(tuple(dict.fromkeys(nodes)))}
+        properties = {
+            "record": Held(record),
+            "nodes": Held(tuple(dict.fromkeys(nodes))) if nodes else _NO_NODES,
+        }
         return cls.create(
             operands=operands, result_types=result_types, properties=properties, regions=regions
         )

@@ -20,19 +20,23 @@ def target_machine(triple: str, cpu: str, features: str) -> Any:
 def optimised(text: str, machine: Any, unroll: bool = True, context: Any = None) -> Any:
     """Generators have already tiled, unrolled and vectorised, so LLVM is asked to do none of those.
 
+    A CPU's code only gets the simplifications within each function: the rest took a third of the time, and
+    made no model faster. A GPU's back end adds passes of its own to the whole pipeline, and needs them.
     Without `unroll`, whatever takes the code next is told not to unroll either. A context keeps every
     constant and type that it has seen, so give a new one unless the module is to be linked with others.
     """
     module = _parsed(text, context)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    is_gpu = machine.triple.startswith(("nvptx", "amdgcn"))
+    options = llvm.create_pipeline_tuning_options(speed_level=2 if is_gpu else 1)
     options.loop_unrolling = options.loop_interleaving = False
     options.loop_vectorization = options.slp_vectorization = False
     builder = llvm.create_pass_builder(machine, options)
-    passes = builder.getModulePassManager()
+    passes = builder.getModulePassManager() if is_gpu else builder.getFunctionPassManager()
     try:
-        passes.run(module, builder)
+        for part in [module] if is_gpu else [each for each in module.functions if not each.is_declaration]:
+            passes.run(part, builder)
     finally:
         # llvmlite's own `close` finds the empty `_dispose` of another base class first.
         llvm.NewPassManager._dispose(passes)
