@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from tilewright.base.errors import Error
 from tilewright.base.signature import Requirement
-from tilewright.base.symbolic import Dim, Expr, Variable, evaluate
+from tilewright.base.symbolic import Dim, Expr, Variable, bounds, evaluate
 
 
 def variable_of(symbol: Dim) -> Variable:
@@ -25,4 +25,6 @@ def check_bounds(variable: Variable, value: int, symbols: Mapping[str, int], nod
 def check_requirement(requirement: Requirement, symbols: Mapping[str, int]) -> None:
     left, right = evaluate(requirement.left, symbols), evaluate(requirement.right, symbols)
     if left != right:
-        raise Error(f"the inputs do not fit the model ({requirement.reason}): found {left} and {right}")
+        is_condition = bounds(requirement.left) == (0, 1) and requirement.right == 1
+        found = "" if is_condition else f": found {left} and {right}"
+        raise Error(f"the inputs do not fit the model ({requirement.reason}){found}")

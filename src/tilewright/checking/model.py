@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from tilewright.base.comparison import Comparison
 from tilewright.base.dtypes import Array
 from tilewright.base.settings import Settings
+from tilewright.base.signature import Boundary
 from tilewright.checking.kernels import Difference, Judge, KernelChecker
 from tilewright.checking.stepping import SteppingDevice
 from tilewright.compiler import compile_module
@@ -41,6 +42,8 @@ class ModelChecker:
     """It compiles at once, so that inputs can be made to suit `program`."""
 
     def __init__(self, module: ModuleOp, settings: Settings, threads: int | None, judge: Judge) -> None:
+        (model,) = ops_of(module, ModelOp)
+        model.record = replace(model.record, boundary=Boundary())
         self._module, self._threads, self._judge = module, threads, judge
         self._precision = settings.precision and settings.precision.strip().lower()
         self._settings, self._kernels = replace(settings, seed=SEED), KernelChecker(judge, self._precision)

@@ -50,6 +50,8 @@ def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
 
 def _read_array(file: IO[bytes]) -> Array:
     array: Array = npy.read_array(file, allow_pickle=False)
+    if array.dtype.kind == "c":
+        array = np.stack([array.real, array.imag], axis=-1)
     if array.dtype == _STORED_BF16:
         return array.view(DType.bf16.numpy)
     return array.astype(DType.of(array.dtype.newbyteorder("=")).numpy, copy=False)

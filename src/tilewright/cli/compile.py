@@ -6,7 +6,7 @@ from typing import Annotated
 
 from tilewright.base.settings import Settings
 from tilewright.cli import options
-from tilewright.cli.loading import compile_source
+from tilewright.cli.loading import as_stored, compile_source
 from tilewright.cli.options import Option
 from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import report, signature_lines, tensor_record
@@ -58,18 +58,19 @@ def compile(
     )
     try:
         with huge_pages.avoided():
-            model = Model(compile_source(source, target, settings), device, threads)
+            program = compile_source(source, target, settings)
     except OSError as failure:
         if dump and not failure.filename:  # A write to a full disk does not say which file it was for.
             failure.filename = str(dump)
         raise
-    twm.save(model.program, output, consume=True)
+    model = as_stored(Model(program, device, threads), device, threads)
+    twm.save(program, output, consume=True)
     seconds, size = time.perf_counter() - start, output.stat().st_size
 
-    dispatched = [command.kernel for command in walk(model.program.commands) if isinstance(command, Dispatch)]
+    dispatched = [command.kernel for command in walk(program.commands) if isinstance(command, Dispatch)]
     document = {
         "output": str(output),
-        "target": model.program.target,
+        "target": program.target,
         "bytes": size,
         "seconds": seconds,
         "kernels": len(set(dispatched)),
@@ -78,7 +79,7 @@ def compile(
         "outputs": list(map(tensor_record, model.outputs)),
     }
     lines = [
-        f"wrote {output} for {model.program.target} in {seconds:.1f} s: {size / 1e6:.2f} MB, "
+        f"wrote {output} for {program.target} in {seconds:.1f} s: {size / 1e6:.2f} MB, "
         f"{document['kernels']} kernels, {len(dispatched)} dispatches"
     ]
     report(document, lines + signature_lines(model.inputs, model.outputs), as_json)

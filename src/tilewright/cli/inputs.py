@@ -14,6 +14,7 @@ from tilewright.cli.options import ShapePins
 from tilewright.cli.printing import listed, note, spell_type
 from tilewright.cli.values import allocate, parse_input
 from tilewright.runtime.arguments import order_inputs
+from tilewright.runtime.boundary import defaults_of
 from tilewright.runtime.program import Program
 
 
@@ -46,7 +47,8 @@ def given_inputs(program: Program, texts: Sequence[str], archive: Path | None) -
             raise Error(f"input {name!r} is given twice")
         else:
             named[name] = array
-    return dict(zip(program.inputs, order_inputs(program.inputs, positional, named), strict=True))
+    ordered = order_inputs(program.inputs, positional, named, defaults_of(program))
+    return dict(zip(program.inputs, ordered, strict=True))
 
 
 def seeded_inputs(program: Program, shapes: ShapePins) -> dict[str, Array]:
@@ -57,7 +59,7 @@ def seeded_inputs(program: Program, shapes: ShapePins) -> dict[str, Array]:
     for name, tensor in program.inputs.items():
         array = inputs[name] = allocate([evaluate(dim, sizes) for dim in tensor.shape], tensor.dtype)
         array[...] = random.standard_normal(array.shape, np.float32) if tensor.dtype.is_float else 1
-    return inputs
+    return inputs | defaults_of(program)
 
 
 def pinned_symbols(program: Program, shapes: ShapePins) -> dict[str, int]:

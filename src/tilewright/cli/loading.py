@@ -6,6 +6,7 @@ from pathlib import Path
 from tilewright import api
 from tilewright.base.errors import Error
 from tilewright.base.settings import Settings
+from tilewright.base.signature import Boundary
 from tilewright.runtime import twm
 from tilewright.runtime.model import Model, load
 from tilewright.runtime.program import Program
@@ -48,10 +49,17 @@ def open_model(path: Path, target: str | None, settings: Settings, threads: int 
     """Loads a .twm file, or compiles a source file."""
     device, repeats = settings.device, settings.repeats
     if not is_compiled(path):
-        return api.compile_model(path, _for_target(settings, target), threads)
-    model = load(path, device, threads)
+        return as_stored(api.compile_model(path, _for_target(settings, target), threads), device, threads)
+    model = as_stored(load(path, device, threads), device, threads)
     check_compiled(path, model.program, target, settings)
     return model if repeats is None else Model(repeat_dispatches(model.program, repeats), device, threads)
+
+
+def as_stored(model: Model, device: str | None, threads: int | None) -> Model:
+    """Commands see what kernels do: complex numbers are pairs, and an input that changes is an output too."""
+    if model.program.boundary == Boundary():
+        return model
+    return Model(replace(model.program, boundary=Boundary()), device, threads)
 
 
 def check_compiled(path: Path, program: Program, target: str | None, settings: Settings) -> None:

@@ -16,7 +16,7 @@ from tilewright.base.errors import Error
 from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.inputs import pinned_symbols, seeded_inputs
-from tilewright.cli.loading import compile_source
+from tilewright.cli.loading import as_stored, compile_source
 from tilewright.cli.options import Option
 from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import echo, note, report
@@ -81,7 +81,8 @@ def tune(
     from tilewright.tune.whole_model import WholeModel
 
     def compile(winners: Mapping[str, Knobs]) -> Model:
-        return Model(compile_source(source, None, replace(settings, tuning=winners)), device, threads)
+        program = compile_source(source, None, replace(settings, tuning=winners))
+        return as_stored(Model(program, device, threads), device, threads)
 
     with Database(path) as database, closing(_workers(ray)) as workers:
         whole = WholeModel(compile, lambda model: seeded_inputs(model.program, at), budget)

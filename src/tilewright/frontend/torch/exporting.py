@@ -1,5 +1,6 @@
 """Get an exported program, in the ops that we define, from whatever form a model was given in."""
 
+import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -20,7 +21,8 @@ def exported(source: Any, example_inputs: Any = None) -> Any:
         source = _load(source)
     elif isinstance(source, torch.nn.Module):
         source = _export(source, example_inputs)
-    with _reported("PyTorch cannot rewrite the program in its core ops"):
+    with _reported("PyTorch cannot rewrite the program in its core ops"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # PyTorch warns of its own code.
         program = source.run_decompositions(dict(decompositions()))
     # Those of a loaded program are text alone, which tracing it again does not find.
     program._guards_code = list(dict.fromkeys([*source._guards_code, *program._guards_code]))

@@ -85,7 +85,7 @@ class Importer:
         if node.target is operator.getitem:
             self.values[node] = self.value(node.args[0])[node.args[1]]
             return
-        self.builder.nodes = (node.name,)
+        self.builder.nodes = () if has_effects(node) else (node.name,)
         self.values[node] = self._conformed(self._call(node), node.meta.get("val"))
 
     def subgraph(self, module: Any, arguments: Sequence[Any]) -> list[Any]:
