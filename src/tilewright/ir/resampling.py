@@ -44,7 +44,7 @@ class Resampling:
         count, taps = self.indices.shape
         if isinstance(taps, int) and taps <= MAX_UNROLLED_TAPS:
             return reduce(Tensor.__add__, (self._tap(tap)._terms(x, axis) for tap in range(taps)))
-        return self._terms(x, axis).reduce("add", [axis + 1]).reshape(_resized(x, axis, count))
+        return self._terms(x, axis).reduce("add", [axis + 1]).reshape(resized(x, axis, count))
 
     def gradient(self, x: Tensor, axis: int, size: Dim) -> Tensor:
         """From that of the result of `apply`, for an axis that had this size."""
@@ -65,7 +65,7 @@ class Resampling:
         return terms if self.inside is None else where(along(self.inside, later_axes), terms, 0)
 
 
-def _resized(x: Tensor, axis: int, size: Dim) -> tuple[Dim, ...]:
+def resized(x: Tensor, axis: int, size: Dim) -> tuple[Dim, ...]:
     return (*x.shape[:axis], size, *x.shape[axis + 1 :])
 
 
@@ -73,10 +73,10 @@ def repeated(x: Tensor, axis: int, times: Dim) -> Tensor:
     """Each element so many times in a row."""
     before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
     copies = x.reshape((*before, 1, *after)).broadcast_to((*before, times, *after))
-    return copies.reshape(_resized(x, axis, x.shape[axis] * times))
+    return copies.reshape(resized(x, axis, x.shape[axis] * times))
 
 
 def summed_runs(x: Tensor, axis: int, size: Dim, length: Dim) -> Tensor:
     """The sum of each of `size` runs of one length: the gradient of `repeated`."""
     runs = x.reshape((*x.shape[:axis], size, length, *x.shape[axis + 1 :]))
-    return runs.reduce("add", [axis + 1]).reshape(_resized(x, axis, size))
+    return runs.reduce("add", [axis + 1]).reshape(resized(x, axis, size))

@@ -285,6 +285,12 @@ class Tensor:
             return self
         return self.apply(p.Slice((0,) * self.rank, (1,) * self.rank, tuple(shape)))
 
+    def fitted(self, shape: Sequence[Dim], reason: str) -> Tensor:
+        """Under the given spelling of its sizes, which must be equal. The caller has checked the rank."""
+        for mine, wanted in zip(self.shape, shape, strict=True):
+            self.builder.unify(mine, wanted, reason)
+        return self.with_sizes(shape)
+
     def broadcast_to(self, shape: Sequence[Dim]) -> Tensor:
         """NumPy's rule. A symbolic size never stretches: it must equal the size that it meets."""
         source = self.stretchable_to(shape)

@@ -4,7 +4,8 @@ Inputs are passed by position, and an omitted one takes its default. Attributes 
 parameter that is not keyword-only serves both the opsets where it is an attribute and those where it is
 an input. An input annotated `Ints`, `Dims` or `Scalar` must be known when compiling, and arrives as Python
 numbers. A parameter named `node` receives a `Node`, and one for a graph attribute a `GraphProto`. Only a
-parameter annotated so receives a `TensorList` or `Nothing`.
+parameter annotated so receives a `TensorList` or `Nothing`. One annotated with a kind of `Attributes` stands
+for all the fields of that.
 """
 
 import inspect
@@ -58,6 +59,10 @@ class Node:
     """Builds a graph attribute on arguments, where the builder points, with the node's own names in scope."""
 
 
+class Attributes:
+    """The base of a dataclass of attributes that several ops have."""
+
+
 OpFunction: TypeAlias = Callable[..., Value | Sequence[Value]]
 FunctionT = TypeVar("FunctionT", bound=OpFunction)
 
@@ -65,11 +70,23 @@ FunctionT = TypeVar("FunctionT", bound=OpFunction)
 @dataclass(frozen=True)
 class Definition:
     since: int
-    function: OpFunction
+    formula: OpFunction
+
+    @cached_property
+    def _groups(self) -> dict[str, type]:
+        hints = getattr(self.formula, "__annotations__", {}).items()
+        return {name: hint for name, hint in hints if hint in Attributes.__subclasses__()}
 
     @cached_property
     def parameters(self) -> dict[str, inspect.Parameter]:
-        return dict(inspect.signature(self.function).parameters)
+        signatures = [inspect.signature(self.formula), *map(inspect.signature, self._groups.values())]
+        return {name: each for signature in signatures for name, each in signature.parameters.items()}
+
+    def function(self, *inputs: Any, **attributes: Any) -> Value | Sequence[Value]:
+        for name, group in self._groups.items():
+            given = attributes.keys() & group.__annotations__
+            attributes[name] = group(**{field: attributes.pop(field) for field in given})
+        return self.formula(*inputs, **attributes)
 
     @cached_property
     def inputs(self) -> list[inspect.Parameter]:

@@ -148,10 +148,7 @@ def fitted(tensor: Tensor, shape: Sequence[Dim | None]) -> Tensor:
     """The tensor under the given spelling of its sizes, which must be equal. None keeps a size."""
     p.check(len(shape) == tensor.rank, f"expected rank {len(shape)}, not the shape {tensor.shape}")
     wanted = [mine if size is None else size for mine, size in zip(tensor.shape, shape, strict=True)]
-    for mine, size in zip(tensor.shape, wanted, strict=True):
-        if mine != size:
-            tensor.builder.unify(mine, size, "a tensor must have the sizes that its type declares")
-    return tensor.with_sizes(wanted)
+    return tensor.fitted(wanted, "a tensor must have the sizes that its type declares")
 
 
 def without(items: Sequence[Any], axes: Ints) -> list[Any]:

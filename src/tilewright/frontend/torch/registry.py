@@ -113,11 +113,11 @@ def complex_op(*names: str) -> Callable[[FunctionT], FunctionT]:
     return register
 
 
-def pointwise(*names: str, compares: bool = False) -> Callable[[FunctionT], FunctionT]:
+def pointwise(*names: str, compares: bool = False, operands: int = 0) -> Callable[[FunctionT], FunctionT]:
     """Arguments that are annotated `Tensor`, numbers too, arrive in the type that PyTorch computes in.
 
     That follows from the result's type or, if the op `compares`, from its first two arguments. A narrow
-    float is computed as f32.
+    float is computed as f32. A function without annotations says how many `operands` it has.
     """
 
     def register(function: FunctionT) -> FunctionT:
@@ -130,7 +130,7 @@ def pointwise(*names: str, compares: bool = False) -> Callable[[FunctionT], Func
                 is_rounded = compares or (isinstance(value, Tensor) and value.rank > 0)
                 return node.tensor(value, dtype if is_rounded else dtype.computed_as).cast(dtype.computed_as)
 
-            pairs = zip(positional, _takes_tensors(function), strict=False)
+            pairs = zip(positional, [True] * operands or _takes_tensors(function), strict=False)
             return definition(
                 node, *(operand(x) if is_operand and x is not None else x for x, is_operand in pairs), **named
             )

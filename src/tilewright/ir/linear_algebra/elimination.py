@@ -9,13 +9,13 @@ from tilewright.ir.control import repeat
 from tilewright.ir.linear_algebra.matrices import (
     column,
     column_numbers,
-    equal,
     first_row_where,
     flipped,
     row,
     row_numbers,
     rows_at,
 )
+from tilewright.ir.mathematics import equal
 from tilewright.ir.tensor import Tensor, elementwise
 
 

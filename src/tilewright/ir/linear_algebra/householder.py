@@ -3,7 +3,8 @@
 from tilewright.base.symbolic import minimum
 from tilewright.ir.composites import sort_key, where
 from tilewright.ir.control import repeat
-from tilewright.ir.linear_algebra.matrices import column, column_numbers, equal, magnitude, row, row_numbers
+from tilewright.ir.linear_algebra.matrices import column, column_numbers, magnitude, row, row_numbers
+from tilewright.ir.mathematics import equal
 from tilewright.ir.tensor import Tensor, elementwise
 
 

@@ -15,13 +15,13 @@ from tilewright.ir.control import repeat, while_loop
 from tilewright.ir.linear_algebra.matrices import (
     diagonal,
     elements_at,
-    equal,
     flipped,
     identity,
     magnitude,
     row_numbers,
     rows_at,
 )
+from tilewright.ir.mathematics import equal
 from tilewright.ir.tensor import Tensor, elementwise
 
 EPSILON = 2.0**-52

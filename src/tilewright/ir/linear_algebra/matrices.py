@@ -3,8 +3,9 @@
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, minimum
 from tilewright.ir.composites import positions_along, take, where
+from tilewright.ir.mathematics import equal
 from tilewright.ir.primitives import Gather
-from tilewright.ir.tensor import Operand, Tensor, elementwise
+from tilewright.ir.tensor import Tensor, elementwise
 
 
 def flipped(x: Tensor, wanted: bool = True) -> Tensor:
@@ -25,10 +26,6 @@ def row_numbers(x: Tensor) -> Tensor:
 
 def column_numbers(x: Tensor) -> Tensor:
     return positions_along(x, x.rank - 1)
-
-
-def equal(left: Operand, right: Operand) -> Tensor:
-    return elementwise("equal", left, right)
 
 
 def rows_at(x: Tensor, indices: Tensor) -> Tensor:

@@ -35,15 +35,10 @@ def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
     return where(wide < -lambd, wide + bias, where(wide > lambd, wide - bias, 0)).cast(x.dtype)
 
 
-@onnx_op("Sigmoid", since=6)
-def sigmoid(x: Tensor) -> Tensor:
-    return logistic(x)
-
-
 @onnx_op("Swish", since=24)
 @rounded_once
 def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return x * sigmoid(alpha * x)
+    return x * logistic(alpha * x)
 
 
 @onnx_op("HardSigmoid", since=6)
@@ -82,6 +77,7 @@ def softsign(x: Tensor) -> Tensor:
     return x / (1 + elementwise("abs", x))
 
 
+onnx_op("Sigmoid", since=6)(logistic)
 onnx_op("Gelu", since=20)(gelu)
 onnx_op("Softplus", since=1)(softplus)
 onnx_op("Mish", since=18)(mish)

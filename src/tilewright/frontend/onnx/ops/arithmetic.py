@@ -8,7 +8,7 @@ from tilewright.base.dtypes import DType
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir.composites import clamp, where, widened
-from tilewright.ir.mathematics import exp_minus_one, log_one_plus, log_sum_of_shifted
+from tilewright.ir.mathematics import exp_minus_one, log_one_plus, log_sum_of_shifted, sign
 from tilewright.ir.primitives import Bitcast, Elementwise, Reduce, check
 from tilewright.ir.tensor import Tensor, elementwise
 
@@ -24,6 +24,7 @@ for _name, _since in {
 
 onnx_op("Expm1", since=29)(exp_minus_one)
 onnx_op("Log1p", since=29)(log_one_plus)
+onnx_op("Sign", since=9)(sign)
 
 
 @onnx_op("Log", since=6)
@@ -47,12 +48,6 @@ def erf(x: Tensor) -> Tensor:
 @onnx_op("Reciprocal", since=6)
 def reciprocal(x: Tensor) -> Tensor:
     return 1 / x
-
-
-@onnx_op("Sign", since=9)
-def sign(x: Tensor) -> Tensor:
-    positive = where(x > 0, 1, x)
-    return where(x < 0, -1, positive) if x.dtype.lowest < 0 else positive
 
 
 @onnx_op("Max", since=6)

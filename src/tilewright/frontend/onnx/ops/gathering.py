@@ -87,9 +87,7 @@ def _slices(x: Tensor, indices: Tensor, batch_dims: int) -> Places:
 
 def _of_shape(updates: Tensor, shape: Shape) -> Tensor:
     p.check(updates.rank == len(shape), f"the updates must have the shape {shape}, not {updates.shape}")
-    for given, wanted in zip(updates.shape, shape, strict=True):
-        updates.builder.unify(given, wanted, "the updates must have the sizes of what they change")
-    return updates.with_sizes(shape)
+    return updates.fitted(shape, "the updates must have the sizes of what they change")
 
 
 def _scatter(x: Tensor, places: Places, updates: Tensor, reduction: str) -> Tensor:

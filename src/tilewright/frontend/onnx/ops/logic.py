@@ -6,6 +6,7 @@ from functools import partial
 from tilewright.base.dtypes import DType
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.ir.composites import where
+from tilewright.ir.mathematics import is_infinite, is_nan
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 
@@ -14,6 +15,7 @@ onnx_op("Less", since=7)(Tensor.__lt__)
 onnx_op("Greater", since=7)(Tensor.__gt__)
 onnx_op("LessOrEqual", since=12)(Tensor.__le__)
 onnx_op("GreaterOrEqual", since=12)(Tensor.__ge__)
+onnx_op("IsNaN", since=9)(is_nan)
 onnx_op("Where", since=9)(where)
 
 for _name, _since in {"Not": 1, "And": 7, "Or": 7, "Xor": 7}.items():
@@ -21,15 +23,10 @@ for _name, _since in {"Not": 1, "And": 7, "Or": 7, "Xor": 7}.items():
     onnx_op(f"Bitwise{_name}", since=18)(partial(elementwise, _name.lower()))
 
 
-@onnx_op("IsNaN", since=9)
-def is_nan(x: Tensor) -> Tensor:
-    return elementwise("not_equal", x, x)
-
-
 @onnx_op("IsInf", since=10)
 def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
     if detect_negative and detect_positive:
-        return elementwise("equal", elementwise("abs", x), math.inf)
+        return is_infinite(x)
     if detect_negative or detect_positive:
         return elementwise("equal", x, math.inf if detect_positive else -math.inf)
     return x.builder.scalar(False, DType.bool).broadcast_to(x.shape)

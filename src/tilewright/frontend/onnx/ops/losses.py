@@ -24,10 +24,8 @@ def negative_log_likelihood(
     losses, shares = label_losses(x, labels, weights, ignore_index)
     if reduction == "none":
         return losses.cast(x.dtype)
-    total = _total(losses)
-    if reduction == "mean":
-        total /= _total(shares)
-    return total.cast(x.dtype)
+    total, weight = (each.reduce("add", range(each.rank)).reshape(()) for each in (losses, shares))
+    return (total / weight if reduction == "mean" else total).cast(x.dtype)
 
 
 @onnx_op("SoftmaxCrossEntropyLoss", since=12)
@@ -42,7 +40,3 @@ def softmax_cross_entropy(
     logs = log_softmax(widened(scores), axis=1)
     loss = negative_log_likelihood(logs, labels, weights, ignore_index=ignore_index, reduction=reduction)
     return loss.cast(scores.dtype), logs.cast(scores.dtype)
-
-
-def _total(x: Tensor) -> Tensor:
-    return x.reduce("add", range(x.rank)).reshape(())

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from tilewright.base.dtypes import DType
-from tilewright.frontend.onnx.ops.reduction import position_of_extreme
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.ir.composites import matmul, positions_along, take, take_along, where, widened
 from tilewright.ir.control import while_loop
+from tilewright.ir.ordering import extreme_position
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 
@@ -53,7 +53,7 @@ def determinant(x: Tensor) -> Tensor:
     def eliminate(step: Tensor, matrix: Tensor, product: Tensor) -> Sequence[Tensor]:
         here, rows = step.reshape((1,)), positions_along(matrix, down)
         candidates = where(rows < step, -1, elementwise("abs", take(matrix, here, across)))
-        best = position_of_extreme("max", candidates, axis=down)
+        best = extreme_position("max", candidates, down)
         pivot_row = take_along(matrix, best.broadcast_to((*batch, 1, size)), down)
         pivot = take(pivot_row, here, across)
         swapped = where(elementwise("equal", rows, best), take(matrix, here, down), matrix)

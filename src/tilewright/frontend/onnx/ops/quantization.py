@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import ceil_div, product
 from tilewright.frontend.onnx.axes import checked_axis
-from tilewright.frontend.onnx.ops.windows import biased, geometry, kernel_of, sweeps_over, with_positions
-from tilewright.frontend.onnx.registry import Ints, onnx_op
+from tilewright.frontend.onnx.ops.windows import Sliding, biased, geometry, with_positions
+from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir.composites import (
     convolve,
@@ -152,15 +152,11 @@ def conv_integer(
     x_zero: Tensor | None = None,
     w_zero: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
     group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    window: Sliding,
 ) -> Tensor:
-    kernel = kernel_of(weights, kernel_shape)
-    sweeps = sweeps_over(x, kernel, strides, dilations, pads, auto_pad)
+    kernel = window.kernel(weights)
+    sweeps = window.sweeps(x, kernel)
     steps, gaps, padding = geometry(sweeps)
     zeros = _or_zero(x_zero, x), _or_zero(w_zero, weights)
     check(zeros[0].rank == 0, "the input must have a single zero point")
@@ -193,24 +189,9 @@ def qlinear_conv(
     y_zero: Tensor,
     bias: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
     group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    window: Sliding,
 ) -> Tensor:
-    sums = conv_integer(
-        x,
-        weights,
-        x_zero,
-        w_zero,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    sums = conv_integer(x, weights, x_zero, w_zero, group=group, window=window)
     steps = biased(sums.move_axis(1, -1), bias).cast(DType.f32) * (x_scale * w_scale / y_scale)
     return _quantized(steps, y_zero).move_axis(-1, 1)

@@ -11,55 +11,37 @@ from tilewright.ir.tensor import Tensor, elementwise
 
 
 @onnx_op("RandomUniform", since=1)
-def random_uniform(
-    *,
-    node: Node,
-    shape: Dims,
-    dtype: int = TensorProto.FLOAT,
-    low: float = 0.0,
-    high: float = 1.0,
-    seed: float | None = None,
-) -> Tensor:
-    return _between(node, shape, dtype_of(dtype), low, high, seed)
-
-
 @onnx_op("RandomUniformLike", since=1)
-def random_uniform_like(
-    x: Tensor,
+def random_uniform(
+    like: Tensor | None = None,
     *,
     node: Node,
+    shape: Dims = (),
     dtype: int | None = None,
     low: float = 0.0,
     high: float = 1.0,
     seed: float | None = None,
 ) -> Tensor:
-    return _between(node, x.shape, _type_or(dtype, x), low, high, seed)
+    shape, type = like.shape if like else shape, _type_or(dtype, like)
+    node.builder.require_sizes(shape)
+    return (widened(uniform(node.builder, shape, type, seed)) * (high - low) + low).cast(type)
 
 
 @onnx_op("RandomNormal", since=1)
-def random_normal(
-    *,
-    node: Node,
-    shape: Dims,
-    dtype: int = TensorProto.FLOAT,
-    mean: float = 0.0,
-    scale: float = 1.0,
-    seed: float | None = None,
-) -> Tensor:
-    return _around(node, shape, dtype_of(dtype), mean, scale, seed)
-
-
 @onnx_op("RandomNormalLike", since=1)
-def random_normal_like(
-    x: Tensor,
+def random_normal(
+    like: Tensor | None = None,
     *,
     node: Node,
+    shape: Dims = (),
     dtype: int | None = None,
     mean: float = 0.0,
     scale: float = 1.0,
     seed: float | None = None,
 ) -> Tensor:
-    return _around(node, x.shape, _type_or(dtype, x), mean, scale, seed)
+    shape, type = like.shape if like else shape, _type_or(dtype, like)
+    node.builder.require_sizes(shape)
+    return (normal(node.builder, shape, type.computed_as, seed) * scale + mean).cast(type)
 
 
 @onnx_op("Bernoulli", since=15)
@@ -86,15 +68,5 @@ def multinomial(
     return passed.cast(dtype_of(dtype)).reduce("add", [2]).reshape((batch, sample_size))
 
 
-def _type_or(code: int | None, like: Tensor) -> DType:
-    return like.dtype if code is None else dtype_of(code)
-
-
-def _between(node: Node, shape: Dims, dtype: DType, low: float, high: float, seed: float | None) -> Tensor:
-    node.builder.require_sizes(shape)
-    return (widened(uniform(node.builder, shape, dtype, seed)) * (high - low) + low).cast(dtype)
-
-
-def _around(node: Node, shape: Dims, dtype: DType, mean: float, scale: float, seed: float | None) -> Tensor:
-    node.builder.require_sizes(shape)
-    return (normal(node.builder, shape, dtype.computed_as, seed) * scale + mean).cast(dtype)
+def _type_or(code: int | None, like: Tensor | None) -> DType:
+    return dtype_of(code) if code is not None else like.dtype if like else DType.f32

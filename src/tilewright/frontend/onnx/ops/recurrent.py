@@ -6,13 +6,16 @@ from functools import partial
 from typing import Any, TypeAlias, cast
 
 from tilewright.base.symbolic import Dim, Shape
-from tilewright.frontend.onnx.registry import DEFINITIONS, onnx_op
+from tilewright.frontend.onnx.registry import DEFINITIONS, Attributes, onnx_op
 from tilewright.ir.composites import clamp, concat, matmul, widened
 from tilewright.ir.primitives import CheckIndex, check, static
 from tilewright.ir.recurrence import Cell, over_time
 from tilewright.ir.tensor import Tensor, elementwise
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
+
+Inputs: TypeAlias = tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None, Sequence[Tensor | None]]
+"""X, W, R, B, the lengths, and the initial states."""
 
 DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 """Whether each pass runs backward."""
@@ -55,9 +58,11 @@ def _scaled_tanh(x: Tensor, alpha: float = 1, beta: float = 1) -> Tensor:
 
 def _shaped(x: Tensor, shape: Shape, name: str) -> Tensor:
     check(x.rank == len(shape), f"{name} must have the shape {shape}, not {x.shape}")
-    for found, wanted in zip(x.shape, shape, strict=True):
-        x.builder.unify(found, wanted, f"{name} must have the shape {shape}, so two sizes must be equal")
-    return x.with_sizes(shape)
+    return x.fitted(shape, f"{name} must have the shape {shape}, so two sizes must be equal")
+
+
+def _checked_lengths(lengths: Tensor, steps: Dim, batch: Dim) -> Tensor:
+    return _shaped(lengths, (batch,), "sequence_lens").reshape((batch, 1)).apply(CheckIndex(steps + 1))
 
 
 @dataclass(frozen=True)
@@ -79,35 +84,32 @@ class Direction:
         return self.activations[which](x if self.clip is None else clamp(x, -self.clip, self.clip))
 
 
-@dataclass(frozen=True)
-class Layer:
-    """The inputs and attributes that the three ops share."""
-
-    x: Tensor
-    weights: Tensor
-    recurrence: Tensor
-    bias: Tensor | None
-    lengths: Tensor | None
-    initial: Sequence[Tensor | None]
-    activations: Sequence[str]
-    alphas: Sequence[float]
-    betas: Sequence[float]
-    clip: float | None
-    direction: str
-    hidden_size: int | None
-    layout: int
+@dataclass(frozen=True, kw_only=True)
+class Layer(Attributes):
+    activation_alpha: Sequence[float] = ()
+    activation_beta: Sequence[float] = ()
+    activations: Sequence[str] = ()
+    clip: float | None = None
+    direction: str = "forward"
+    hidden_size: int | None = None
+    layout: int = 0
 
     def run(
-        self, gates: int, defaults: Sequence[str], make: Callable[[Direction], tuple[Tensor, Cell]]
+        self,
+        inputs: Inputs,
+        gates: int,
+        defaults: Sequence[str],
+        make: Callable[[Direction], tuple[Tensor, Cell]],
     ) -> list[Tensor]:
         """`make` gives a direction's cell, and the bias that goes with the projected input."""
+        given, w, r, b, lengths, initial = inputs
         check(self.direction in DIRECTIONS, f"unknown direction '{self.direction}'")
-        check(self.x.rank == self.recurrence.rank == 3, "X and R must have three axes")
-        x, passes = self._time_first(widened(self.x)), DIRECTIONS[self.direction]
-        count, size = len(passes), self.hidden_size or static(self.recurrence.shape)[2]
+        check(given.rank == r.rank == 3, "X and R must have three axes")
+        x, passes = self._time_first(widened(given)), DIRECTIONS[self.direction]
+        count, size = len(passes), self.hidden_size or static(r.shape)[2]
         names, zero = self.activations or [*defaults] * count, x.builder.scalar(0, x.dtype)
         check(len(names) >= len(defaults) * count, f"there must be {len(defaults) * count} activations")
-        values = {"alpha": list(self.alphas), "beta": list(self.betas)}
+        values = {"alpha": list(self.activation_alpha), "beta": list(self.activation_beta)}
         functions = [_activation(name, values) for name in names]
 
         def each(tensor: Tensor | None, shape: Sequence[Dim], name: str) -> list[Tensor]:
@@ -116,31 +118,25 @@ class Layer:
             whole = widened(_shaped(tensor, (count, *shape), name))
             return [whole.slice(0, index, 1).reshape(shape) for index in range(count)]
 
-        weights = each(self.weights, (gates * size, x.shape[2]), "W")
-        recurrences = each(self.recurrence, (gates * size, size), "R")
-        biases = each(self.bias, (2 * gates * size,), "B")
-        states = [
-            each(s and self._time_first(s), (x.shape[1], size), "an initial state") for s in self.initial
-        ]
+        weights = each(w, (gates * size, x.shape[2]), "W")
+        recurrences = each(r, (gates * size, size), "R")
+        biases = each(b, (2 * gates * size,), "B")
+        states = [each(s and self._time_first(s), (x.shape[1], size), "an initial state") for s in initial]
         results = []
         for index, backward in enumerate(passes):
             halves = [biases[index].slice(0, start, gates * size) for start in (0, gates * size)]
             recurrence, mine = recurrences[index].transpose((1, 0)), functions[index * len(defaults) :]
             bias, cell = make(Direction(index, size, recurrence, halves[0], halves[1], mine, self.clip))
             projected = matmul(x, weights[index].transpose((1, 0))) + bias
-            results.append(self._scan(cell, projected, [state[index] for state in states], backward))
+            ends = lengths and _checked_lengths(lengths, *projected.shape[:2])
+            results.append(over_time(cell, projected, [state[index] for state in states], backward, ends))
         outputs, *finals = zip(*results, strict=True)
         y = concat([output.reshape((x.shape[0], 1, x.shape[1], size)) for output in outputs], 1)
         lasts = [self._time_first(concat([state.with_rank(3) for state in final], 0)) for final in finals]
-        return [result.cast(self.x.dtype) for result in (y.move_axis(2, 0) if self.layout else y, *lasts)]
+        return [result.cast(given.dtype) for result in (y.move_axis(2, 0) if self.layout else y, *lasts)]
 
     def _time_first(self, x: Tensor) -> Tensor:
         return x.transpose((1, 0, 2)) if self.layout else x
-
-    def _scan(self, cell: Cell, projected: Tensor, initial: Sequence[Tensor], backward: bool) -> list[Tensor]:
-        steps, batch, _ = projected.shape
-        lengths = self.lengths and _shaped(self.lengths, (batch,), "sequence_lens").reshape((batch, 1))
-        return over_time(cell, projected, initial, backward, lengths and lengths.apply(CheckIndex(steps + 1)))
 
 
 @onnx_op("RNN", since=7)
@@ -152,19 +148,12 @@ def rnn(
     lengths: Tensor | None = None,
     initial_h: Tensor | None = None,
     *,
-    activation_alpha: Sequence[float] = (),
-    activation_beta: Sequence[float] = (),
-    activations: Sequence[str] = (),
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
-    layout: int = 0,
+    layer: Layer,
 ) -> Sequence[Tensor]:
     def make(d: Direction) -> tuple[Tensor, Cell]:
         return d.input_bias + d.recurrent_bias, lambda now, h: [d.activate(0, now + matmul(h, d.recurrence))]
 
-    options = activations, activation_alpha, activation_beta, clip, direction, hidden_size, layout
-    return Layer(x, w, r, b, lengths, [initial_h], *options).run(1, ["Tanh"], make)
+    return layer.run((x, w, r, b, lengths, [initial_h]), 1, ["Tanh"], make)
 
 
 @onnx_op("GRU", since=7)
@@ -176,13 +165,7 @@ def gru(
     lengths: Tensor | None = None,
     initial_h: Tensor | None = None,
     *,
-    activation_alpha: Sequence[float] = (),
-    activation_beta: Sequence[float] = (),
-    activations: Sequence[str] = (),
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
-    layout: int = 0,
+    layer: Layer,
     linear_before_reset: int = 0,
 ) -> Sequence[Tensor]:
     def make(d: Direction) -> tuple[Tensor, Cell]:
@@ -197,8 +180,7 @@ def gru(
 
         return d.input_bias if linear_before_reset else d.input_bias + d.recurrent_bias, cell
 
-    options = activations, activation_alpha, activation_beta, clip, direction, hidden_size, layout
-    return Layer(x, w, r, b, lengths, [initial_h], *options).run(3, ["Sigmoid", "Tanh"], make)
+    return layer.run((x, w, r, b, lengths, [initial_h]), 3, ["Sigmoid", "Tanh"], make)
 
 
 @onnx_op("LSTM", since=7)
@@ -212,17 +194,11 @@ def lstm(
     initial_c: Tensor | None = None,
     peepholes: Tensor | None = None,
     *,
-    activation_alpha: Sequence[float] = (),
-    activation_beta: Sequence[float] = (),
-    activations: Sequence[str] = (),
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
+    layer: Layer,
     input_forget: int = 0,
-    layout: int = 0,
 ) -> Sequence[Tensor]:
     def make(d: Direction) -> tuple[Tensor, Cell]:
-        shape = (len(DIRECTIONS[direction]), 3 * d.size)
+        shape = (len(DIRECTIONS[layer.direction]), 3 * d.size)
         peeks = peepholes and widened(_shaped(peepholes, shape, "P")).slice(0, d.index, 1)
 
         def cell(now: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
@@ -238,7 +214,4 @@ def lstm(
 
         return d.input_bias + d.recurrent_bias, cell
 
-    options = activations, activation_alpha, activation_beta, clip, direction, hidden_size, layout
-    return Layer(x, w, r, b, lengths, [initial_h, initial_c], *options).run(
-        4, ["Sigmoid", "Tanh", "Tanh"], make
-    )
+    return layer.run((x, w, r, b, lengths, [initial_h, initial_c]), 4, ["Sigmoid", "Tanh", "Tanh"], make)

@@ -80,29 +80,7 @@ def roi_align(
     return pooled.cast(x.dtype).reshape((*pooled.shape[:3], x.shape[1])).move_axis(-1, 1)
 
 
-@onnx_op("RoiAlign", since=10)
-def roi_align_from_corners(
-    x: Tensor,
-    rois: Tensor,
-    batch_indices: Tensor,
-    *,
-    mode: str = "avg",
-    output_height: int = 1,
-    output_width: int = 1,
-    sampling_ratio: int = 0,
-    spatial_scale: float = 1.0,
-) -> Tensor:
-    return roi_align(
-        x,
-        rois,
-        batch_indices,
-        coordinate_transformation_mode="output_half_pixel",
-        mode=mode,
-        output_height=output_height,
-        output_width=output_width,
-        sampling_ratio=sampling_ratio,
-        spatial_scale=spatial_scale,
-    )
+onnx_op("RoiAlign", since=10)(partial(roi_align, coordinate_transformation_mode="output_half_pixel"))
 
 
 @onnx_op("MaxRoiPool", since=1)

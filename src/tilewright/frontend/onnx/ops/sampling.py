@@ -4,8 +4,8 @@ from functools import reduce
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import maximum, product
-from tilewright.frontend.onnx.ops.windows import biased, kernel_of, sweeps_over
-from tilewright.frontend.onnx.registry import Dims, Ints, onnx_op
+from tilewright.frontend.onnx.ops.windows import Sliding, biased
+from tilewright.frontend.onnx.registry import Dims, onnx_op
 from tilewright.ir.composites import convolve, positions_along, widened
 from tilewright.ir.primitives import check, static
 from tilewright.ir.sampling import GridAxis, taps_around, weighted_pixels, zero_outside
@@ -55,16 +55,13 @@ def deformable_conv(
     bias: Tensor | None = None,
     mask: Tensor | None = None,
     *,
-    dilations: Ints = (),
     group: int = 1,
-    kernel_shape: Ints = (),
     offset_group: int = 1,
-    pads: Ints = (),
-    strides: Ints = (),
+    window: Sliding,
 ) -> Tensor:
     """Samples `[batch, positions.., taps.., offset groups, channels]`, and convolves each window once."""
-    kernel = kernel_of(weights, kernel_shape)
-    sweeps = sweeps_over(x, kernel, strides, dilations, pads, "NOTSET")
+    kernel = window.kernel(weights)
+    sweeps = window.sweeps(x, kernel)
     rank, (filters, group_channels, *_) = len(kernel), static(weights.shape)
     channels, places = group * group_channels, (x.shape[0], *(sweep.positions for sweep in sweeps))
     check(offset_group > 0 and channels % offset_group == 0, f"there cannot be {offset_group} offset groups")

@@ -60,19 +60,14 @@ def non_max_suppression(
     builder, reason = boxes.builder, "boxes must be [batch, count, 4] for scores [batch, classes, count]"
     check(boxes.rank == scores.rank == 3, reason)
     check(center_point_box in (0, 1), f"center_point_box cannot be {center_point_box}")
-    wanted = scores.shape[0], scores.shape[2], 4
-    for size, other in zip(boxes.shape, wanted, strict=True):
-        builder.unify(size, other, reason)
+    boxes = boxes.fitted((scores.shape[0], scores.shape[2], 4), reason)
     if max_output_boxes_per_class is None:
         return builder.scalar(0, DType.i64).broadcast_to((0, 3))
     most = max_output_boxes_per_class.reshape(())
     most_overlap = 0 if iou_threshold is None else iou_threshold.reshape(())
     order = argsort(~order_key(scores), 2)
     places = positions_along(scores, 2)
-    edges = [
-        edge.apply(p.Gather((0, -1), scores.shape), order)
-        for edge in _edges(boxes.with_sizes(wanted), center_point_box)
-    ]
+    edges = [edge.apply(p.Gather((0, -1), scores.shape), order) for edge in _edges(boxes, center_point_box)]
 
     def step(number: Tensor, left: Tensor, chosen: Tensor) -> list[Tensor]:
         best = where(left, places, scores.shape[2]).reduce("min", [2])

@@ -4,6 +4,7 @@ The last axis of a signal holds a real part, and perhaps an imaginary one.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, maximum, minimum
@@ -77,25 +78,17 @@ def stft(
     return transform(frames, length, length // 2 + 1 if onesided else length, -1).cast(signal.dtype)
 
 
-def _cosine_window(node: Node, size: Dims, periodic: int, code: int, weights: Sequence[float]) -> Tensor:
+def _window(
+    weights: Sequence[float], size: Dims, *, node: Node, output_datatype: int = 1, periodic: int = 1
+) -> Tensor:
     count = _only(size, "size")
     node.builder.require_sizes(size)
-    return cosine_window(node.builder, count, bool(periodic), weights).cast(dtype_of(code))
+    return cosine_window(node.builder, count, bool(periodic), weights).cast(dtype_of(output_datatype))
 
 
-@onnx_op("HannWindow", since=17)
-def hann_window(size: Dims, *, node: Node, output_datatype: int = 1, periodic: int = 1) -> Tensor:
-    return _cosine_window(node, size, periodic, output_datatype, (0.5, -0.5))
-
-
-@onnx_op("BlackmanWindow", since=17)
-def blackman_window(size: Dims, *, node: Node, output_datatype: int = 1, periodic: int = 1) -> Tensor:
-    return _cosine_window(node, size, periodic, output_datatype, (0.42, -0.5, 0.08))
-
-
-@onnx_op("HammingWindow", since=17)
-def optimal_hamming_window(size: Dims, *, node: Node, output_datatype: int = 1, periodic: int = 1) -> Tensor:
-    return _cosine_window(node, size, periodic, output_datatype, (25 / 46, -21 / 46))
+onnx_op("HannWindow", since=17)(partial(_window, (0.5, -0.5)))
+onnx_op("BlackmanWindow", since=17)(partial(_window, (0.42, -0.5, 0.08)))
+onnx_op("HammingWindow", since=17)(partial(_window, (25 / 46, -21 / 46)))
 
 
 @onnx_op("HammingWindow", since=29)
@@ -108,7 +101,7 @@ def hamming_window(
     output_datatype: int = 1,
     periodic: int = 1,
 ) -> Tensor:
-    return _cosine_window(node, size, periodic, output_datatype, (alpha, -beta))
+    return _window((alpha, -beta), size, node=node, output_datatype=output_datatype, periodic=periodic)
 
 
 @onnx_op("MelWeightMatrix", since=17)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape, ceil_div, maximum, minimum, product
-from tilewright.frontend.onnx.registry import Ints, Node, onnx_op
+from tilewright.frontend.onnx.registry import Attributes, Ints, Node, onnx_op
 from tilewright.ir.composites import convolve, mean, positions_along, reduce_taps, where, widened, windows
 from tilewright.ir.primitives import check, static
 from tilewright.ir.tensor import Operand, Tensor, elementwise
@@ -30,66 +30,60 @@ class Sweep:
     positions: Dim
 
 
-def checked_steps(
-    x: Tensor, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
-) -> tuple[Ints, Ints, Ints]:
-    """Strides, dilations and pads, of which an empty one has its default. `x` has its channels first."""
-    rank = len(kernel)
-    check(0 < rank == x.rank - 2, f"the window {kernel} does not suit the shape {x.shape}")
-    strides, dilations, pads = strides or (1,) * rank, dilations or (1,) * rank, pads or (0,) * 2 * rank
-    check(len(strides) == len(dilations) == rank, f"strides and dilations need {rank} values each")
-    check(min(kernel + strides + dilations) > 0, "the kernel, strides and dilations must be positive")
-    check(len(pads) == 2 * rank and min(pads) >= 0, f"pads needs {2 * rank} values, none negative")
-    check(auto_pad in ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"), f"unknown auto_pad '{auto_pad}'")
-    check(auto_pad in ("NOTSET", "") or not any(pads), "pads and auto_pad cannot both be given")
-    return strides, dilations, pads
+@dataclass(frozen=True, kw_only=True)
+class Sliding(Attributes):
+    """How a window moves. An empty list has its default. Tensors have their channels first."""
 
+    auto_pad: str = "NOTSET"
+    ceil_mode: int = 0
+    dilations: Ints = ()
+    kernel_shape: Ints = ()
+    pads: Ints = ()
+    strides: Ints = ()
 
-def sweeps_over(
-    x: Tensor, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str, ceil_mode: int = 0
-) -> list[Sweep]:
-    strides, dilations, pads = checked_steps(x, kernel, strides, dilations, pads, auto_pad)
-    rank, explicit = len(kernel), auto_pad in ("NOTSET", "")
+    def kernel(self, weights: Tensor) -> Ints:
+        kernel, given = static(weights.shape)[2:], self.kernel_shape
+        check(given in ((), kernel), f"kernel_shape is {given}, but the weights have {kernel}")
+        return kernel
 
-    def sweep(size: Dim, taps: int, stride: int, dilation: int, before: Dim, after: Dim) -> Sweep:
+    def steps(self, x: Tensor, kernel: Ints) -> tuple[Ints, Ints, Ints]:
+        """Strides, dilations and pads."""
+        rank, mode = len(kernel), self.auto_pad
+        check(0 < rank == x.rank - 2, f"the window {kernel} does not suit the shape {x.shape}")
+        strides, dilations = self.strides or (1,) * rank, self.dilations or (1,) * rank
+        pads = self.pads or (0,) * 2 * rank
+        check(len(strides) == len(dilations) == rank, f"strides and dilations need {rank} values each")
+        check(min(kernel + strides + dilations) > 0, "the kernel, strides and dilations must be positive")
+        check(len(pads) == 2 * rank and min(pads) >= 0, f"pads needs {2 * rank} values, none negative")
+        check(mode in ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"), f"unknown auto_pad '{mode}'")
+        check(mode in ("NOTSET", "") or not any(pads), "pads and auto_pad cannot both be given")
+        return strides, dilations, pads
+
+    def sweeps(self, x: Tensor, kernel: Ints = ()) -> list[Sweep]:
+        strides, dilations, pads = self.steps(x, kernel := kernel or self.kernel_shape)
+        return list(map(self._sweep, x.shape[2:], kernel, strides, dilations, pads, pads[len(kernel) :]))
+
+    def _sweep(self, size: Dim, taps: int, stride: int, dilation: int, before: Dim, after: Dim) -> Sweep:
         span = (taps - 1) * dilation + 1
-        if auto_pad.startswith("SAME"):
-            positions = ceil_div(size, stride)
+        if self.auto_pad.startswith("SAME"):
             total = maximum(span - 1 - (size - 1) % stride, 0)
-            before = total // 2 if auto_pad == "SAME_UPPER" else ceil_div(total, 2)
-            return Sweep(taps, stride, dilation, before, total - before, 0, positions)
-        overhang = stride - 1 if ceil_mode and explicit else 0
+            before = total // 2 if self.auto_pad == "SAME_UPPER" else ceil_div(total, 2)
+            return Sweep(taps, stride, dilation, before, total - before, 0, ceil_div(size, stride))
+        overhang = stride - 1 if self.ceil_mode and self.auto_pad != "VALID" else 0
         positions = maximum((before + size + after + overhang - span) // stride + 1, 0)
-        if ceil_mode:
+        if self.ceil_mode:
             positions = minimum(positions, ceil_div(before + size, stride))
         return Sweep(taps, stride, dilation, before, after, overhang, positions)
-
-    return list(map(sweep, x.shape[2:], kernel, strides, dilations, pads[:rank], pads[rank:]))
 
 
 @onnx_op("Conv", since=1)
 def conv(
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    x: Tensor, weights: Tensor, bias: Tensor | None = None, *, group: int = 1, window: Sliding
 ) -> Tensor:
-    sweeps = sweeps_over(x, kernel_of(weights, kernel_shape), strides, dilations, pads, auto_pad)
+    sweeps = window.sweeps(x, window.kernel(weights))
     filters = weights.transpose((*range(2, x.rank), 1, 0))
     result = convolve(x.move_axis(1, -1), filters, *geometry(sweeps), group)
     return biased(result.with_sizes(with_positions(result, sweeps)), bias).move_axis(-1, 1)
-
-
-def kernel_of(weights: Tensor, kernel_shape: Ints) -> Ints:
-    kernel = static(weights.shape)[2:]
-    check(kernel_shape in ((), kernel), f"kernel_shape is {kernel_shape}, but the weights have {kernel}")
-    return kernel
 
 
 def biased(x: Tensor, bias: Tensor | None) -> Tensor:
@@ -102,19 +96,8 @@ def biased(x: Tensor, bias: Tensor | None) -> Tensor:
 
 
 @onnx_op("MaxPool", since=1)
-def max_pool(
-    x: Tensor,
-    *,
-    node: Node,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints = (),
-    pads: Ints = (),
-    storage_order: int = 0,
-    strides: Ints = (),
-) -> Sequence[Tensor]:
-    sweeps = sweeps_over(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+def max_pool(x: Tensor, *, node: Node, storage_order: int = 0, window: Sliding) -> Sequence[Tensor]:
+    sweeps = window.sweeps(x)
     taps = _taps(x, sweeps, x.dtype.lowest)
     if not any(node.outputs[1:]):
         return [_pooled(taps, "max")]
@@ -136,23 +119,13 @@ def _column_major(offset: Tensor, spatial: Shape) -> Tensor:
 
 
 @onnx_op("AveragePool", since=1)
-def average_pool(
-    x: Tensor,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Tensor:
-    sweeps = sweeps_over(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+def average_pool(x: Tensor, *, count_include_pad: int = 0, window: Sliding) -> Tensor:
+    sweeps = window.sweeps(x)
     sums = reduce_taps(_taps(widened(x), sweeps, 0), "add")
     count = x.builder.scalar(1, sums.dtype)
     for axis, (sweep, size) in enumerate(zip(sweeps, x.shape[2:], strict=True), 1):
         padded = sweep.before + size + sweep.after
-        if count_include_pad and sweep.overhang and not pads and sweep.dilation > 1:
+        if count_include_pad and sweep.overhang and not window.pads and sweep.dilation > 1:
             # Runtimes, like PyTorch, count nothing past the edge. For a dilated window, which PyTorch does
             # not have, the standard's own test does count it.
             reach = (sweep.positions - 1) * sweep.stride + (sweep.taps - 1) * sweep.dilation + 1
@@ -172,19 +145,8 @@ def _taps_below(limit: Dim, starts: Tensor, sweep: Sweep) -> Tensor:
 
 
 @onnx_op("LpPool", since=2)
-def lp_pool(
-    x: Tensor,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints = (),
-    p: int = 2,
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Tensor:
-    sweeps = sweeps_over(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    return _norm(x, p, lambda powers: _pooled(_taps(powers, sweeps, 0), "add"))
+def lp_pool(x: Tensor, *, p: int = 2, window: Sliding) -> Tensor:
+    return _norm(x, p, lambda powers: _pooled(_taps(powers, window.sweeps(x), 0), "add"))
 
 
 @onnx_op("GlobalLpPool", since=2)

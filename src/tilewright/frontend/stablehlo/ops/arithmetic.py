@@ -67,14 +67,8 @@ BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
-def declare_function(name: str, function: Callable[..., Tensor]) -> None:
-    @hlo_op(name, elementwise=True)
-    def apply(*operands: Tensor) -> Tensor:
-        return function(*operands)
-
-
 for _name in (*UNARY, *BINARY):
-    declare_function(_name, UNARY[_name] if _name in UNARY else BINARY[_name])
+    hlo_op(_name, elementwise=True)(UNARY.get(_name) or BINARY[_name])
 
 
 @hlo_op("compare", elementwise=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from tilewright.frontend.stablehlo.ops.arithmetic import BINARY, compare, declare_function
+from tilewright.frontend.stablehlo.ops.arithmetic import BINARY, compare
 from tilewright.frontend.stablehlo.ops.shaping import spread
 from tilewright.frontend.stablehlo.registry import Body, Ints, Node, hlo_op
 from tilewright.ir import mathematics
@@ -11,27 +11,19 @@ from tilewright.ir.tensor import Tensor, broadcast_shapes, elementwise
 
 INFINITY = float("inf")
 FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "acos": mathematics.acos,
-    "acosh": mathematics.acosh,
-    "asin": mathematics.asin,
-    "asinh": mathematics.asinh,
-    "atan": mathematics.atan,
-    "atanh": mathematics.atanh,
+    **{name: getattr(mathematics, name) for name in ("acos", "asin", "atan", "tan", "erf")},
+    **{name: getattr(mathematics, name) for name in ("acosh", "asinh", "atanh", "cosh", "sinh")},
     "conj": lambda x: x,
-    "cosh": mathematics.cosh,
-    "erf": partial(elementwise, "erf"),
-    "is_inf": lambda x: elementwise("equal", elementwise("abs", x), INFINITY),
+    "is_inf": mathematics.is_infinite,
     "is_neg_inf": lambda x: elementwise("equal", x, -INFINITY),
     "is_pos_inf": lambda x: elementwise("equal", x, INFINITY),
-    "sinh": mathematics.sinh,
     "square": lambda x: x * x,
-    "tan": mathematics.tan,
 }
 EXPANDED_UNARY = ("bessel_i1e", "digamma", "erf_inv", "erfc", "lgamma")
 EXPANDED_BINARY = ("mulhi", "next_after", "polygamma", "zeta")
 
 for _name, _function in FUNCTIONS.items():
-    declare_function(f"chlo.{_name}", _function)
+    hlo_op(f"chlo.{_name}", elementwise=True)(_function)
 
 
 @hlo_op(*(f"chlo.{name}" for name in EXPANDED_UNARY + EXPANDED_BINARY), elementwise=True)

@@ -41,9 +41,9 @@ def constant(*, node: Node, value: p.Primitive) -> Complex:
     return Complex.from_pairs(node.builder.apply(value)).map(lambda part: part.broadcast_to(node.shape))
 
 
-@hlo_op("complex", on_complex=True)
-def complex_(real: Tensor, imag: Tensor) -> Complex:
-    return Complex(real, imag)
+hlo_op("complex", on_complex=True)(Complex)
+hlo_op("multiply", on_complex=True)(Complex.__mul__)
+hlo_op("abs", on_complex=True)(Complex.__abs__)
 
 
 @hlo_op("real", "imag", on_complex=True)
@@ -55,16 +55,6 @@ def part(z: Complex, *, node: Node) -> Tensor:
 def convert(x: Tensor | Complex, *, node: Node) -> Tensor | Complex:
     z = Complex.of(x).cast(node.dtype)
     return z if getattr(node.op.results[0].type, "is_complex", False) else z.real
-
-
-@hlo_op("multiply", on_complex=True)
-def multiply(a: Complex, b: Complex) -> Complex:
-    return a * b
-
-
-@hlo_op("abs", on_complex=True)
-def magnitude(z: Complex) -> Tensor:
-    return abs(z)
 
 
 @hlo_op("fft", on_complex=True)

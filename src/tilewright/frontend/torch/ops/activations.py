@@ -10,6 +10,7 @@ from tilewright.ir.tensor import Tensor
 
 decomposed("rrelu_with_noise_backward", "silu_backward", "mish_backward")
 pointwise("gelu")(activations.gelu)
+pointwise("hardtanh", operands=3)(clamp)
 pointwise("mish")(activations.mish)
 
 
@@ -21,11 +22,6 @@ def relu(x: Tensor) -> Tensor:
 @pointwise("silu")
 def silu(x: Tensor) -> Tensor:
     return x * logistic(x)
-
-
-@pointwise("hardtanh")
-def hard_tanh(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    return clamp(x, low, high)
 
 
 @pointwise("leaky_relu", "_prelu_kernel")

@@ -5,7 +5,7 @@ from tilewright.frontend.torch.registry import Node, common_type, pointwise
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir.composites import anywhere, where
 from tilewright.ir.control import require, while_loop
-from tilewright.ir.mathematics import absolute, equal, floor_divide, floor_remainder, sqrt, truncate
+from tilewright.ir.mathematics import absolute, equal, floor_divide, floor_remainder, power, sqrt, truncate
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, broadcast_shapes, elementwise
 
@@ -81,9 +81,7 @@ def common_multiple(x: Tensor, y: Tensor) -> Tensor:
     return where(equal(divisor, 0), 0, magnitude(x / divisor * y))
 
 
-@pointwise("neg")
-def negate(x: Tensor) -> Tensor:
-    return -x
+pointwise("neg", operands=1)(Tensor.__neg__)
 
 
 @pointwise("abs")
@@ -97,9 +95,7 @@ def sign(x: Tensor) -> Tensor:
     return x if x.dtype is DType.bool else (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
 
 
-@pointwise("pow.Tensor_Tensor", "pow.Scalar")
-def power(x: Tensor, exponent: Tensor) -> Tensor:
-    return elementwise("pow", x, exponent)
+pointwise("pow.Tensor_Tensor", "pow.Scalar", operands=2)(power)
 
 
 @pointwise("pow.Tensor_Scalar")

@@ -15,13 +15,8 @@ from tilewright.ir.tensor import Tensor, elementwise
 
 
 def unary(functions: dict[str, Callable[[Tensor], Tensor]]) -> None:
-    def declare(name: str, function: Callable[[Tensor], Tensor]) -> None:
-        @pointwise(name)
-        def apply(x: Tensor) -> Tensor:
-            return function(x)
-
     for name, function in functions.items():
-        declare(name, function)
+        pointwise(name, operands=1)(function)
 
 
 def _whole(kind: str, x: Tensor) -> Tensor:
@@ -51,14 +46,10 @@ unary(
 )
 
 
+pointwise("atan2", operands=2)(m.atan2)
 pointwise("hypot")(m.hypot)
 pointwise("copysign.Tensor", "copysign.Scalar")(m.copy_sign)
 aten_op("frexp.Tensor")(bits.split_exponent)
-
-
-@pointwise("atan2")
-def atan2(y: Tensor, x: Tensor) -> Tensor:
-    return m.atan2(y, x)
 
 
 @pointwise("round.decimals")

@@ -13,6 +13,7 @@ from tilewright.ir.control import require
 from tilewright.ir.ordering import bounds_passed
 from tilewright.ir.places import Places, checked_indices, flat, slices_at
 from tilewright.ir.primitives import Reduce, check
+from tilewright.ir.resampling import along
 from tilewright.ir.tensor import Tensor, elementwise
 
 MEAN, MAX = 1, 2
@@ -32,12 +33,8 @@ def embedding_backward(
     rows = widened(gradient).reshape((*indices.shape, gradient.shape[-1]))
     if by_frequency:
         counts = _combined_rows("add", count, indices, node.tensor(1, DType.i64).broadcast_to(indices.shape))
-        rows /= _column(take(counts, indices, 0).cast(rows.dtype))
+        rows /= along(take(counts, indices, 0).cast(rows.dtype), 1)
     return _combined_rows("add", count, _unless_padding(indices, indices, padding), rows)
-
-
-def _column(x: Tensor) -> Tensor:
-    return x.reshape((*x.shape, 1))
 
 
 def _combined_rows(kind: str, count: Dim, positions: Tensor, rows: Tensor) -> Tensor:
@@ -84,10 +81,10 @@ def _largest_rows(count: Dim, bags: Tensor, rows: Tensor) -> list[Tensor]:
     """And where they came from. As in eager mode, a NaN counts only in the first row of a bag."""
     places = rows.builder.iota(bags.shape[0])
     is_first = elementwise("equal", take(_combined_rows("min", count, bags, places), bags, 0), places)
-    rows = where(elementwise("equal", rows, rows) | _column(is_first), rows, -math.inf)
+    rows = where(elementwise("equal", rows, rows) | along(is_first, 1), rows, -math.inf)
     largest = _combined_rows("max", count, bags, rows)
     found = elementwise("equal", rows, take(largest, bags, 0)) | elementwise("not_equal", rows, rows)
-    return [largest, _combined_rows("min", count, bags, where(found, _column(places), DType.i64.highest))]
+    return [largest, _combined_rows("min", count, bags, where(found, along(places, 1), DType.i64.highest))]
 
 
 @aten_op("_embedding_bag", "_embedding_bag_forward_only")
@@ -115,13 +112,13 @@ def embedding_bag(
     winners = node.tensor(0, DType.i64).broadcast_to(others_shape)
     if mode == MAX:
         result, places = _largest_rows(count, bags, rows)
-        result, winners = (where(_column(sizes) > 0, each, 0) for each in (result, take(indices, places, 0)))
+        result, winners = (where(along(sizes, 1) > 0, each, 0) for each in (result, take(indices, places, 0)))
     else:
         result = _combined_rows(
-            "add", count, bags, rows if weights is None else rows * _column(widened(weights))
+            "add", count, bags, rows if weights is None else rows * along(widened(weights), 1)
         )
     if mode == MEAN:
-        result /= _column(elementwise("max", sizes, 1).cast(result.dtype))
+        result /= along(elementwise("max", sizes, 1).cast(result.dtype), 1)
     numbers = _bags(indices, offsets, -1).slice(0, 0, bags_shape[0])
     return [result, numbers, sizes.pad([0], [sizes_length - count]), winners]
 
@@ -165,13 +162,13 @@ def dense_bag_backward(
     gradient, bags = widened(gradient), bags.cast(DType.i64)
     if mode == MAX:
         zeros = gradient.builder.scalar(0, gradient.dtype).broadcast_to((count, gradient.shape[1]))
-        winners = where(_column(sizes.slice(0, 0, gradient.shape[0])) > 0, winners.cast(DType.i64), -1)
+        winners = where(along(sizes.slice(0, 0, gradient.shape[0]), 1) > 0, winners.cast(DType.i64), -1)
         return Places((-1, 1), winners.shape, [winners]).write("add", zeros, gradient)
     rows = take(gradient, bags, 0)
     if mode == MEAN:
-        rows /= _column(take(sizes, bags, 0).cast(rows.dtype))
+        rows /= along(take(sizes, bags, 0).cast(rows.dtype), 1)
     if weights is not None:
-        rows *= _column(widened(weights))
+        rows *= along(widened(weights), 1)
     positions = where(bags < gradient.shape[0], _unless_padding(indices, indices, padding), -1)
     return _combined_rows("add", count, positions, rows)
 

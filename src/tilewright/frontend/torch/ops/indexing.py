@@ -36,9 +36,7 @@ def _is_mask(index: Tensor) -> bool:
 
 def _fitted_mask(x: Tensor, mask: Tensor, axis: int) -> Tensor:
     shape = x.shape[axis : axis + mask.rank]
-    for given, wanted in zip(mask.shape, shape, strict=True):
-        x.builder.unify(given, wanted, "a mask must have the sizes of the axes that it indexes")
-    return mask.with_sizes(shape).cast(DType.bool)
+    return mask.fitted(shape, "a mask must have the sizes of the axes that it indexes").cast(DType.bool)
 
 
 def _indexed(x: Tensor, indices: Indices) -> Places:

@@ -15,7 +15,6 @@ from tilewright.ir.linear_algebra.exponential import exponential
 from tilewright.ir.linear_algebra.matrices import (
     column_numbers,
     diagonal,
-    equal,
     first_row_where,
     flipped,
     identity,
@@ -24,6 +23,7 @@ from tilewright.ir.linear_algebra.matrices import (
     symmetric,
     upper_triangle,
 )
+from tilewright.ir.mathematics import equal
 from tilewright.ir.primitives import check
 from tilewright.ir.resampling import along
 from tilewright.ir.tensor import Tensor, elementwise

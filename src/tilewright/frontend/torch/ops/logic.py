@@ -1,7 +1,6 @@
 """Comparisons, choices, and operations on truth values and bits."""
 
 import operator
-from collections.abc import Callable
 from functools import partial
 
 from tilewright.base.dtypes import DType
@@ -12,15 +11,11 @@ from tilewright.ir.composites import where
 from tilewright.ir.mathematics import equal, is_infinite, is_nan, larger, sign_bit, smaller
 from tilewright.ir.tensor import Tensor, elementwise
 
+_binary = partial(pointwise, operands=2)
+
 
 def truth(x: Value) -> Tensor:
     return truth(x.real) | truth(x.imag) if isinstance(x, Complex) else x.cast(DType.bool)
-
-
-def _binary(function: Callable[[Tensor, Tensor], Tensor], *names: str, compares: bool = False) -> None:
-    @pointwise(*names, compares=compares)
-    def apply(x: Tensor, y: Tensor) -> Tensor:
-        return function(x, y)
 
 
 def _logical(kind: str, *operands: Value) -> Tensor:
@@ -32,25 +27,24 @@ for _name, _function in {
     "ne": partial(elementwise, "not_equal"),
     **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")},
 }.items():
-    _binary(_function, f"{_name}.Tensor", f"{_name}.Scalar", compares=True)
+    _binary(f"{_name}.Tensor", f"{_name}.Scalar", compares=True)(_function)
 
 _FORMS = ("Tensor", "Scalar", "Scalar_Tensor")
 for _kind in ("and", "or", "xor"):
-    _binary(partial(elementwise, _kind), *(f"bitwise_{_kind}.{form}" for form in _FORMS))
+    _binary(*(f"bitwise_{_kind}.{form}" for form in _FORMS))(partial(elementwise, _kind))
 for _side in ("left", "right"):
     _binary(
-        partial(elementwise, f"shift_{_side}"),
         *(f"bitwise_{_side}_shift.{form}" for form in ("Tensor", "Tensor_Scalar", "Scalar_Tensor")),
         *(f"__{_side[0]}shift__.{form}" for form in ("Tensor", "Scalar")),
-    )
+    )(partial(elementwise, f"shift_{_side}"))
 for _kind in ("and", "or", "xor", "not"):
     aten_op(f"logical_{_kind}")(complex_op(f"logical_{_kind}")(partial(_logical, _kind)))
 
-_binary(larger, "maximum")
-_binary(smaller, "minimum")
-_binary(lambda x, y: where(is_nan(y) | (x > y), x, y), "fmax")
-_binary(lambda x, y: where(is_nan(y) | (x < y), x, y), "fmin")
-_binary(lambda x, zero: where(equal(x, 0), zero, (x > 0).cast(x.dtype)), "heaviside")
+_binary("maximum")(larger)
+_binary("minimum", "clamp_max", "clamp_max.Tensor")(smaller)
+_binary("fmax")(lambda x, y: where(is_nan(y) | (x > y), x, y))
+_binary("fmin")(lambda x, y: where(is_nan(y) | (x < y), x, y))
+_binary("heaviside")(lambda x, zero: where(equal(x, 0), zero, (x > 0).cast(x.dtype)))
 
 aten_op("bitwise_not")(partial(elementwise, "not"))
 aten_op("isnan")(is_nan)
@@ -81,8 +75,3 @@ def select(condition: Tensor, chosen: Number, otherwise: Number, *, node: Node) 
 def clamp(x: Tensor, low: Tensor | None, high: Tensor | None = None) -> Tensor:
     x = x if low is None else larger(x, low)
     return x if high is None else smaller(x, high)
-
-
-@pointwise("clamp_max", "clamp_max.Tensor")
-def clamp_above(x: Tensor, high: Tensor) -> Tensor:
-    return smaller(x, high)

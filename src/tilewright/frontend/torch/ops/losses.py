@@ -7,6 +7,7 @@ from itertools import accumulate
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape, maximum
+from tilewright.frontend.torch.ops.likelihood import MEAN, NONE
 from tilewright.frontend.torch.registry import Node, aten_op
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir.composites import positions_along, take, take_along, where
@@ -15,8 +16,6 @@ from tilewright.ir.primitives import Gather, Scan, Scatter
 from tilewright.ir.recurrence import over_time
 from tilewright.ir.resampling import along
 from tilewright.ir.tensor import Tensor, elementwise
-
-NONE, MEAN, SUM = range(3)
 
 
 def _count(scores: Tensor, reduction: int) -> Dim:

@@ -26,14 +26,16 @@ def log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
     return mathematics.log_softmax(widened(x), axes_of(dim, x))
 
 
-def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """The deviations, the mean and the variance."""
-    centred, average = deviations(widened(x), axes)
-    return centred, average, mean(centred * centred, axes)
-
-
 def _reciprocal_root(variance: Tensor, epsilon: Number, node: Node) -> Tensor:
     return 1 / elementwise("sqrt", variance + node.tensor(epsilon, variance.dtype))
+
+
+def _standardized(x: Tensor, axes: Sequence[int], epsilon: Number, node: Node) -> list[Tensor]:
+    """With the mean, the reciprocal of the deviation, and the variance."""
+    centred, average = deviations(widened(x), axes)
+    variance = mean(centred * centred, axes)
+    reciprocal = _reciprocal_root(variance, epsilon, node)
+    return [centred * reciprocal, average, reciprocal, variance]
 
 
 def _affine(x: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -52,9 +54,8 @@ def _per_channel(x: Tensor, *vectors: Tensor | None) -> list[Tensor | None]:
 def layer_norm(
     x: Tensor, shape: Sequence[Dim], scale: Tensor | None, bias: Tensor | None, epsilon: Number, *, node: Node
 ) -> list[Tensor]:
-    centred, average, variance = _moments(x, range(x.rank - len(shape), x.rank))
-    reciprocal = _reciprocal_root(variance, epsilon, node)
-    return [_affine(centred * reciprocal, scale, bias), average, reciprocal]
+    normal, average, reciprocal, _ = _standardized(x, range(x.rank - len(shape), x.rank), epsilon, node)
+    return [_affine(normal, scale, bias), average, reciprocal]
 
 
 @aten_op("native_group_norm")
@@ -71,13 +72,8 @@ def group_norm(
     node: Node,
 ) -> list[Tensor]:
     grouped = x.reshape((x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
-    centred, average, variance = _moments(grouped, range(2, grouped.rank))
-    reciprocal = _reciprocal_root(variance, epsilon, node)
-    return [
-        _affine((centred * reciprocal).reshape(x.shape), *_per_channel(x, scale, bias)),
-        average,
-        reciprocal,
-    ]
+    normal, average, reciprocal, _ = _standardized(grouped, range(2, grouped.rank), epsilon, node)
+    return [_affine(normal.reshape(x.shape), *_per_channel(x, scale, bias)), average, reciprocal]
 
 
 @aten_op("_native_batch_norm_legit_functional")
@@ -102,9 +98,8 @@ def batch_norm(
         unused = [node.builder.scalar(0, x.dtype).broadcast_to(node.sizes.shape(node.fx.meta["val"][1]))] * 2
         return [result, *unused, running_mean, running_variance]
     axes = [0, *range(2, x.rank)]
-    centred, average, variance = _moments(x, axes)
-    reciprocal = _reciprocal_root(variance, epsilon, node)
-    results = [_affine(centred * reciprocal, scale, bias), average, reciprocal]
+    normal, average, reciprocal, variance = _standardized(x, axes, epsilon, node)
+    results = [_affine(normal, scale, bias), average, reciprocal]
     if not (old_mean and old_variance):
         return [*results, None, None]
     count, rate = product(x.shape[axis] for axis in axes), node.tensor(momentum, variance.dtype)

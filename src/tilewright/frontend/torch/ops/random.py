@@ -1,6 +1,7 @@
 """Ops that draw random numbers. They have PyTorch's distributions, but not its values."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -125,9 +126,7 @@ def integers_between(
     return _integers(first, end - first, generator, node)
 
 
-@aten_op("randint", "randint.generator")
-def integers_below(high: Number, size: Any, *, node: Node, **named: Any) -> Tensor:
-    return integers_between(0, high, node=node, **named)
+aten_op("randint", "randint.generator")(partial(integers_between, 0))
 
 
 @aten_op(*(f"randint_like{form}" for form in ("", ".generator", ".Tensor", ".Tensor_generator")), "random.to")

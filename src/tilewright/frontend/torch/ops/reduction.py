@@ -9,6 +9,7 @@ from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.base.symbolic import product
 from tilewright.frontend.torch.axes import axes_of, axis_of, with_axis
+from tilewright.frontend.torch.ops import logic
 from tilewright.frontend.torch.registry import Node, aten_op, complex_op
 from tilewright.frontend.torch.tensors import Number, Value
 from tilewright.ir import composites
@@ -56,7 +57,7 @@ def extreme_and_position(kind: str, x: Tensor, dim: int, keepdim: bool) -> list[
 
 def truth(kind: str, x: Value, dims: Dims = None, keepdim: bool = False) -> Tensor:
     """Here alone, an empty list is no axis."""
-    true = _is_nonzero(x)
+    true = logic.truth(x)
     return true if dims == [] else true.reduce(kind, axes_of(dims, true))
 
 
@@ -80,11 +81,6 @@ def log_sum_exp(x: Tensor, dims: Dims, keepdim: bool, *, node: Node) -> Tensor:
 
 def _parts(x: Value) -> list[Tensor]:
     return [x.real, x.imag] if isinstance(x, Complex) else [x]
-
-
-def _is_nonzero(x: Value) -> Tensor:
-    first, *others = (part.cast(DType.bool) for part in _parts(x))
-    return first | others[0] if others else first
 
 
 def _squared(parts: Sequence[Tensor]) -> Tensor:
@@ -132,13 +128,9 @@ def norm(x: Tensor, order: float, axes: Sequence[int]) -> Tensor:
         largest = elementwise("abs", x).reduce("max" if order > 0 else "min", axes)
         return elementwise("max", largest, 0)
     total = _sum_of_powers(x, order, axes)
-    return (
-        elementwise("sqrt", total)
-        if order == 2
-        else total
-        if order == 1
-        else elementwise("pow", total, 1 / order)
-    )
+    if order == 2:
+        return elementwise("sqrt", total)
+    return total if order == 1 else elementwise("pow", total, 1 / order)
 
 
 @aten_op("linalg_vector_norm")

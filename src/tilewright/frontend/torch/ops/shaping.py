@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from tilewright.base.symbolic import Dim, Shape, at_most, ceil_div, maximum, minimum
+from tilewright.base.symbolic import Dim, at_most, ceil_div, maximum, minimum
 from tilewright.frontend.torch.axes import axes_of, axis_of
 from tilewright.frontend.torch.registry import Node, aten_op, decomposed
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import concat
+from tilewright.ir.resampling import resized
 from tilewright.ir.tensor import Tensor
 
 
@@ -19,7 +20,8 @@ def identity(x: Tensor) -> Tensor:
 
 
 @aten_op("view", "_unsafe_view", "view_copy", "_reshape_copy", linear=[0])
-def view(x: Tensor, shape: Sequence[Dim], *, node: Node) -> Tensor:
+@aten_op("squeeze", "squeeze.dim", "squeeze.dims", linear=[0])
+def view(x: Tensor, how: Any = None, *, node: Node) -> Tensor:
     return x.reshape(node.shape)
 
 
@@ -27,11 +29,6 @@ def view(x: Tensor, shape: Sequence[Dim], *, node: Node) -> Tensor:
 def unsqueeze(x: Tensor, dim: int) -> Tensor:
     axis = dim % (x.rank + 1)
     return x.reshape((*x.shape[:axis], 1, *x.shape[axis:]))
-
-
-@aten_op("squeeze", "squeeze.dim", "squeeze.dims", linear=[0])
-def squeeze(x: Tensor, dims: Any = None, *, node: Node) -> Tensor:
-    return x.reshape(node.shape)
 
 
 @aten_op("expand", linear=[0])
@@ -79,10 +76,6 @@ def _on_axis(x: Tensor, axis: int, value: Any, others: Any) -> tuple[Any, ...]:
     return tuple(value if each == axis else others for each in range(x.rank))
 
 
-def _resized(x: Tensor, axis: int, size: Dim) -> Shape:
-    return (*x.shape[:axis], size, *x.shape[axis + 1 :])
-
-
 @aten_op("slice.Tensor", "slice_copy.Tensor", linear=[0])
 def slice_(x: Tensor, dim: int, start: Dim | None, end: Dim | None, step: int, *, node: Node) -> Tensor:
     axis = axis_of(dim, x)
@@ -106,7 +99,7 @@ def narrow(x: Tensor, dim: int, start: Dim, length: Dim) -> Tensor:
 
 def _replaced(x: Tensor, piece: Tensor, axis: int, first: Dim, count: Dim, step: int = 1) -> Tensor:
     """Backward graphs put slices in a tensor of one value. That is padding, which its reader takes in."""
-    piece = piece.cast(x.dtype).broadcast_to(_resized(x, axis, count))
+    piece = piece.cast(x.dtype).broadcast_to(resized(x, axis, count))
     if count in (0, x.shape[axis]):
         return x if count == 0 else piece
     if step == 1 and isinstance(x.primitive, p.Broadcast) and x.operands[0].type.count == 1:
@@ -126,7 +119,7 @@ def slice_scatter(
 @aten_op("select_scatter", linear=[0, 1])
 def select_scatter(x: Tensor, piece: Tensor, dim: int, index: Dim) -> Tensor:
     axis = axis_of(dim, x)
-    piece = piece.broadcast_to(x.shape[:axis] + x.shape[axis + 1 :]).reshape(_resized(x, axis, 1))
+    piece = piece.broadcast_to(x.shape[:axis] + x.shape[axis + 1 :]).reshape(resized(x, axis, 1))
     return _replaced(x, piece, axis, _checked_position(x, axis, index), 1)
 
 

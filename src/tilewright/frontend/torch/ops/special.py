@@ -16,8 +16,8 @@ from tilewright.ir.tensor import Tensor
 Function = Callable[[Tensor], Tensor]
 
 
-def _in_f64(function: Function) -> Function:
-    return lambda x: function(x.cast(DType.f64))
+def _in_f64(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda *operands: function(*(x.cast(DType.f64) for x in operands))
 
 
 def _f32_only(function: Function, x: Tensor) -> Tensor:
@@ -74,16 +74,8 @@ def polygamma(order: int, x: Tensor, *, node: Node) -> Tensor:
     return where(x < 0.5, math.pi**2 / (sine * sine) - result, where(is_infinite(x), 0, result))
 
 
-@pointwise("special_zeta", "special_zeta.other_scalar", "special_zeta.self_scalar")
-def zeta(s: Tensor, q: Tensor) -> Tensor:
-    return gamma.zeta(s.cast(DType.f64), q.cast(DType.f64))
-
-
-@pointwise("igamma")
-def lower_gamma(a: Tensor, x: Tensor) -> Tensor:
-    return gamma.incomplete_gamma(a.cast(DType.f64), x.cast(DType.f64), upper=False)
-
-
-@pointwise("igammac")
-def upper_gamma(a: Tensor, x: Tensor) -> Tensor:
-    return gamma.incomplete_gamma(a.cast(DType.f64), x.cast(DType.f64), upper=True)
+pointwise("special_zeta", "special_zeta.other_scalar", "special_zeta.self_scalar", operands=2)(
+    _in_f64(gamma.zeta)
+)
+pointwise("igamma", operands=2)(_in_f64(partial(gamma.incomplete_gamma, upper=False)))
+pointwise("igammac", operands=2)(_in_f64(partial(gamma.incomplete_gamma, upper=True)))

@@ -6,6 +6,7 @@ from tilewright.base.dtypes import DType
 from tilewright.frontend.torch.ops.normalization import layer_norm
 from tilewright.frontend.torch.registry import Node, aten_op
 from tilewright.frontend.torch.tensors import Number
+from tilewright.ir.activations import gelu
 from tilewright.ir.composites import matmul, mean, softmax, where, widened
 from tilewright.ir.tensor import Tensor, elementwise
 
@@ -83,7 +84,7 @@ def encoder_layer(
 
     def feed_forward(x: Tensor) -> Tensor:
         x = _linear(x, up_weights, up_bias)
-        x = 0.5 * x * (1 + elementwise("erf", x * math.sqrt(0.5))) if use_gelu else elementwise("max", x, 0)
+        x = gelu(x) if use_gelu else elementwise("max", x, 0)
         return _linear(x, down_weights, down_bias)
 
     x = widened(x)
