@@ -1,7 +1,6 @@
 """A model whose structure depends on its inputs, and which is therefore compiled when it is called."""
 
 import copy
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -12,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.base.errors import Error
 from tilewright.base.settings import Settings
+from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import variables
 from tilewright.compiler import compile_module
 from tilewright.frontend.sources import OnnxSource
@@ -21,7 +21,6 @@ from tilewright.runtime.arguments import TensorInfo, bind_symbols, order_inputs
 from tilewright.runtime.drivers import open_device
 from tilewright.runtime.hal import AnyArray, Device
 from tilewright.runtime.model import Model
-from tilewright.runtime.outputs import Outputs
 
 CACHED_VARIANTS = 16
 """Each holds its own packed weights."""
@@ -32,17 +31,8 @@ T = TypeVar("T")
 
 
 class SpecializingModel(Model):
-    """Its own program computes nothing: it stands for the target and the types of the inputs.
-
-    It takes no lock, which `fork` could strand: first calls that race each compile, and one result is kept.
-    """
-
     def __init__(
-        self,
-        source: OnnxSource,
-        reason: NeedsValuesError,
-        settings: Settings,
-        threads: int | None,
+        self, source: OnnxSource, reason: NeedsValuesError, settings: Settings, threads: int | None
     ) -> None:
         signature = source.signature(settings.shapes)
         settings = replace(settings, shapes=copy.deepcopy(dict(settings.shapes)))
@@ -50,46 +40,52 @@ class SpecializingModel(Model):
         super().__init__(replace(empty, inputs=signature.inputs), settings.device, threads)
         self.outputs = tuple(TensorInfo(*output) for output in signature.outputs)
         self._output_names = tuple(info.name for info in self.outputs)
-        self._reason = str(reason)
-        self._symbols = {each.name for type in signature.inputs.values() for each in variables(*type.shape)}
-        self._fixed = self._with_needs((frozenset(), frozenset()), reason)
-        self._graph = partial(_graph, source, settings)
-        self._compile = partial(_compile, self._graph, settings, threads)
-        self._variant = lru_cache(CACHED_VARIANTS)(self._compile)
-
-    def __call__(self, /, *positional: Any, **named: Any) -> Outputs:
-        return self._specialized(positional, named)(*positional, **named)
-
-    def run(self, inputs: Mapping[str, Any], out: Mapping[str, Any] | Sequence[Any] | None = None) -> Outputs:
-        return self._specialized((), self._check_mapping(inputs)).run(inputs, out)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        raise Error(f"cannot save a model that is compiled when it is called: {self._reason}")
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_variant": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._variant = lru_cache(CACHED_VARIANTS)(self._compile)
+        self._variants: _Variants = _Variants(source, signature.inputs, reason, settings, threads)
 
     def graph_for(self, inputs: Mapping[str, Any]) -> ModuleOp:
-        return self._fitted(self._graph, (), inputs)
+        return self._variants.fitted(self, self._variants.graph, (), inputs)
 
-    def _specialized(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Model:
-        variant = self._fitted(self._variant, positional, named)
-        return variant._drawing_from(self._keys) if variant.program.is_random else variant
 
-    def _fitted(
+class _Variants:
+    """It takes no lock, which `fork` could strand: first calls that race each compile, and one is kept."""
+
+    def __init__(
         self,
+        source: OnnxSource,
+        inputs: Mapping[str, TensorType],
+        reason: NeedsValuesError,
+        settings: Settings,
+        threads: int | None,
+    ) -> None:
+        self.reason, self._inputs = str(reason), inputs
+        self._symbols = {each.name for type in inputs.values() for each in variables(*type.shape)}
+        self._fixed = self._with_needs((frozenset(), frozenset()), reason)
+        self.graph = partial(_graph, source, settings)
+        self._compile = partial(_compile, self.graph, settings, threads)
+        self._variant = lru_cache(CACHED_VARIANTS)(self._compile)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_variant": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._variant = lru_cache(CACHED_VARIANTS)(self._compile)
+
+    def model_for(self, owner: Model, positional: Sequence[Any], named: Mapping[str, Any]) -> Model:
+        variant = self.fitted(owner, self._variant, positional, named)
+        return variant._drawing_from(owner._keys) if variant.program.is_random else variant
+
+    def fitted(
+        self,
+        owner: Model,
         make: Callable[[_Sizes, tuple[_Value, ...]], T],
         positional: Sequence[Any],
         named: Mapping[str, Any],
     ) -> T:
-        names, device = self.program.inputs, open_device(self._device, self._threads)
+        names, device = self._inputs, open_device(owner._device, owner._threads)
         given = order_inputs(names, positional, named)
-        arrays = dict(zip(names, self._caller.arrays(device, given), strict=True))
-        sizes = bind_symbols(self.program, [array.shape for array in arrays.values()]).symbols
+        arrays = dict(zip(names, owner._caller.arrays(device, given), strict=True))
+        sizes = bind_symbols(owner.program, [array.shape for array in arrays.values()]).symbols
         while True:
             inputs, symbols = fixed = self._fixed
             values = tuple(_frozen(device, name, arrays[name]) for name in sorted(inputs))
@@ -103,7 +99,7 @@ class SpecializingModel(Model):
     ) -> tuple[frozenset[str], frozenset[str]]:
         """The inputs and symbols to fix. A front end names them one op at a time."""
         inputs = fixed[0].union(reason.inputs)
-        theirs = variables(*(size for name in inputs for size in self.program.inputs[name].shape))
+        theirs = variables(*(size for name in inputs for size in self._inputs[name].shape))
         symbols = fixed[1].union(self._symbols.intersection(reason.symbols), (each.name for each in theirs))
         if (inputs, symbols) == fixed:
             raise Error(str(reason)) from None

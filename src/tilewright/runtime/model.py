@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import repeat
 from numbers import Integral
 from operator import attrgetter
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -27,11 +27,21 @@ from tilewright.runtime.session import Session
 _shape_of = attrgetter("shape")
 
 
+class Variants(Protocol):
+    """What a model that is compiled when it is called runs. Its own program only describes the inputs."""
+
+    reason: str
+
+    def model_for(self, owner: "Model", positional: Sequence[Any], named: Mapping[str, Any]) -> "Model": ...
+
+
 class Model:
     """A compiled model. It may be called from several threads at once, and on the CPU after `fork`.
 
     A copy shares all that never changes, and counts its own random numbers from where the original is.
     """
+
+    _variants: "Variants | None" = None
 
     def __init__(
         self, program: Program, device: str | None = None, threads: int | None = None, seed: int | None = None
@@ -49,6 +59,8 @@ class Model:
         self._output_names = tuple(info.name for info in self.outputs)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Outputs:
+        if self._variants:
+            return self._variants.model_for(self, positional, named)(*positional, **named)
         if named or len(positional) != len(self.inputs):
             positional = tuple(given_values(self.program, positional, named))
         instance, plan, inputs = self._prepare(positional)
@@ -63,7 +75,11 @@ class Model:
 
         A tensor on the model's GPU is written there, and is itself what the result holds.
         """
-        values = given_values(self.program, (), self._check_mapping(inputs))
+        if not isinstance(inputs, Mapping):
+            raise Error(f"run takes a mapping from names to inputs, not a {type(inputs).__name__}")
+        if self._variants:
+            return specialized(self, inputs).run(inputs, out)
+        values = given_values(self.program, (), inputs)
         instance, plan, arrays = self._prepare(values)
         out = {} if out is None else self._caller.stored_out(instance.device, out)
         targets = check_out(instance.device, self.program, plan.output_shapes, out)
@@ -91,6 +107,8 @@ class Model:
         return Session(self, self._keys)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        if self._variants:
+            raise Error(f"cannot save a model that is compiled when it is called: {self._variants.reason}")
         twm.save(self.program, path)
 
     def __copy__(self) -> Self:
@@ -112,12 +130,6 @@ class Model:
         inputs, outputs = list(self.program.inputs), list(self._output_names)
         return f"<Model for {self.program.target}: {inputs} -> {outputs}>"
 
-    @staticmethod
-    def _check_mapping(inputs: Mapping[str, Any]) -> Mapping[str, Any]:
-        if not isinstance(inputs, Mapping):
-            raise Error(f"run takes a mapping from names to inputs, not a {type(inputs).__name__}")
-        return inputs
-
     def _drawing_from(self, keys: RandomKeys) -> Self:
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), _keys=keys)
@@ -129,9 +141,6 @@ class Model:
             made = Instance(self.program, open_device(self._device, self._threads))
             self._instance = self._instance or made
         return self._instance
-
-    def _specialized(self, positional: Sequence[Any], named: Mapping[str, Any]) -> "Model":
-        return self
 
     def _prepare(self, values: Sequence[Any]) -> tuple[Instance, Plan, list[AnyArray]]:
         instance = self._instance or self._loaded()
@@ -184,7 +193,7 @@ def load(
 
 def specialized(model: Model, inputs: Mapping[str, Any]) -> Model:
     """The model whose program runs for these inputs: the same one, unless it is compiled when called."""
-    return model._specialized((), inputs)
+    return model._variants.model_for(model, (), inputs) if model._variants else model
 
 
 def time_commands(model: Model, inputs: Mapping[str, Any]) -> Trace:

@@ -29,16 +29,9 @@ from tilewright.simulator.tensor_maps import ELEMENT_BYTES, MAP_BYTES, MAX_RANK,
 
 
 class DriverApi(DeviceState):
-    CUdevice_attribute, CUfunction_attribute = types.CUdevice_attribute, types.CUfunction_attribute
-    CUstream_flags, CUevent_flags = types.CUstream_flags, types.CUevent_flags
-    CUjit_option, CUmemorytype = types.CUjit_option, types.CUmemorytype
-    CUDA_KERNEL_NODE_PARAMS = types.CUDA_KERNEL_NODE_PARAMS
-    CUDA_MEMSET_NODE_PARAMS = types.CUDA_MEMSET_NODE_PARAMS
-    CUDA_MEMCPY3D = types.CUDA_MEMCPY3D
-    CUtensorMapDataType, CUtensorMapInterleave = types.CUtensorMapDataType, types.CUtensorMapInterleave
-    CUtensorMapSwizzle, CUtensorMapL2promotion = types.CUtensorMapSwizzle, types.CUtensorMapL2promotion
-    CUtensorMapFloatOOBfill = types.CUtensorMapFloatOOBfill
-    cuuint32_t, cuuint64_t = types.cuuint32_t, types.cuuint64_t
+    def __getattr__(self, name: str) -> Any:
+        """The enums and structs."""
+        return getattr(types, name)
 
     @entry("nothing")
     def cuInit(self, Flags: UInt) -> None:

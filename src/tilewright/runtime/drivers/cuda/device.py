@@ -58,12 +58,13 @@ class CudaEvent(hal.Event):
             self._idle.append(replay)
 
 
-class CudaDevice(hal.Device):
+class GpuDevice(hal.Device):
+    """What CUDA and HIP have in common."""
+
     def __init__(self, gpu: Gpu) -> None:
         self.name = gpu.name
         self._context = Context(gpu)
         self._memory = Memory(self._context)
-        self._rearranger = Rearranger(self._memory)
         self._submitting = threading.Lock()
 
     def allocate(self, nbytes: int) -> CudaBuffer:
@@ -80,19 +81,6 @@ class CudaDevice(hal.Device):
             return cast(CudaArray, array).as_buffer()
         return self._memory.take(array.nbytes)
 
-    def borrow(self, tensor: Any) -> CudaArray:
-        return self._rearranger.borrow(tensor)
-
-    def load(self, binary: Binary, kernels: Iterable[str]) -> CudaExecutable:
-        self._context.gpu.check(binary)
-        return CudaExecutable(self._context, binary.images, kernels)
-
-    def record(
-        self, executable: hal.Executable, commands: Sequence[Command], sizes: hal.Sizes
-    ) -> CudaCommandBuffer:
-        assert isinstance(executable, CudaExecutable)
-        return CudaCommandBuffer(executable, commands, sizes)
-
     def submit(
         self,
         commands: hal.CommandBuffer,
@@ -108,3 +96,22 @@ class CudaDevice(hal.Device):
                 event.precede(self._context)
             replay.start(cast("Sequence[CudaBuffer]", table))
         return CudaEvent(self._context, replay, idle, earlier)
+
+
+class CudaDevice(GpuDevice):
+    def __init__(self, gpu: Gpu) -> None:
+        super().__init__(gpu)
+        self._rearranger = Rearranger(self._memory)
+
+    def borrow(self, tensor: Any) -> CudaArray:
+        return self._rearranger.borrow(tensor)
+
+    def load(self, binary: Binary, kernels: Iterable[str]) -> CudaExecutable:
+        self._context.gpu.check(binary)
+        return CudaExecutable(self._context, binary.images, kernels)
+
+    def record(
+        self, executable: hal.Executable, commands: Sequence[Command], sizes: hal.Sizes
+    ) -> CudaCommandBuffer:
+        assert isinstance(executable, CudaExecutable)
+        return CudaCommandBuffer(executable, commands, sizes)

@@ -1,22 +1,25 @@
 """The two kinds of device, which differ in what answers the driver API."""
 
 import importlib
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
 from tilewright.base.errors import Error
 from tilewright.runtime import hal
 from tilewright.runtime.drivers.cuda.api import Api
-from tilewright.runtime.drivers.cuda.gpu import Gpu, check_is_cuda
+from tilewright.runtime.drivers.cuda.gpu import Gpu, check_family
 from tilewright.runtime.program import Binary
 
 
-class CudaDriver(hal.Driver):
-    def __init__(self, kind: str, load_module: Callable[[], Any], simulated: bool = False) -> None:
-        self.kind, self._load_module, self._simulated = kind, load_module, simulated
+class GpuDriver(hal.Driver):
+    """What CUDA and HIP have in common."""
 
-    def connect(self) -> Api:
-        return Api(self._load_module())
+    kind: str
+    family: str
+
+    @abstractmethod
+    def _gpus(self) -> list[Gpu]: ...
 
     def find(self, index: int) -> Gpu:
         gpus = self._gpus()
@@ -28,13 +31,23 @@ class CudaDriver(hal.Driver):
     def describe(self) -> dict[str, str]:
         return {gpu.name: gpu.describe() for gpu in self._gpus()}
 
+    def check(self, binary: Binary) -> None:
+        check_family(binary, self.family)
+
+
+class CudaDriver(GpuDriver):
+    family = "cuda"
+
+    def __init__(self, kind: str, load_module: Callable[[], Any], simulated: bool = False) -> None:
+        self.kind, self._load_module, self._simulated = kind, load_module, simulated
+
+    def connect(self) -> Api:
+        return Api(self._load_module())
+
     def open(self, index: int, threads: int | None) -> hal.Device:
         from tilewright.runtime.drivers.cuda.device import CudaDevice  # Running on a CPU need not load it.
 
         return CudaDevice(self.find(index))
-
-    def check(self, binary: Binary) -> None:
-        check_is_cuda(binary)
 
     def _gpus(self) -> list[Gpu]:
         api = self.connect()

@@ -37,11 +37,11 @@ class Gpu:
         )
 
     def check(self, binary: Binary) -> None:
-        check_is_cuda(binary)
+        check_family(binary, self.family)
         if not self.simulated and not self._runs(binary.architecture):
             raise Error(
                 f"the code is for {binary.architecture}, but the device {self.name!r} ({self.model}) is "
-                f"{self.architecture}: compile it with --target cuda:{self.architecture}"
+                f"{self.architecture}: compile it with --target {self.family}:{self.architecture}"
             )
         if self.api.version < FIRST_SAFE_UNROLLING and "no-unroll" not in binary.features:
             raise Error(
@@ -60,6 +60,6 @@ class Gpu:
         return needed <= own and (match[3] != "f" or needed[0] == self.major)
 
 
-def check_is_cuda(binary: Binary) -> None:
-    if binary.driver != "cuda":
-        raise Error(f"the code is for the device {binary.driver!r}: compile it with --target cuda")
+def check_family(binary: Binary, family: str) -> None:
+    if binary.driver != family:
+        raise Error(f"the code is for the device {binary.driver!r}: compile it with --target {family}")

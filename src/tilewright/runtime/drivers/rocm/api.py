@@ -97,9 +97,6 @@ class Hip(Api):
         for name, call in CALLS.items():
             setattr(self, name, self._checked(call))
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        raise AttributeError(f"HIP has no counterpart of {name} here")
-
     def cuDevicePrimaryCtxRetain(self, index: int) -> int:
         return index
 

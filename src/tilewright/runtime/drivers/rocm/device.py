@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from tilewright.base.errors import Error
 from tilewright.runtime import hal
 from tilewright.runtime.drivers.cuda.commands import CudaCommandBuffer
-from tilewright.runtime.drivers.cuda.device import CudaDevice
+from tilewright.runtime.drivers.cuda.device import GpuDevice
 from tilewright.runtime.drivers.cuda.executable import CudaExecutable, Function
 from tilewright.runtime.drivers.cuda.operations import Memcpy, Memset, Operation, Place
 from tilewright.runtime.drivers.rocm.api import MOST_THREADS_ATTRIBUTE
@@ -51,10 +51,7 @@ class RocmCommandBuffer(CudaCommandBuffer):
         return [Memset((first,), low, 4, 1), Memset((at(4),), high, 4, 1), *copies]
 
 
-class RocmDevice(CudaDevice):
-    def borrow(self, tensor: Any) -> NoReturn:
-        raise BufferError(f"the device {self.name!r} takes tensors from the host only: move it there")
-
+class RocmDevice(GpuDevice):
     def load(self, binary: Binary, kernels: Iterable[str]) -> RocmExecutable:
         self._context.gpu.check(binary)
         return RocmExecutable(self._context, binary.images, kernels)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from tilewright.base.errors import Error
 from tilewright.runtime import hal
-from tilewright.runtime.drivers.cuda.gpu import Gpu
+from tilewright.runtime.drivers.cuda.driver import GpuDriver
+from tilewright.runtime.drivers.cuda.gpu import Gpu, check_family
 from tilewright.runtime.drivers.names import parse_device
 from tilewright.runtime.drivers.rocm.api import Hip
 from tilewright.runtime.program import Binary
@@ -30,7 +31,7 @@ class AmdGpu(Gpu):
         return f"{self.model}, {self.architecture}, {self.memory_bytes / 2**30:.0f} GiB"
 
     def check(self, binary: Binary) -> None:
-        _check_is_rocm(binary)
+        check_family(binary, self.family)
         if binary.architecture != self.architecture:
             raise Error(
                 f"the code is for {binary.architecture}, but the device {self.name!r} ({self.model}) is "
@@ -38,20 +39,15 @@ class AmdGpu(Gpu):
             )
 
 
-class RocmDriver(hal.Driver):
+class RocmDriver(GpuDriver):
+    kind = family = "rocm"
+
     def load_library(self) -> ctypes.CDLL:
         own = rocm_folder() / "lib" / "libamdhip64.so"
         try:
             return ctypes.CDLL(str(own) if own.exists() else find_library("amdhip64") or own.name)
         except OSError as failure:
             raise Error(f"AMD GPUs need HIP's library ({failure}): install ROCm, or set ROCM_PATH") from None
-
-    def find(self, index: int) -> AmdGpu:
-        gpus = self._gpus()
-        if index >= len(gpus):
-            names = ", ".join(gpu.name for gpu in gpus)
-            raise Error(f"there is no device 'rocm:{index}': this machine has {names}")
-        return gpus[index]
 
     def installed_architecture(self, device: str) -> str:
         kind, index = parse_device(device)
@@ -62,29 +58,18 @@ class RocmDriver(hal.Driver):
         except Error as reason:
             raise Error(f"{reason}. To compile without a GPU, name its architecture: rocm:gfx942") from None
 
-    def describe(self) -> dict[str, str]:
-        return {gpu.name: gpu.describe() for gpu in self._gpus()}
-
     def open(self, index: int, threads: int | None) -> hal.Device:
         from tilewright.runtime.drivers.rocm.device import RocmDevice  # Running on a CPU need not load it.
 
         return RocmDevice(self.find(index))
 
-    def check(self, binary: Binary) -> None:
-        _check_is_rocm(binary)
-
-    def _gpus(self) -> list[AmdGpu]:
+    def _gpus(self) -> list[Gpu]:
         api = Hip(self.load_library())
         try:
             api.cuInit(0)
             return [AmdGpu(api, index) for index in range(api.cuDeviceGetCount())]
         except Error as reason:
             raise Error(f"there is no usable AMD GPU: {reason}") from None
-
-
-def _check_is_rocm(binary: Binary) -> None:
-    if binary.driver != "rocm":
-        raise Error(f"the code is for the device {binary.driver!r}: compile it with --target rocm")
 
 
 def rocm_folder() -> Path:
