@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from tilewright.ir import hal
-from tilewright.runtime.repetition import check_count, repetitions
+from tilewright.runtime.repetition import check_count
 
 
 @dataclass(frozen=True)
@@ -23,5 +22,5 @@ class RepeatDispatches(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for dispatch in [inner for inner in op.walk() if isinstance(inner, hal.DispatchOp)]:
-            copies: list[Operation] = repetitions(dispatch.clone, hal.BarrierOp.of, self.count)
+            copies = [each for _ in range(self.count) for each in (dispatch.clone(), hal.BarrierOp.of())]
             Rewriter.replace_op(dispatch, copies, [])

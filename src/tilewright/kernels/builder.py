@@ -150,11 +150,14 @@ class KernelBuilder(IndexBuilder):
         if stop - start == 1:
             yield start
             return
-        body = Block(arg_types=[tile.value_type(self.index_type)])
-        ends = [self.index(end).ssa for end in (start, stop, 1)]
-        with self.inside(body):
-            counter = Value(body.args[0], self.index_type, 1, self)
+        with self.counting([self.index(end).ssa for end in (start, stop, 1)]) as counter:
             yield self.bind(counter, int(max(bounds(start)[0], 0)), stop - 1)
+
+    @contextmanager
+    def counting(self, ends: Sequence[SSAValue]) -> Iterator[Value]:
+        """A loop from its start, stop and step."""
+        with self.inside(body := Block(arg_types=[ends[0].type])):
+            yield Value(body.args[0], self.index_type, 1, self)
         body.add_op(scf.YieldOp.create())
         self.block.add_op(scf.ForOp.create(operands=ends, regions=[Region(body)]))
 

@@ -1,19 +1,16 @@
-"""Issue each dispatch several times, to time it. One rule serves both the IR and a compiled program.
+"""Issue each dispatch several times, to time it.
 
-A dispatch that updates in place then gives other values, so the results are never to be used.
+Barriers keep the copies from overlapping, which would flatter the timing. A dispatch that updates in place
+then gives other values, so the results are never to be used.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 from tilewright.base.errors import Error
 from tilewright.runtime.program import Barrier, Dispatch, If, Instruction, Program, While
 
 MAX_COUNT = 1024
 """Every copy is a command in memory."""
-
-AnyCommand = TypeVar("AnyCommand")
 
 
 def check_count(count: int) -> None:
@@ -23,13 +20,6 @@ def check_count(count: int) -> None:
         )
 
 
-def repetitions(
-    dispatch: Callable[[], AnyCommand], barrier: Callable[[], AnyCommand], count: int
-) -> list[AnyCommand]:
-    """What replaces a dispatch. The barriers keep copies from overlapping, which would flatter the timing."""
-    return [make() for _ in range(count) for make in (dispatch, barrier)]
-
-
 def repeat_dispatches(program: Program, count: int) -> Program:
     """It leaves out the temporaries, whose step numbers would no longer hold."""
     check_count(count)
@@ -37,7 +27,7 @@ def repeat_dispatches(program: Program, count: int) -> Program:
     def copies(each: Instruction) -> list[Instruction]:
         match each:
             case Dispatch():
-                return repetitions(lambda: each, Barrier, count)
+                return [each, Barrier()] * count
             case If(condition, then, otherwise):
                 return [If(condition, repeated(then), repeated(otherwise))]
             case While(test, condition, body):

@@ -1,12 +1,10 @@
 """Write a planned pipeline as a prologue, a body and an epilogue, with one copy of a statement in each."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import reduce
 from itertools import groupby
 
-from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tilewright.base.dtypes import DType
@@ -80,17 +78,10 @@ class Emitter:
     def _value(self, index: Index) -> Value:
         return self._kernel.constant(index, self._kernel.index_type) if isinstance(index, int) else index
 
-    @contextmanager
-    def _loop(self, start: Index, stop: Index) -> Iterator[Index]:
-        kernel = self._kernel
+    def _loop(self, start: Index, stop: Index) -> AbstractContextManager[Index]:
         if isinstance(start, int) and stop == start + 1:
-            yield start
-            return
-        ends = [self._value(end).ssa for end in (start, stop, 1)]
-        with kernel.inside(body := Block(arg_types=[ends[0].type])):
-            yield Value(body.args[0], kernel.index_type, 1, kernel)
-        body.add_op(scf.YieldOp.create())
-        kernel.block.add_op(scf.ForOp.create(operands=ends, regions=[Region(body)]))
+            return nullcontext(start)
+        return self._kernel.counting([self._value(end).ssa for end in (start, stop, 1)])
 
     def _body(self, depth: int) -> None:
         if not isinstance(self._count, int) or self._count > depth:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from xdsl.dialects import scf
-from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import Pure
 
@@ -153,20 +153,13 @@ class _Roles:
         self.builder.emit(tile.SignalOp, tile.Named(kind), operands)
 
     @contextmanager
-    def counting(self, ends: Sequence[SSAValue]) -> Iterator[SSAValue]:
-        with self.builder.inside(body := Block(arg_types=[ends[0].type])):
-            yield body.args[0]
-        body.add_op(scf.YieldOp.create())
-        self.builder.block.add_op(scf.ForOp.create(operands=ends, regions=[Region(body)]))
-
-    @contextmanager
     def turning(self, count: SSAValue) -> Iterator[tuple[SSAValue, Value, Value]]:
         """The pipeline's own loop. Gives the iteration, the version and the phase."""
         zero, one = (self.builder.index(number).ssa for number in (0, 1))
-        with self.counting([zero, count, one]) as iteration:
+        with self.builder.counting([zero, count, one]) as iteration:
             turn = self.turn.value
             is_second = turn >= self.size
-            yield iteration, is_second.select(turn - self.size, turn), is_second.convert(DType.i32)
+            yield iteration.ssa, is_second.select(turn - self.size, turn), is_second.convert(DType.i32)
             self.turn.value = turn.equals(2 * self.size - 1).select(0, turn + 1)
 
     def loops_around(self) -> list[scf.ForOp]:
@@ -192,8 +185,8 @@ class _Roles:
             return builder.once((op, *operands), lambda: append_copy(op, operands, builder.block).results[0])
 
         if loops:
-            with self.counting(list(map(resolve, loops[0].operands))) as counter:
-                self.produce(loops[1:], values | {loops[0].body.block.args[0]: counter})
+            with self.builder.counting(list(map(resolve, loops[0].operands))) as counter:
+                self.produce(loops[1:], values | {loops[0].body.block.args[0]: counter.ssa})
             return
         with self.turning(resolve(self.pipeline.operands[0])) as (iteration, version, phase):
             values[self.pipeline.body.args[0]] = iteration
