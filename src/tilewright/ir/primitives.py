@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, dataclass_transform
 
 import numpy as np
 
@@ -47,15 +47,16 @@ def common_shape(shapes: Sequence[Shape]) -> Shape:
     return tuple(size.pop() for size in sizes)
 
 
-@dataclass(frozen=True)
+@dataclass_transform(frozen_default=True)
 class Primitive:
-    """An operation with its attributes, apart from its operands."""
+    """An operation with its attributes, apart from its operands. Each kind is a frozen dataclass."""
 
     name: ClassVar[str]
     by_name: ClassVar[dict[str, type[Primitive]]] = {}
 
     def __init_subclass__(cls, abstract: bool = False) -> None:
         if not abstract:
+            dataclass(frozen=True)(cls)
             cls.name = "graph." + re.sub(r"(?<=.)(?=[A-Z])", "_", cls.__name__).lower()
             Primitive.by_name[cls.name] = cls
 
@@ -84,7 +85,6 @@ class Update(Standalone, abstract=True):
     """The first operand with some elements changed. The host puts it in place, and a kernel changes those."""
 
 
-@dataclass(frozen=True)
 class Literal(Primitive):
     """A small constant, written in the IR."""
 
@@ -100,7 +100,6 @@ class Literal(Primitive):
         return self.type
 
 
-@dataclass(frozen=True)
 class Constant(Primitive):
     """A large constant, of which the IR holds only the name."""
 
@@ -111,7 +110,6 @@ class Constant(Primitive):
         return self.type
 
 
-@dataclass(frozen=True)
 class Sizes(Primitive):
     """A small integer tensor whose elements are symbolic: what is left of shape arithmetic."""
 
@@ -123,7 +121,6 @@ class Sizes(Primitive):
         return self.type
 
 
-@dataclass(frozen=True)
 class Iota(Primitive):
     """0, 1, 2... as i64."""
 
@@ -133,7 +130,6 @@ class Iota(Primitive):
         return TensorType(DType.i64, (self.count,))
 
 
-@dataclass(frozen=True)
 class Elementwise(Pointwise):
     """`div` and `rem` on integers round toward zero, and give -1 and the dividend for a divisor of 0."""
 
@@ -158,7 +154,6 @@ class Elementwise(Pointwise):
         return TensorType(DType.bool if kind in COMPARISONS else dtype, shape)
 
 
-@dataclass(frozen=True)
 class Cast(Pointwise):
     """Floats round to nearest even. To an integer they truncate and saturate, and NaN becomes 0."""
 
@@ -169,7 +164,6 @@ class Cast(Pointwise):
         return TensorType(self.dtype, source.shape)
 
 
-@dataclass(frozen=True)
 class Bitcast(Pointwise):
     """The same bits as another type of the same size."""
 
@@ -182,7 +176,6 @@ class Bitcast(Pointwise):
         return TensorType(self.dtype, source.shape)
 
 
-@dataclass(frozen=True)
 class Dequantize(Pointwise):
     """Codes as f32. Where the format has them, each code's first bit, the zeros and the scales follow."""
 
@@ -195,7 +188,6 @@ class Dequantize(Pointwise):
         return TensorType(DType.f32, common_shape([operand.shape for operand in operands]))
 
 
-@dataclass(frozen=True)
 class CheckIndex(Pointwise):
     """Counts negative indices from the end, as i64. One outside `-size..size-1` fails the run."""
 
@@ -207,7 +199,6 @@ class CheckIndex(Pointwise):
         return TensorType(DType.i64, source.shape)
 
 
-@dataclass(frozen=True)
 class Reshape(View):
     """Where sizes are symbolic, a requirement of the graph makes the two counts equal."""
 
@@ -220,7 +211,6 @@ class Reshape(View):
         return TensorType(source.dtype, self.shape)
 
 
-@dataclass(frozen=True)
 class Transpose(View):
     """Axis `i` of the result is axis `permutation[i]` of the operand."""
 
@@ -237,7 +227,6 @@ class Transpose(View):
         return TensorType(source.dtype, tuple(source.shape[axis] for axis in self.permutation))
 
 
-@dataclass(frozen=True)
 class Broadcast(View):
     shape: Shape
 
@@ -248,7 +237,6 @@ class Broadcast(View):
         return TensorType(source.dtype, self.shape)
 
 
-@dataclass(frozen=True)
 class Slice(View):
     """Element `i` is the operand's `start + i * step`, on each axis. All of those must exist."""
 
@@ -263,7 +251,6 @@ class Slice(View):
         return TensorType(source.dtype, self.shape)
 
 
-@dataclass(frozen=True)
 class Pad(View):
     """Surrounds the first operand with the second, a scalar. A negative amount crops."""
 
@@ -279,7 +266,6 @@ class Pad(View):
         )
 
 
-@dataclass(frozen=True)
 class Concat(View):
     axis: int
 
@@ -291,7 +277,6 @@ class Concat(View):
         return TensorType(dtype, (*before, sum(o.shape[self.axis] for o in operands), *after))
 
 
-@dataclass(frozen=True)
 class Window(View):
     """Slides a window over the axes from `axis` on: `[.., spatial, ..]` to `[.., positions, taps, ..]`.
 
@@ -315,7 +300,6 @@ class Window(View):
         return TensorType(source.dtype, shape)
 
 
-@dataclass(frozen=True)
 class Unpack(View):
     """Reads `[.., panels, depth, width]`, as weights are packed, as the matrix `[.., depth, columns]`."""
 
@@ -329,7 +313,6 @@ class Unpack(View):
         return TensorType(source.dtype, (*batch, depth * self.interleave, self.columns))
 
 
-@dataclass(frozen=True)
 class Gather(Primitive):
     """Reads the first operand at computed positions, which are clamped to its bounds.
 
@@ -349,7 +332,6 @@ class Gather(Primitive):
         return TensorType(source.dtype, self.shape)
 
 
-@dataclass(frozen=True)
 class Insert(Update):
     """Element `i` of the second operand goes to `start + i * step`, on each axis. All of those must exist."""
 
@@ -363,7 +345,6 @@ class Insert(Update):
         return base
 
 
-@dataclass(frozen=True)
 class Scatter(Update):
     """Puts each element of the second operand where `Gather`, given its shape, would have read it.
 
@@ -383,7 +364,6 @@ class Scatter(Update):
         return base
 
 
-@dataclass(frozen=True)
 class Scan(Standalone):
     """Each element combined with all before it on one axis, as `Reduce` would."""
 
@@ -395,7 +375,6 @@ class Scan(Standalone):
         return operands[0]
 
 
-@dataclass(frozen=True)
 class Sort(Standalone):
     """The positions of the `count` least integers along the last axis, least first.
 
@@ -410,7 +389,6 @@ class Sort(Standalone):
         return TensorType(DType.i64, (*keys.shape[:-1], self.count))
 
 
-@dataclass(frozen=True)
 class Reduce(Anchor):
     """Combines along `axes`, which are ascending and keep a size of 1. Narrow floats combine as f32."""
 
@@ -429,7 +407,6 @@ class Reduce(Anchor):
         return TensorType(source.dtype, tuple(1 if a in self.axes else n for a, n in enumerate(source.shape)))
 
 
-@dataclass(frozen=True)
 class Contract(Anchor):
     """`[batch.., rows.., depth..]` times `[batch.., depth, columns]` gives `[batch.., rows.., columns]`.
 
@@ -454,7 +431,6 @@ class Contract(Anchor):
         return TensorType(self.dtype, (*batch, *left.shape[batch_axes:split], right.shape[-1]))
 
 
-@dataclass(frozen=True)
 class Attend(Anchor):
     """The softmax of the left operand along its last axis, in the type of the right one, times that."""
 
@@ -477,7 +453,6 @@ class SymbolicSizeError(Error):
         self.shape = shape
 
 
-@dataclass(frozen=True)
 class Winograd(Anchor):
     """A 3x3 convolution of `[batch, y, x, channels]`, in tiles of `size` by `size` results.
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -196,6 +196,14 @@ class GraphBuilder:
         return ModuleOp([ModelOp.of(interface, regions=[Region(self.block)])])
 
 
+def _operator(kind: str) -> Callable[[Tensor, Operand], Tensor]:
+    return lambda tensor, other: elementwise(kind, tensor, other)
+
+
+def _reflected(kind: str) -> Callable[[Tensor, Operand], Tensor]:
+    return lambda tensor, other: elementwise(kind, other, tensor)
+
+
 @dataclass(slots=True, unsafe_hash=True)
 class Tensor:
     """A value of the graph. `==` asks whether two are the same value; `elementwise` compares elements."""
@@ -332,44 +340,13 @@ class Tensor:
     def __invert__(self) -> Tensor:
         return elementwise("not", self)
 
-    def __add__(self, other: Operand) -> Tensor:
-        return elementwise("add", self, other)
-
-    def __sub__(self, other: Operand) -> Tensor:
-        return elementwise("sub", self, other)
-
-    def __rsub__(self, other: Operand) -> Tensor:
-        return elementwise("sub", other, self)
-
-    def __mul__(self, other: Operand) -> Tensor:
-        return elementwise("mul", self, other)
-
-    def __truediv__(self, other: Operand) -> Tensor:
-        return elementwise("div", self, other)
-
-    def __rtruediv__(self, other: Operand) -> Tensor:
-        return elementwise("div", other, self)
-
-    def __and__(self, other: Operand) -> Tensor:
-        return elementwise("and", self, other)
-
-    def __or__(self, other: Operand) -> Tensor:
-        return elementwise("or", self, other)
-
-    def __lt__(self, other: Operand) -> Tensor:
-        return elementwise("less", self, other)
-
-    def __le__(self, other: Operand) -> Tensor:
-        return elementwise("less_equal", self, other)
-
-    def __gt__(self, other: Operand) -> Tensor:
-        return elementwise("less", other, self)
-
-    def __ge__(self, other: Operand) -> Tensor:
-        return elementwise("less_equal", other, self)
-
-    __radd__ = __add__
-    __rmul__ = __mul__
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("mul")
+    __sub__, __rsub__ = _operator("sub"), _reflected("sub")
+    __truediv__, __rtruediv__ = _operator("div"), _reflected("div")
+    __and__, __or__ = _operator("and"), _operator("or")
+    __lt__, __gt__ = _operator("less"), _reflected("less")
+    __le__, __ge__ = _operator("less_equal"), _reflected("less_equal")
 
 
 def broadcast_shapes(builder: GraphBuilder, shapes: Sequence[Shape]) -> Shape:

@@ -77,6 +77,14 @@ class ValueBuilder:
         )
 
 
+def _operator(kind: str) -> Callable[[Value, Operand], Value]:
+    return lambda value, other: value.builder.compute(kind, value, other)
+
+
+def _reflected(kind: str) -> Callable[[Value, Operand], Value]:
+    return lambda value, other: value.builder.compute(kind, other, value)
+
+
 @dataclass(frozen=True, eq=False)
 class Value:
     ssa: SSAValue
@@ -140,50 +148,11 @@ class Value:
     def __invert__(self) -> Value:
         return self ^ (-1 if self.dtype.is_signed else self.dtype.highest)
 
-    def __add__(self, other: Operand) -> Value:
-        return self.apply("add", other)
-
-    def __sub__(self, other: Operand) -> Value:
-        return self.apply("sub", other)
-
-    def __rsub__(self, other: Operand) -> Value:
-        return self.builder.compute("sub", other, self)
-
-    def __mul__(self, other: Operand) -> Value:
-        return self.apply("mul", other)
-
-    def __truediv__(self, other: Operand) -> Value:
-        return self.apply("div", other)
-
-    def __rtruediv__(self, other: Operand) -> Value:
-        return self.builder.compute("div", other, self)
-
-    def __and__(self, other: Operand) -> Value:
-        return self.apply("and", other)
-
-    def __or__(self, other: Operand) -> Value:
-        return self.apply("or", other)
-
-    def __xor__(self, other: Operand) -> Value:
-        return self.apply("xor", other)
-
-    def __lshift__(self, other: Operand) -> Value:
-        return self.apply("shift_left", other)
-
-    def __rshift__(self, other: Operand) -> Value:
-        return self.apply("shift_right", other)
-
-    def __lt__(self, other: Operand) -> Value:
-        return self.apply("less", other)
-
-    def __le__(self, other: Operand) -> Value:
-        return self.apply("less_equal", other)
-
-    def __gt__(self, other: Operand) -> Value:
-        return self.builder.compute("less", other, self)
-
-    def __ge__(self, other: Operand) -> Value:
-        return self.builder.compute("less_equal", other, self)
-
-    __radd__ = __add__
-    __rmul__ = __mul__
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("mul")
+    __sub__, __rsub__ = _operator("sub"), _reflected("sub")
+    __truediv__, __rtruediv__ = _operator("div"), _reflected("div")
+    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
+    __lshift__, __rshift__ = _operator("shift_left"), _operator("shift_right")
+    __lt__, __gt__ = _operator("less"), _reflected("less")
+    __le__, __ge__ = _operator("less_equal"), _reflected("less_equal")

@@ -227,23 +227,11 @@ def _buffers(
     instance: Instance, family: _Family, held: _Held, plan: Plan, shape: Shape
 ) -> tuple[Sequence[hal.Buffer], Sequence[hal.Buffer]]:
     """Those that the call reads, and those that it writes."""
-    device, dtype, first = instance.device, family.type.dtype.numpy, family.members[0]
-    room = plan.sizes[first.capacity]
-    if family.appends and room == held.room:
-        return held.buffers, held.buffers
-    old = held.buffers
     if family.appends:
-        shape = (*shape[: first.axis], room, *shape[first.axis + 1 :])
-    nbytes = 0 if shape == LATE_SHAPE else dtype.itemsize * int(np.prod(shape, dtype=object))
+        room = plan.sizes[family.members[0].capacity]
+        roomy = held if room == held.room else _copied(instance, family, held, room)
+        return roomy.buffers, roomy.buffers
+    nbytes = 0 if shape == LATE_SHAPE else family.type.dtype.size * math.prod(shape)
     if held.spares and held.spares[0].nbytes >= nbytes:
-        return old, held.spares
-    new = [device.allocate(nbytes) for _ in family.members]
-    if not family.appends:
-        return old, new
-    instance.move_state(
-        [
-            StateMove(a, b, held.shape, first.axis, dtype.itemsize, held.room, room)
-            for a, b in zip(old, new, strict=True)
-        ]
-    )
-    return new, new
+        return held.buffers, held.spares
+    return held.buffers, [instance.device.allocate(nbytes) for _ in family.members]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from random import Random
 
 from tilewright.tune.database import Database, Trial
-from tilewright.tune.search import EvolutionarySearch, Search
+from tilewright.tune.search import EvolutionarySearch
 from tilewright.tune.space import Candidate, Space
 from tilewright.tune.workers import Job, Knobs, Workers
 
@@ -41,7 +41,7 @@ class Campaign:
         """What a trial costs; a guess until a batch has run that did not pay for the reference."""
         self.winner: Candidate | None = None
         self._earlier_winner: Candidate | None = None
-        self._search: Search | None = None
+        self._search: EvolutionarySearch | None = None
 
     @property
     def weight(self) -> float:

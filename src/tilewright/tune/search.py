@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from random import Random
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from tilewright.tune.cost_model import Ranking, Results, learn
 
@@ -17,11 +17,6 @@ EXPLORING = 4
 """One in this many candidates is chosen without the cost model, which could not learn otherwise."""
 DRAWS = 200
 """If so many samples hold nothing new, the space counts as exhausted."""
-
-
-class Search(Protocol):
-    def propose(self, count: int, results: Results) -> list[Candidate]:
-        """At most `count` distinct candidates that are not in `results`, and none if there are no more."""
 
 
 def _new(candidates: Iterable[Candidate], count: int, *taken: Iterable[Candidate]) -> list[Candidate]:
@@ -60,6 +55,7 @@ class EvolutionarySearch:
         self._promising: list[Candidate] = []
 
     def propose(self, count: int, results: Results) -> list[Candidate]:
+        """At most `count` distinct candidates that are not in `results`, and none if there are no more."""
         space, random, ranking = self._space, self._random, self._cost_model(results)
         fastest = sorted(results, key=results.__getitem__)[:PARENTS] or [space.default]
         pool = [*self._promising, *(space.sample(random) for _ in range(CHILDREN))]

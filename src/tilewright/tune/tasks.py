@@ -61,8 +61,8 @@ class Task:
         unfuse(fused)
         return module
 
-    def build(self, knobs: Mapping[str, int], repeats: int | None = None) -> Program:
-        return compile_module(self.graph(), Settings(self.target, repeats=repeats, tuning={EVERY_KEY: knobs}))
+    def build(self, knobs: Mapping[str, int]) -> Program:
+        return compile_module(self.graph(), Settings(self.target, tuning={EVERY_KEY: knobs}))
 
     def inputs(self) -> dict[str, Array]:
         types = self._input_types().items()

@@ -9,6 +9,7 @@ from tilewright.ir.control import repeat
 from tilewright.ir.linear_algebra.matrices import (
     column,
     column_numbers,
+    diagonal,
     first_row_where,
     flipped,
     row,
@@ -72,6 +73,11 @@ def lu(a: Tensor) -> tuple[Tensor, Tensor]:
     swaps = a.builder.scalar(0, DType.i64).broadcast_to((*a.shape[:-2], count, 1))
     factors, swaps = repeat(count, step, [a, swaps])
     return factors, swaps
+
+
+def signed_pivots(factors: Tensor, swaps: Tensor) -> Tensor:
+    """A column whose product is the determinant."""
+    return where(equal(swaps, row_numbers(swaps)), diagonal(factors), -diagonal(factors))
 
 
 def permutation(swaps: Tensor, count: Dim, inverse: bool = False) -> Tensor:

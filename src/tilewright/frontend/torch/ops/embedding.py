@@ -124,25 +124,11 @@ def embedding_bag(
 
 
 @aten_op("_embedding_bag_backward")
-def bag_backward(
-    gradient: Tensor,
-    indices: Tensor,
-    offsets: Tensor,
-    _: Tensor,
-    sizes: Tensor,
-    winners: Tensor,
-    count: Dim,
-    by_frequency: bool,
-    mode: int,
-    sparse: bool,
-    weights: Tensor | None,
-    padding: int,
-) -> Tensor:
+def bag_backward(gradient: Tensor, indices: Tensor, offsets: Tensor, _: Tensor, *others: Any) -> Tensor:
+    *shared, sparse, weights, padding = others
     check(not sparse, "sparse gradients are not supported")
-    bags = _bags(indices, offsets, -1)
-    return dense_bag_backward(
-        gradient, indices, bags, sizes, winners, count, by_frequency, mode, weights, padding
-    )
+    arguments = (*shared, weights, padding)
+    return dense_bag_backward(gradient, indices, _bags(indices, offsets, -1), *arguments)
 
 
 @aten_op("_embedding_bag_dense_backward")

@@ -19,15 +19,8 @@ from tilewright.ir.places import Places, checked_indices, elements_at, flat, on_
 from tilewright.ir.tensor import Tensor, broadcast_shapes, elementwise
 
 Indices = Sequence[Tensor | None]
-KINDS = {
-    "sum": "add",
-    "add": "add",
-    "mean": "add",
-    "prod": "mul",
-    "multiply": "mul",
-    "amax": "max",
-    "amin": "min",
-}
+KINDS = {"sum": "add", "mean": "add", "prod": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
+"""The others have our names."""
 
 
 def _is_mask(index: Tensor) -> bool:
@@ -124,7 +117,7 @@ def index_reduce(
 
 
 def _reduced(places: Places, x: Tensor, updates: Tensor, how: str, include_self: bool) -> Tensor:
-    scalar, kind = x.builder.scalar, on_type(KINDS[how], x.dtype)
+    scalar, kind = x.builder.scalar, on_type(KINDS.get(how, how), x.dtype)
     if not include_self:
         x = places.write("replace", x, scalar(p.Reduce(kind, ()).identity(x.dtype), x.dtype))
     if how != "mean":

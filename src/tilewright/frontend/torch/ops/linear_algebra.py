@@ -179,8 +179,7 @@ def inverse(a: Tensor, *, check_errors: bool) -> list[Tensor]:
 def _signed_pivots(a: Tensor, node: Node) -> list[Tensor]:
     """And the factors and pivots. For a contiguous matrix, PyTorch's gradient expects its transpose's."""
     factors, swaps = elimination.lu(flipped(a, is_contiguous_or_false(node.example(0))))
-    values = diagonal(factors)
-    return [where(equal(swaps, row_numbers(swaps)), values, -values), factors, swaps + 1]
+    return [elimination.signed_pivots(factors, swaps), factors, swaps + 1]
 
 
 @aten_op("_linalg_det")

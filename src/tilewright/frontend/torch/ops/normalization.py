@@ -1,6 +1,7 @@
 """Softmax and the normalisations. Their backward forms are PyTorch's decompositions."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from tilewright.base.symbolic import Dim, product
 from tilewright.frontend.torch.axes import axes_of
@@ -117,16 +118,8 @@ def batch_norm_for_inference(x: Tensor, *arguments: Tensor, node: Node) -> list[
 
 
 @aten_op("_native_batch_norm_legit.no_stats")
-def batch_norm_without_statistics(
-    x: Tensor,
-    scale: Tensor | None,
-    bias: Tensor | None,
-    training: bool,
-    momentum: Number,
-    epsilon: Number,
-    *,
-    node: Node,
-) -> list[Tensor | None]:
+def batch_norm_without_statistics(x: Tensor, *arguments: Any, node: Node) -> list[Tensor | None]:
+    scale, bias, training, momentum, epsilon = arguments
     return batch_norm(x, scale, bias, None, None, training, momentum, epsilon, node=node)[:3]
 
 

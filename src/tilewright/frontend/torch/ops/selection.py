@@ -1,7 +1,6 @@
 """Ops that keep as many elements as the data decides."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape, product
@@ -72,16 +71,10 @@ def unique(x: Tensor, sorted: bool, *wanted: bool) -> list[Tensor]:
     return _distinct(x, None, True, wanted)
 
 
-@aten_op("unique_dim")
-def unique_slices(x: Tensor, dim: int, *_: Any) -> list[Tensor]:
-    return _distinct(x, dim, True, ())
-
-
 @aten_op("unique_consecutive")
 def unique_consecutive(x: Tensor, with_inverse: bool, with_counts: bool, dim: int | None) -> list[Tensor]:
     return _distinct(x, dim, False, (with_inverse, with_counts))
 
 
-@aten_op("unique_dim_consecutive")
-def unique_consecutive_slices(x: Tensor, dim: int, *_: Any) -> list[Tensor]:
-    return _distinct(x, dim, False, ())
+aten_op("unique_dim")(lambda x, dim, *_: _distinct(x, dim, True, ()))
+aten_op("unique_dim_consecutive")(lambda x, dim, *_: _distinct(x, dim, False, ()))
