@@ -86,7 +86,11 @@ def compile_for_export(module: ModuleOp, name: str, settings: Settings) -> Expor
     else:
         machine, features = target_machine(llvm.get_process_triple(), "", ""), ()
         images = [target.assemble(op, settings.unroll) for op in code]
-    kernels = [_kernel(op, number) for number, op in enumerate(code) if isinstance(op, tile.KernelOp)]
+    kernels = [
+        Kernel(op.record.name, op.record, sum(isinstance(t, MemRefType) for t in op.body.arg_types), number)
+        for number, op in enumerate(code)
+        if isinstance(op, tile.KernelOp)
+    ]
     GpuToLlvm().apply(context, module)
     parts += [_parsed(convert_module(module, fallback_target_triple=None), machine)]
     parts += [_parsed(_constants(images), machine)]
@@ -107,12 +111,6 @@ def compile_for_export(module: ModuleOp, name: str, settings: Settings) -> Expor
         sorted(kernels, key=lambda kernel: kernel.name),
         machine.emit_object(_linked(parts, f"tw_{name}__")),
         weights,
-    )
-
-
-def _kernel(op: tile.KernelOp, image: int) -> Kernel:
-    return Kernel(
-        op.record.name, op.record, sum(isinstance(each.type, MemRefType) for each in op.body.args), image
     )
 
 

@@ -3,14 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
-from xdsl.passes import ModulePass
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import at_most
-from tilewright.graph.rewriting import in_one_stretch, rewrite, scalar_value
+from tilewright.graph.rewriting import RulePass, in_one_stretch, scalar_value
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
 
@@ -20,13 +17,13 @@ MAX_SCORE_OPS = 16
 
 
 @dataclass(frozen=True)
-class FuseAttention(ModulePass):
+class FuseAttention(RulePass):
     name = "graph-fuse-attention"
 
     largest_head: int = MAX_HEAD
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rewrite(op, lambda tensor: _attend(tensor, self.largest_head))
+    def rule(self, tensor: Tensor) -> Tensor | None:
+        return _attend(tensor, self.largest_head)
 
 
 def score_chain(scores: Tensor) -> list[Tensor]:

@@ -1,9 +1,13 @@
 """What graph passes share: one sweep over the ops, in order, and the removal of what is unused."""
 
+from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
+from xdsl.passes import ModulePass
 
 from tilewright.base.symbolic import Expr, Variable, variables
 from tilewright.ir import primitives as p
@@ -43,6 +47,16 @@ def rewrite(module: ModuleOp, rule: Rule) -> None:
                     following = previous.next_op if previous else block.first_op
             op = following
     remove_unused(module)
+
+
+@dataclass(frozen=True)
+class RulePass(ModulePass):
+    @abstractmethod
+    def rule(self, tensor: Tensor, /) -> Tensor | None:
+        """A `Rule`."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        rewrite(op, self.rule)
 
 
 def remove_unused(module: ModuleOp) -> None:

@@ -4,76 +4,66 @@ Front ends wrap each convolution in transposes to and from channels-last. After 
 them stays channels-last from its first layer to its last.
 """
 
-from dataclasses import dataclass
 from typing import TypeVar
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
-
 from tilewright.base.symbolic import Shape
-from tilewright.graph.rewriting import long_axes, rewrite
+from tilewright.graph.rewriting import RulePass, long_axes
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class SinkTransposes(ModulePass):
+class SinkTransposes(RulePass):
     name = "graph-sink-transposes"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rewrite(op, _sink)
-
-
-def _sink(tensor: Tensor) -> Tensor | None:
-    primitive, operands = tensor.primitive, tensor.operands
-    leader = next(
-        (
-            operand.primitive
-            for operand in operands
-            if isinstance(operand.primitive, p.Transpose)
-            and (operand.shape == tensor.shape or not isinstance(primitive, p.Pointwise))
-        ),
-        None,
-    )
-    if leader is None:
-        return None
-    permutation, inverse = leader.permutation, leader.inverse
-
-    def unpermuted(values: tuple[T, ...]) -> tuple[T, ...]:
-        return tuple(values[axis] for axis in inverse)
-
-    match primitive:
-        case p.Transpose(outer):
-            return operands[0].operands[0].transpose([permutation[axis] for axis in outer])
-        case p.Reshape(shape):
-            return _past_reshape(operands[0], leader, shape)
-        case p.Pointwise():
-            moved: p.Primitive = primitive
-        case p.Reduce(kind, axes):
-            moved = p.Reduce(kind, tuple(sorted(permutation[axis] for axis in axes)))
-        case p.Pad(before, after):
-            moved = p.Pad(unpermuted(before), unpermuted(after))
-        case p.Slice(starts, steps, shape):
-            moved = p.Slice(unpermuted(starts), unpermuted(steps), unpermuted(shape))
-        case p.Concat(axis):
-            moved = p.Concat(permutation[axis])
-        case _:
+    def rule(self, tensor: Tensor) -> Tensor | None:
+        primitive, operands = tensor.primitive, tensor.operands
+        leader = next(
+            (
+                operand.primitive
+                for operand in operands
+                if isinstance(operand.primitive, p.Transpose)
+                and (operand.shape == tensor.shape or not isinstance(primitive, p.Pointwise))
+            ),
+            None,
+        )
+        if leader is None:
             return None
-    if not all(_transposes_cheaply(operand, leader, tensor) for operand in operands):
-        return None
+        permutation, inverse = leader.permutation, leader.inverse
 
-    def inner(operand: Tensor) -> Tensor:
-        """A transpose that moves no data would be taken for the next leader, and be sunk back for ever."""
-        if operand.primitive == leader:
-            return operand.operands[0]
-        if len(long_axes(operand)) > 1:
-            return operand.transpose(inverse)
-        return operand.reshape(unpermuted(operand.shape)) if operand.shape else operand
+        def unpermuted(values: tuple[T, ...]) -> tuple[T, ...]:
+            return tuple(values[axis] for axis in inverse)
 
-    return tensor.builder.apply(moved, *map(inner, operands)).transpose(permutation)
+        match primitive:
+            case p.Transpose(outer):
+                return operands[0].operands[0].transpose([permutation[axis] for axis in outer])
+            case p.Reshape(shape):
+                return _past_reshape(operands[0], leader, shape)
+            case p.Pointwise():
+                moved: p.Primitive = primitive
+            case p.Reduce(kind, axes):
+                moved = p.Reduce(kind, tuple(sorted(permutation[axis] for axis in axes)))
+            case p.Pad(before, after):
+                moved = p.Pad(unpermuted(before), unpermuted(after))
+            case p.Slice(starts, steps, shape):
+                moved = p.Slice(unpermuted(starts), unpermuted(steps), unpermuted(shape))
+            case p.Concat(axis):
+                moved = p.Concat(permutation[axis])
+            case _:
+                return None
+        if not all(_transposes_cheaply(operand, leader, tensor) for operand in operands):
+            return None
+
+        def inner(operand: Tensor) -> Tensor:
+            """A transpose that moves no data would become the next leader, and be sunk back for ever."""
+            if operand.primitive == leader:
+                return operand.operands[0]
+            if len(long_axes(operand)) > 1:
+                return operand.transpose(inverse)
+            return operand.reshape(unpermuted(operand.shape)) if operand.shape else operand
+
+        return tensor.builder.apply(moved, *map(inner, operands)).transpose(permutation)
 
 
 def _past_reshape(transposed: Tensor, transpose: p.Transpose, shape: Shape) -> Tensor | None:

@@ -1,14 +1,9 @@
 """Copy the parts of a wide concatenation into place, since a kernel tries every part for each element."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from tilewright.base.symbolic import Dim, complexity
-from tilewright.graph.rewriting import rewrite
+from tilewright.graph.rewriting import RulePass
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
 
@@ -18,17 +13,13 @@ RUN = 4
 """The parts of one insert. Single ones ran at most a fifth faster, and took twice as long to compile."""
 
 
-@dataclass(frozen=True)
-class SplitConcatenations(ModulePass):
+class SplitConcatenations(RulePass):
     name = "graph-split-concatenations"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        def rule(tensor: Tensor) -> Tensor | None:
-            if isinstance(tensor.primitive, p.Concat) and len(tensor.operands) > WIDEST:
-                return _joined(tensor.primitive, tensor.operands)
-            return None
-
-        rewrite(op, rule)
+    def rule(self, tensor: Tensor) -> Tensor | None:
+        if isinstance(tensor.primitive, p.Concat) and len(tensor.operands) > WIDEST:
+            return _joined(tensor.primitive, tensor.operands)
+        return None
 
 
 def _joined(concat: p.Concat, parts: Sequence[Tensor]) -> Tensor:

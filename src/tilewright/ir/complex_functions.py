@@ -1,6 +1,7 @@
 """Functions of complex numbers, with C's branch cuts. The inverse ones follow Kahan."""
 
 import math
+from collections.abc import Callable
 
 from tilewright.ir import mathematics as m
 from tilewright.ir.complex_numbers import Complex, choose
@@ -102,21 +103,13 @@ def atanh(z: Complex) -> Complex:
     return (log_one_plus(z) - log_one_plus(-z)).scaled(0.5)
 
 
-def sin(z: Complex) -> Complex:
-    return sinh(z.turned(1)).turned(-1)
-
-
 def cos(z: Complex) -> Complex:
     return cosh(z.turned(1))
 
 
-def tan(z: Complex) -> Complex:
-    return tanh(z.turned(1)).turned(-1)
+def _turned(odd: Callable[[Complex], Complex]) -> Callable[[Complex], Complex]:
+    """`-i f(i z)`, which makes a circular function of a hyperbolic one, or the reverse."""
+    return lambda z: odd(z.turned(1)).turned(-1)
 
 
-def asinh(z: Complex) -> Complex:
-    return asin(z.turned(1)).turned(-1)
-
-
-def atan(z: Complex) -> Complex:
-    return atanh(z.turned(1)).turned(-1)
+sin, tan, asinh, atan = map(_turned, (sinh, tanh, asin, atanh))

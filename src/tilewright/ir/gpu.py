@@ -62,6 +62,9 @@ class HostOp(Operation):
     property_names: ClassVar[tuple[str, ...]] = ()
     result_count: ClassVar[int] = 0
     """Apart from the token."""
+    reads: ClassVar[slice] = slice(0)
+    writes: ClassVar[slice] = slice(0)
+    """Of its arguments."""
 
     @classmethod
     def create(cls, **parts: Any) -> Self:
@@ -106,11 +109,11 @@ class HostOp(Operation):
 
     @property
     def read(self) -> Sequence[SSAValue]:
-        return ()
+        return self.arguments[self.reads]
 
     @property
     def written(self) -> Sequence[SSAValue]:
-        return ()
+        return self.arguments[self.writes]
 
     def print(self, printer: Printer) -> None:
         if self.token:
@@ -235,10 +238,7 @@ class AllocOp(HostOp):
 
 class DeallocOp(HostOp):
     name = "gpu.dealloc"
-
-    @property
-    def written(self) -> Sequence[SSAValue]:
-        return self.arguments
+    writes = slice(1)
 
     def check(self) -> None:
         self.memref_types(1)
@@ -249,14 +249,8 @@ class MemcpyOp(HostOp):
 
     name = "gpu.memcpy"
     traits = traits_def(BufferEffects())
-
-    @property
-    def read(self) -> Sequence[SSAValue]:
-        return self.arguments[1:]
-
-    @property
-    def written(self) -> Sequence[SSAValue]:
-        return self.arguments[:1]
+    reads = slice(1, None)
+    writes = slice(1)
 
     def check(self) -> None:
         target, source = self.memref_types(2)
@@ -274,10 +268,7 @@ class MemsetOp(HostOp):
 
     name = "gpu.memset"
     traits = traits_def(BufferEffects())
-
-    @property
-    def written(self) -> Sequence[SSAValue]:
-        return self.arguments[:1]
+    writes = slice(1)
 
     def check(self) -> None:
         (target,) = self.memref_types(1, others=1)

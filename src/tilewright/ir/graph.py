@@ -216,7 +216,7 @@ class ControlOp(RecordOp, record=Symbols):
     @property
     def symbols(self) -> Shape:
         """Those that it binds, for its regions and for the rest of its block."""
-        return cast(Symbols, self.record).symbols
+        return self.record.symbols if isinstance(self.record, Symbols) else ()
 
     def sizes_given(self, values: Sequence[SSAValue]) -> dict[Dim, Dim]:
         """What each symbol becomes when these values turn into the results."""
@@ -272,10 +272,6 @@ class BindOp(ControlOp, name="graph.bind", operands=1):
 
 class RequireOp(ControlOp, name="graph.require", record=Requirement):
     """A requirement that cannot be checked before the run: it is in a region, or has a late symbol."""
-
-    @property
-    def symbols(self) -> Shape:
-        return ()
 
 
 def values_read(op: Operation) -> list[SSAValue]:

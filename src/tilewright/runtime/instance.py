@@ -64,21 +64,12 @@ class Instance:
         device = self.device
         buffers, results = list(map(device.upload, inputs)), list(map(device.mirror, outputs))
         if self._program.state:
-            self.move_state(
-                [
-                    StateMove(
-                        buffers[s.input],
-                        results[s.output],
-                        x.shape,
-                        s.axis,
-                        x.dtype.itemsize,
-                        x.shape[s.axis],
-                        plan.sizes[s.capacity],
-                    )
-                    for s in self._program.state
-                    if s.axis >= 0 and (x := inputs[s.input]) is not None
-                ]
-            )
+            moves = []
+            for s in (each for each in self._program.state if each.axis >= 0):
+                x, room = inputs[s.input], plan.sizes[s.capacity]
+                layout = x.shape, s.axis, x.dtype.itemsize
+                moves.append(StateMove(buffers[s.input], results[s.output], *layout, x.shape[s.axis], room))
+            self.move_state(moves)
         for index, result in enumerate(self.execute(plan, buffers, results, outputs, trace)):
             result.download(outputs[index])
 

@@ -41,19 +41,6 @@ def split_opcode(opcode: str) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
 class Instruction:
     """A decoder takes the modifiers that it understands, and any left over refuse the instruction."""
 
-    __slots__ = (
-        "blocks",
-        "guard",
-        "modifiers",
-        "name",
-        "operands",
-        "reads",
-        "scope",
-        "type",
-        "types",
-        "writes",
-    )
-
     def __init__(self, text: str, scope: Scope) -> None:
         match = INSTRUCTION.fullmatch(text)
         if not match:

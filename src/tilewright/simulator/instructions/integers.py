@@ -25,7 +25,7 @@ def high_product(a: Array, b: Array) -> Array:
     return high if a.dtype.kind == "u" else high - np.where(a < 0, b, 0) - np.where(b < 0, a, 0)
 
 
-UNARY: dict[str, Function] = {"neg": np.negative, "abs": np.abs}
+UNARY: dict[str, Function] = {"neg": np.negative, "abs": np.abs, "not": np.invert}
 BINARY: dict[str, Function] = {
     "add": np.add,
     "sub": np.subtract,
@@ -38,6 +38,7 @@ LOGIC: dict[str, Function] = {"and": np.bitwise_and, "or": np.bitwise_or, "xor":
 
 
 @decodes(*UNARY, types=INTEGERS)
+@decodes("not", types=("pred",))
 def unary(instruction: Instruction) -> Step:
     return elementwise(instruction, UNARY[instruction.name], instruction.type, instruction.type)
 
@@ -74,11 +75,6 @@ def binary_of_pairs(instruction: Instruction) -> Step:
 @decodes(*LOGIC, types=(*INTEGERS, "pred"))
 def logic(instruction: Instruction) -> Step:
     return elementwise(instruction, LOGIC[instruction.name], *[instruction.type] * 3)
-
-
-@decodes("not", types=(*INTEGERS, "pred"))
-def complement(instruction: Instruction) -> Step:
-    return elementwise(instruction, np.invert, instruction.type, instruction.type)
 
 
 @decodes("mul", "mad", types=INTEGERS)

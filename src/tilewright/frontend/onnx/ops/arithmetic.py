@@ -8,7 +8,7 @@ from tilewright.base.dtypes import DType
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir.composites import clamp, where, widened
-from tilewright.ir.mathematics import exp_minus_one, log_one_plus, log_sum_of_shifted, sign
+from tilewright.ir.mathematics import exp_minus_one, larger, log_one_plus, log_sum_of_shifted, sign, smaller
 from tilewright.ir.primitives import Bitcast, Elementwise, Reduce, check
 from tilewright.ir.tensor import Tensor, elementwise
 
@@ -24,6 +24,9 @@ for _name, _since in {
 
 onnx_op("Expm1", since=29)(exp_minus_one)
 onnx_op("Log1p", since=29)(log_one_plus)
+onnx_op("Reciprocal", since=6)(lambda x: 1 / x)
+onnx_op("Max", since=6)(lambda *terms: reduce(larger, terms))
+onnx_op("Min", since=6)(lambda *terms: reduce(smaller, terms))
 onnx_op("Sign", since=9)(sign)
 
 
@@ -43,21 +46,6 @@ def log(x: Tensor) -> Tensor:
 @onnx_op("Erf", since=9)
 def erf(x: Tensor) -> Tensor:
     return elementwise("erf", x if x.dtype.is_float else x.cast(DType.f64)).cast(x.dtype)
-
-
-@onnx_op("Reciprocal", since=6)
-def reciprocal(x: Tensor) -> Tensor:
-    return 1 / x
-
-
-@onnx_op("Max", since=6)
-def maximum(*terms: Tensor) -> Tensor:
-    return reduce(partial(elementwise, "max"), terms)
-
-
-@onnx_op("Min", since=6)
-def minimum(*terms: Tensor) -> Tensor:
-    return reduce(partial(elementwise, "min"), terms)
 
 
 @onnx_op("Sum", since=6)

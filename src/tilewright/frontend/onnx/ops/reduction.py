@@ -35,6 +35,8 @@ reduction("ReduceSum")(lambda x, axes: x.reduce("add", axes))
 reduction("ReduceProd")(lambda x, axes: x.reduce("mul", axes))
 reduction("ReduceMax")(lambda x, axes: x.reduce("max", axes))
 reduction("ReduceMin")(lambda x, axes: x.reduce("min", axes))
+reduction("ReduceLogSum")(lambda x, axes: elementwise("log", _as_float(x).reduce("add", axes)))
+reduction("ReduceLogSumExp")(lambda x, axes: log_sum_of_exp(_as_float(x), axes))
 reduction("ReduceMean")(mean)
 
 
@@ -52,16 +54,6 @@ def sum_of_squares(x: Tensor, axes: Sequence[int]) -> Tensor:
 @reduction("ReduceL2")
 def l2_norm(x: Tensor, axes: Sequence[int]) -> Tensor:
     return elementwise("sqrt", sum_of_squares(_as_float(x), axes))
-
-
-@reduction("ReduceLogSum")
-def log_sum(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return elementwise("log", _as_float(x).reduce("add", axes))
-
-
-@reduction("ReduceLogSumExp")
-def log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return log_sum_of_exp(_as_float(x), axes)
 
 
 def position_of_extreme(

@@ -11,7 +11,7 @@ import numpy as np
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.symbolic import Dim, at_most, ceil_div, maximum, minimum, product
 from tilewright.frontend.onnx.axes import checked_axes
-from tilewright.frontend.onnx.registry import Dims, Ints, onnx_op
+from tilewright.frontend.onnx.registry import Attributes, Dims, Ints, onnx_op
 from tilewright.ir.composites import take, where
 from tilewright.ir.primitives import check
 from tilewright.ir.resampling import Resampling, along, cubic_weight, repeated
@@ -41,15 +41,15 @@ class Stretch:
     region: Sequence[Tensor] = ()
 
 
-@dataclass(frozen=True)
-class Filter:
-    mode: str
-    transform: str
-    rounding: str
-    antialias: bool = False
-    exclude_outside: bool = False
-    cubic_a: float = -0.75
-    outside: float = 0
+@dataclass(frozen=True, kw_only=True)
+class Filter(Attributes):
+    antialias: int = 0
+    coordinate_transformation_mode: str = "half_pixel"
+    cubic_coeff_a: float = -0.75
+    exclude_outside: int = 0
+    extrapolation_value: float = 0.0
+    mode: str = "nearest"
+    nearest_mode: str = "round_prefer_floor"
 
 
 @onnx_op("Upsample", since=7)
@@ -58,7 +58,8 @@ def upsample(x: Tensor, scales: Floats, *, mode: str = "nearest") -> Tensor:
     """These versions leave the rounding open. Their test cases round up when shrinking, and else down."""
     for stretch in _by_scales(x, range(x.rank), scales):
         rounding = "floor" if at_most(stretch.down, stretch.up) else "ceil"
-        x = _resized(x, [stretch], Filter(mode, "asymmetric", rounding))
+        how = Filter(mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=rounding)
+        x = _resized(x, [stretch], how)
     return x
 
 
@@ -69,22 +70,16 @@ def resize(
     scales: Floats = (),
     sizes: Dims = (),
     *,
-    antialias: int = 0,
+    how: Filter,
     axes: Ints = (),
-    coordinate_transformation_mode: str = "half_pixel",
-    cubic_coeff_a: float = -0.75,
-    exclude_outside: int = 0,
-    extrapolation_value: float = 0.0,
     keep_aspect_ratio_policy: str = "stretch",
-    mode: str = "nearest",
-    nearest_mode: str = "round_prefer_floor",
 ) -> Tensor:
     check(bool(scales) != bool(sizes), "exactly one of scales and sizes must be given")
-    chosen, transform = checked_axes(axes or range(x.rank), x.rank), coordinate_transformation_mode
+    chosen = checked_axes(axes or range(x.rank), x.rank)
     stretches = (
         _by_scales(x, chosen, scales) if scales else _by_sizes(x, chosen, sizes, keep_aspect_ratio_policy)
     )
-    if transform == "tf_crop_and_resize":
+    if how.coordinate_transformation_mode == "tf_crop_and_resize":
         if roi is None or roi.shape == (0,):
             roi = x.builder.constant(np.repeat(np.array([0, 1], np.float32), len(chosen)))
         check(roi.shape == (2 * len(chosen),), f"roi needs {2 * len(chosen)} values")
@@ -92,8 +87,7 @@ def resize(
         stretches = [
             Stretch(s.axis, s.size, s.up, s.down, ends[i :: len(chosen)]) for i, s in enumerate(stretches)
         ]
-    options = bool(antialias), bool(exclude_outside), cubic_coeff_a, extrapolation_value
-    return _resized(x, stretches, Filter(mode, transform, nearest_mode, *options))
+    return _resized(x, stretches, how)
 
 
 def _by_scales(x: Tensor, axes: Sequence[int], scales: Sequence[float]) -> list[Stretch]:
@@ -124,38 +118,38 @@ def _by_sizes(x: Tensor, axes: Sequence[int], sizes: Dims, policy: str) -> list[
 
 
 def _resized(x: Tensor, stretches: Sequence[Stretch], how: Filter) -> Tensor:
+    dtype, transform, rounding = x.dtype, how.coordinate_transformation_mode, how.nearest_mode
     check(how.mode in ("nearest", "linear", "cubic"), f"unknown mode '{how.mode}'")
-    check(how.transform in TRANSFORMS, f"unknown coordinate_transformation_mode '{how.transform}'")
-    check(how.rounding in ROUNDINGS, f"unknown nearest_mode '{how.rounding}'")
-    dtype = x.dtype
+    check(transform in TRANSFORMS, f"unknown coordinate_transformation_mode '{transform}'")
+    check(rounding in ROUNDINGS, f"unknown nearest_mode '{rounding}'")
     real = dtype.computed_as if dtype.is_float else DType.f32 if dtype.size < 4 else DType.f64
     masks = []
     for stretch in stretches:
         axis, length = stretch.axis, x.shape[stretch.axis]
-        if stretch.up == stretch.down and not how.transform.startswith("tf_"):
+        if stretch.up == stretch.down and not transform.startswith("tf_"):
             continue
-        if how.mode == "nearest" and (factor := _repetitions(stretch, how)):
+        if how.mode == "nearest" and (factor := _repetitions(stretch, transform, rounding)):
             x = repeated(x, axis, factor).reshape((*x.shape[:axis], stretch.size, *x.shape[axis + 1 :]))
             continue
-        whole, part = _source(x, stretch, how.transform, real)
+        whole, part = _source(x, stretch, transform, real)
         if stretch.region:
             masks.append(
                 along((whole < 0) | (whole + (part > 0).cast(DType.i64) >= length), x.rank - axis - 1)
             )
         if how.mode == "nearest":
-            x = take(x, _nearest(whole, part, how.rounding), axis)
+            x = take(x, _nearest(whole, part, rounding), axis)
         else:
             x = _interpolated(x.cast(real), stretch, whole, part, how)
     x = (x if dtype.is_float or x.dtype is dtype else elementwise("round", x)).cast(dtype)
     for mask in masks:
-        x = where(mask, how.outside, x)
+        x = where(mask, how.extrapolation_value, x)
     return x
 
 
-def _repetitions(stretch: Stretch, how: Filter) -> int:
+def _repetitions(stretch: Stretch, transform: str, rounding: str) -> int:
     """How often nearest neighbours repeat each element, if that is all they do; otherwise 0."""
-    aligned = how.rounding.startswith("round") if how.transform in CENTRED else False
-    aligned |= (how.transform, how.rounding) == ("asymmetric", "floor")
+    aligned = rounding.startswith("round") if transform in CENTRED else False
+    aligned |= (transform, rounding) == ("asymmetric", "floor")
     factor = stretch.up // stretch.down if aligned and stretch.down != 0 else 0
     return factor if isinstance(factor, int) and factor * stretch.down == stretch.up else 0
 
@@ -204,7 +198,9 @@ def _interpolated(x: Tensor, stretch: Stretch, whole: Tensor, part: Tensor, how:
     if widen:
         distance = distance * minimum(stretch.up, stretch.down) / stretch.down
     weights = (
-        elementwise("max", 1 - distance, 0) if how.mode == "linear" else cubic_weight(distance, how.cubic_a)
+        elementwise("max", 1 - distance, 0)
+        if how.mode == "linear"
+        else cubic_weight(distance, how.cubic_coeff_a)
     )
     if how.exclude_outside:
         weights = where((indices >= 0) & (indices < x.shape[axis]), weights, 0)

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from tilewright.frontend.torch.ops.activations import relu
 from tilewright.frontend.torch.registry import Node, aten_op
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir.composites import concat, matmul, widened
-from tilewright.ir.mathematics import logistic
+from tilewright.ir.mathematics import logistic, tanh
 from tilewright.ir.primitives import check
 from tilewright.ir.recurrence import over_time
 from tilewright.ir.tensor import Tensor, elementwise
@@ -24,12 +25,8 @@ def _gates(x: Tensor, count: int) -> list[Tensor]:
     return [x.slice(1, number * size, size) for number in range(count)]
 
 
-def _tanh_cell(now: Tensor, past: Tensor, h: Tensor) -> list[Tensor]:
-    return [elementwise("tanh", now + past)]
-
-
-def _relu_cell(now: Tensor, past: Tensor, h: Tensor) -> list[Tensor]:
-    return [elementwise("max", now + past, 0)]
+def _plain_cell(activation: Callable[[Tensor], Tensor]) -> Callable[..., list[Tensor]]:
+    return lambda now, past, h: [activation(now + past)]
 
 
 def _gru_cell(now: Tensor, past: Tensor, h: Tensor) -> list[Tensor]:
@@ -94,8 +91,8 @@ def _layers(
     return [x.move_axis(0, batch_first), *(concat(states, 0) for states in zip(*finals, strict=True))]
 
 
-aten_op("rnn_tanh.input")(partial(_layers, _tanh_cell))
-aten_op("rnn_relu.input")(partial(_layers, _relu_cell))
+aten_op("rnn_tanh.input")(partial(_layers, _plain_cell(tanh)))
+aten_op("rnn_relu.input")(partial(_layers, _plain_cell(relu)))
 aten_op("gru.input")(partial(_layers, _gru_cell))
 aten_op("lstm.input")(partial(_layers, _lstm_cell))
 
