@@ -25,7 +25,6 @@ def test_no_modules_import_in_a_circle():
     graph = grimp.build_graph("tilewright", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     assert imports["tilewright.runtime.model"]
-    imports["tilewright.cli.commands"].discard("tilewright.cli")  # For the exit status alone.
     TopologicalSorter(imports).prepare()
 
 

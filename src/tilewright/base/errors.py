@@ -1,5 +1,8 @@
 """The one exception that users need to catch."""
 
+USER_ERROR = 2
+"""The exit status of a command that ends in one."""
+
 
 class Error(Exception):
     """Something the user can mend. The message says what, where and what to do."""

@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from tilewright.base.collector import rare_collections
-
-USER_ERROR = 2
+from tilewright.base.errors import USER_ERROR
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -9,8 +9,7 @@ from importlib import import_module
 from itertools import islice
 from typing import IO, Any, NoReturn, get_args, get_origin
 
-from tilewright.base.errors import Error, printable
-from tilewright.cli import USER_ERROR
+from tilewright.base.errors import USER_ERROR, Error, printable
 from tilewright.cli.printing import echo, note
 
 COMMANDS = "compile run check bench profile explain pipeline tune export opt devices".split()  # noqa: SIM905
