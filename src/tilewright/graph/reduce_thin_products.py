@@ -8,10 +8,9 @@ from xdsl.passes import ModulePass
 
 from tilewright.base.symbolic import at_most, estimate
 from tilewright.graph.fuse_attention import score_chain
-from tilewright.graph.rewriting import graph_blocks, moves_innermost_axis, rewrite
+from tilewright.graph.rewriting import moves_innermost_axis, results_of, rewrite
 from tilewright.ir import primitives as p
-from tilewright.ir.graph import PrimitiveOp
-from tilewright.ir.tensor import GraphBuilder, Tensor
+from tilewright.ir.tensor import Tensor
 
 MAX_COLUMNS = 3
 MIN_DEPTH = 64
@@ -24,12 +23,7 @@ class ReduceThinProducts(ModulePass):
     name = "graph-reduce-thin-products"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        in_attention = {
-            score_chain(Tensor(each.operands[0], GraphBuilder(block)))[0].value
-            for block in graph_blocks(op)
-            for each in block.ops
-            if isinstance(each, PrimitiveOp) and isinstance(each.record, p.Attend)
-        }
+        in_attention = {score_chain(each.operands[0])[0].value for each in results_of(op, p.Attend)}
         rewrite(op, lambda tensor: None if tensor.value in in_attention else _as_reduction(tensor))
 
 

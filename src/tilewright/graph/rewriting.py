@@ -31,6 +31,11 @@ def graph_blocks(module: ModuleOp) -> list[Block]:
     return blocks
 
 
+def results_of(module: ModuleOp, kind: type[p.Primitive]) -> list[Tensor]:
+    ops = ((op, block) for block in graph_blocks(module) for op in block.ops if isinstance(op, PrimitiveOp))
+    return [Tensor(op.results[0], GraphBuilder(block)) for op, block in ops if isinstance(op.record, kind)]
+
+
 def rewrite(module: ModuleOp, rule: Rule) -> None:
     """Ops that the rule builds are offered to it in their turn, so it must not undo its own work."""
     for block in graph_blocks(module):

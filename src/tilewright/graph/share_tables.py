@@ -7,10 +7,9 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tilewright.graph.rewriting import graph_blocks, rewrite
+from tilewright.graph.rewriting import results_of, rewrite
 from tilewright.ir import primitives as p
-from tilewright.ir.graph import PrimitiveOp
-from tilewright.ir.tensor import GraphBuilder, Tensor
+from tilewright.ir.tensor import Tensor
 
 ROWS_AT_ONCE = 256
 
@@ -20,12 +19,7 @@ class ShareTables(ModulePass):
     name = "graph-share-tables"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        operands = [
-            Tensor(each.operands[1], GraphBuilder(block)).primitive
-            for block in graph_blocks(op)
-            for each in block.ops
-            if isinstance(each, PrimitiveOp) and isinstance(each.record, p.Contract)
-        ]
+        operands = [product.operands[1].primitive for product in results_of(op, p.Contract)]
         matrices = [each for each in operands if isinstance(each, p.Constant) and len(each.type.shape) == 2]
 
         def rule(tensor: Tensor) -> Tensor | None:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from functools import cache
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from tilewright.base.errors import Error
 
 if TYPE_CHECKING:
     from tilewright.targets.target import Target
+
+FAMILIES = ("cpu", "cuda", "rocm", "vulkan")
+"""Each is a module with a function such as `cpu_target`, and is imported only when it is asked for."""
 
 
 def full_name(name: str, device: str | None = None) -> str:
@@ -35,20 +39,7 @@ def installed(name: str, device: str | None) -> Target:
 @cache
 def find_target(name: str) -> Target:
     family, _, model = full_name(name).partition(":")
-    if family == "cpu":
-        from tilewright.targets.cpu import cpu_target
-
-        return cpu_target(model)
-    if family == "cuda":
-        from tilewright.targets.cuda import cuda_target
-
-        return cuda_target(model)
-    if family == "rocm":
-        from tilewright.targets.rocm import rocm_target
-
-        return rocm_target(model)
-    if family == "vulkan":
-        from tilewright.targets.vulkan import vulkan_target
-
-        return vulkan_target(model)
-    raise Error(f"unknown target '{name}'; use cpu, cuda, rocm or vulkan, or one such as cuda:sm_80")
+    if family not in FAMILIES:
+        raise Error(f"unknown target '{name}'; use cpu, cuda, rocm or vulkan, or one such as cuda:sm_80")
+    target: Target = getattr(import_module(f"{__name__}.{family}"), f"{family}_target")(model)
+    return target

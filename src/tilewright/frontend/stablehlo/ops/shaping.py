@@ -12,18 +12,10 @@ def constant(*, node: Node, value: p.Primitive) -> Tensor:
     return node.builder.apply(value).broadcast_to(node.shape)
 
 
-def _iota(node: Node, shape: Dims, axis: int) -> Tensor:
+@hlo_op("iota", "dynamic_iota")
+def iota(sizes: Tensor | None = None, *, node: Node, iota_dimension: int) -> Tensor:
+    shape, axis = result_shape(sizes) if sizes else node.shape, iota_dimension
     return spread(node.builder.iota(shape[axis]).cast(node.dtype), [axis], len(shape)).broadcast_to(shape)
-
-
-@hlo_op("iota")
-def iota(*, node: Node, iota_dimension: int) -> Tensor:
-    return _iota(node, node.shape, iota_dimension)
-
-
-@hlo_op("dynamic_iota")
-def dynamic_iota(shape: Tensor, *, node: Node, iota_dimension: int) -> Tensor:
-    return _iota(node, result_shape(shape), iota_dimension)
 
 
 def result_shape(sizes: Tensor) -> Dims:
@@ -44,14 +36,9 @@ def set_dimension_size(x: Tensor, size: Tensor, *, dimension: int) -> Tensor:
     return x.slice(dimension, 0, count)
 
 
-@hlo_op("reshape")
-def reshape(x: Tensor, *, node: Node) -> Tensor:
-    return x.reshape(node.shape)
-
-
-@hlo_op("dynamic_reshape")
-def dynamic_reshape(x: Tensor, shape: Tensor) -> Tensor:
-    return x.reshape(result_shape(shape))
+@hlo_op("reshape", "dynamic_reshape")
+def reshape(x: Tensor, sizes: Tensor | None = None, *, node: Node) -> Tensor:
+    return x.reshape(result_shape(sizes) if sizes else node.shape)
 
 
 @hlo_op("transpose")
@@ -66,31 +53,24 @@ def spread(x: Tensor, axes: Ints, rank: int) -> Tensor:
     return ordered.reshape([sizes.get(axis, 1) for axis in range(rank)])
 
 
-def _broadcast(x: Tensor, axes: Ints, shape: Dims) -> Tensor:
-    return (spread(x, axes, len(shape)) if x.shape else x).broadcast_to(shape)
-
-
 @hlo_op("broadcast")
 def broadcast(x: Tensor, *, broadcast_sizes: Ints) -> Tensor:
     return x.broadcast_to((*broadcast_sizes, *x.shape))
 
 
-@hlo_op("broadcast_in_dim")
-def broadcast_in_dim(x: Tensor, *, node: Node, broadcast_dimensions: Ints) -> Tensor:
-    return _broadcast(x, broadcast_dimensions, node.shape)
-
-
-@hlo_op("dynamic_broadcast_in_dim")
-def dynamic_broadcast_in_dim(
+@hlo_op("broadcast_in_dim", "dynamic_broadcast_in_dim")
+def broadcast_in_dim(
     x: Tensor,
-    shape: Tensor,
+    sizes: Tensor | None = None,
     *,
+    node: Node,
     broadcast_dimensions: Ints,
     known_expanding_dimensions: Ints = (),
     known_nonexpanding_dimensions: Ints = (),
 ) -> Tensor:
     x = x.reshape([1 if axis in known_expanding_dimensions else size for axis, size in enumerate(x.shape)])
-    return _broadcast(x, broadcast_dimensions, result_shape(shape))
+    shape = result_shape(sizes) if sizes else node.shape
+    return (spread(x, broadcast_dimensions, len(shape)) if x.shape else x).broadcast_to(shape)
 
 
 @hlo_op("concatenate")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from tilewright.base.dtypes import DType
@@ -83,11 +83,6 @@ def _parts(x: Value) -> list[Tensor]:
     return [x.real, x.imag] if isinstance(x, Complex) else [x]
 
 
-def _squared(parts: Sequence[Tensor]) -> Tensor:
-    first, *others = (part * part for part in parts)
-    return sum(others, first)
-
-
 def spread(
     x: Value, dims: Dims, *, correction: Number | None, keepdim: bool, root: bool, with_mean: bool, node: Node
 ) -> Tensor | list[Value]:
@@ -96,7 +91,7 @@ def spread(
     offsets, means = zip(*(deviations(part, axes) for part in parts), strict=True)
     count = node.tensor(product(x.shape[axis] for axis in axes), dtype)
     freedom = elementwise("max", count - node.tensor(1 if correction is None else correction, dtype), 0)
-    variance = _squared(offsets).reduce("add", axes) / freedom
+    variance = reduce(Tensor.__add__, (each * each for each in offsets)).reduce("add", axes) / freedom
     if any(x.shape[axis] == 0 for axis in axes):
         variance *= math.nan
     result = elementwise("sqrt", variance) if root else variance
