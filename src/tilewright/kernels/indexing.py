@@ -140,7 +140,8 @@ class IndexBuilder(ValueBuilder):
 
     def mask(self, guard: Guard) -> Value | None:
         """Where all conditions hold: one bit if they are the same in all lanes. None is everywhere."""
-        return reduce(Value.__and__, map(self._holds, guard)) if guard else None
+        scalars_first = sorted(map(self._holds, guard), key=lambda bit: bit.lanes)
+        return reduce(Value.__and__, scalars_first) if guard else None
 
     def is_uniform(self, condition: Dim) -> bool:
         """Whether it holds in all lanes or in none."""

@@ -1,6 +1,7 @@
 """The CPU as a device. Buffers are host memory, and a submission has ended when `submit` returns."""
 
 import ctypes
+import mmap
 import struct
 from collections.abc import Iterable, Sequence
 from typing import cast
@@ -17,6 +18,8 @@ from tilewright.runtime.drivers.cpu.linker import Library, check_runs_here
 from tilewright.runtime.drivers.cpu.native import MAX_THREADS, STATUS_MASK
 from tilewright.runtime.drivers.cpu.pool import POOL
 from tilewright.runtime.program import Binary, Command, Dispatch
+
+MARGIN_PAGES = 64
 
 
 class CpuBuffer(hal.Buffer):
@@ -61,7 +64,13 @@ class CpuDevice(hal.Device):
 
     @staticmethod
     def allocate(nbytes: int) -> CpuBuffer:
-        return CpuBuffer(memory.allocate(nbytes))
+        """A padded window's loads start outside a tensor, with their lanes masked off. Where no page is
+        present, that slowed a small depthwise convolution 2.3 times on Zen 5. Reading a page makes it so."""
+        margin = min(nbytes // 4 // mmap.PAGESIZE, MARGIN_PAGES) * mmap.PAGESIZE
+        block = memory.allocate(nbytes + 2 * margin)
+        for edge in (block[:margin], block[margin + nbytes :]) if margin else ():
+            edge[:: mmap.PAGESIZE].any()
+        return CpuBuffer(block[margin : margin + nbytes])
 
     def upload(self, array: hal.AnyArray) -> CpuBuffer:
         return CpuBuffer(array)  # type: ignore[arg-type]  # This device borrows no `DeviceArray`.
