@@ -30,6 +30,11 @@ def test_pools_and_borders():
     check(layers, leaf(2, 3, 9, 10))
 
 
+def test_weight_norm():
+    check(lambda x, gain: torch._weight_norm(x, gain, 0), leaf(5, 3, 4), leaf(5, 1, 1))
+    check(lambda x, gain: torch._weight_norm(x, gain, 2), leaf(5, 3, 4), leaf(1, 1, 4))
+
+
 def test_interpolation_with_dynamic_sizes(programs):
     def layers(x):
         return (

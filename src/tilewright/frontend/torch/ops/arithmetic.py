@@ -36,7 +36,7 @@ def _divisor(y: Tensor) -> Tensor:
     return y
 
 
-@pointwise("div.Tensor", "div.Scalar", "div.Tensor_mode", "div.Scalar_mode")
+@pointwise("div.Tensor", "div.Scalar", "div.Tensor_mode", "div.Scalar_mode", "true_divide.Tensor")
 def divide(x: Tensor, y: Tensor, *, rounding_mode: str | None = None, node: Node) -> Tensor:
     if rounding_mode == "floor":
         return floor_divide(x, _divisor(y))

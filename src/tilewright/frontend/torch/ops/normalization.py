@@ -123,4 +123,11 @@ def batch_norm_without_statistics(x: Tensor, *arguments: Any, node: Node) -> lis
     return batch_norm(x, scale, bias, None, None, training, momentum, epsilon, node=node)[:3]
 
 
+@aten_op("_weight_norm_interface_backward")
+def weight_norm_backward(gradient: Tensor, x: Tensor, gain: Tensor, norms: Tensor, dim: int) -> list[Tensor]:
+    gradient, x, gain, norms = map(widened, (gradient, x, gain, norms))
+    along = (gradient * x).reduce("add", [axis for axis in range(x.rank) if axis != dim]) / norms
+    return [gain / norms * (gradient - x * (along / norms)), along]
+
+
 decomposed("batch_norm_backward", "_batch_norm_no_update", "_batch_norm_with_update_functional")
