@@ -128,13 +128,13 @@ def runner(case: Case, backend: str) -> Callable[[], torch.Tensor]:
 
 
 def first_call(name: str, backend: str) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        caches = dict.fromkeys(["TILEWRIGHT_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"], folder)
-        command = [sys.executable, __file__, name, "--first-call-of", backend]
-        return float(subprocess.check_output(command, env=os.environ | caches).split()[-1])
+    command = [sys.executable, __file__, name, "--first-call-of", backend]
+    return float(subprocess.check_output(command).split()[-1])
 
 
 def measure(name: str, settings: argparse.Namespace) -> str:
+    """The first calls fill the caches for the rest."""
+    firsts = [first_call(name, each) for each in ("tilewright", "inductor") if not settings.skip_first_calls]
     case = made(name)
     torch.compiler.reset()
     LEFT_TO_PYTORCH.clear()
@@ -150,8 +150,8 @@ def measure(name: str, settings: argparse.Namespace) -> str:
     parts = [f"error {error:.1e}", f"left to PyTorch: {', '.join(sorted(LEFT_TO_PYTORCH)) or 'nothing'}"]
     parts += [", ".join(f"{each} {time:.1f} ms" for each, time in times.items())]
     parts += [f"over the better peer {times['tilewright'] / peer:.2f}"]
-    if not settings.skip_first_calls:
-        ours, theirs = first_call(name, "tilewright"), first_call(name, "inductor")
+    if firsts:
+        ours, theirs = firsts
         parts += [f"first call {ours:.1f} s against Inductor's {theirs:.1f} s, {ours / theirs:.2f}"]
     return f"{name}: {'; '.join(parts)}"
 
@@ -167,6 +167,7 @@ def main() -> None:
     settings = parser.parse_args()
     if unknown := [name for name in settings.names if name not in CASES]:
         parser.error(f"there is no case {unknown[0]!r}")
+    temporary = tempfile.gettempdir()
     hf.logging.set_verbosity_error()
     hf.logging.disable_progress_bar()
     for name in settings.names:
@@ -175,7 +176,9 @@ def main() -> None:
             runner(case, settings.first_call_of)()
             print(time.perf_counter() - start)
         else:
-            print(measure(name, settings), flush=True)
+            with tempfile.TemporaryDirectory(dir=temporary) as folder:
+                os.environ |= dict.fromkeys(["TILEWRIGHT_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"], folder)
+                print(measure(name, settings), flush=True)
 
 
 if __name__ == "__main__":

@@ -63,7 +63,8 @@ def test_an_interrupt_ends_the_workers(monkeypatch):
     with pytest.raises(KeyboardInterrupt), workers.Workers() as started:
         started.start()
         processes = [process for process, _ in started._started]
-        started.run([partial(signal.raise_signal, signal.SIGINT), *[partial(time.sleep, 60)] * 2])
+        interrupt = partial(signal.default_int_handler, signal.SIGINT, None)
+        started.run([interrupt, *[partial(time.sleep, 60)] * 2])
     assert [process.returncode for process in processes] == [-signal.SIGKILL] * 2
 
 
