@@ -28,14 +28,11 @@ def export(
     as_json: options.Json = False,
 ) -> None:
     """Write a model as a C library that needs no Python."""
-    from tilewright.export.c_text import word
-    from tilewright.export.folder import export_model
+    from tilewright.export.folder import export_model, file_names, library_name
 
     refuse_compiled(source)
     name = source.stem if name is None else name
-    stem = word(name).lower() or "model"
-    written = [f"{stem}.h", f"{stem}.o", f"{stem}_runtime.c", f"{stem}.weights", "example.c", "Makefile"]
-    refuse_overwriting([output / each for each in written], source, tuning)
+    refuse_overwriting([output / each for each in file_names(library_name(name))], source, tuning)
     settings = Settings(
         target or "cpu", options.parse_shapes(shape), precision, device, tuning=read_winners(tuning)
     )

@@ -15,11 +15,20 @@ from tilewright.runtime.atomic_file import replacing
 from tilewright.targets import find_target, full_name
 
 
+def library_name(name: str) -> str:
+    return word(name).lower() or "model"
+
+
+def file_names(name: str) -> list[str]:
+    """All that an export of that library writes."""
+    return [f"{name}.h", f"{name}.o", f"{name}_runtime.c", f"{name}.weights", "example.c", "Makefile"]
+
+
 def export_model(
     source: Path, settings: Settings, folder: Path, name: str
 ) -> tuple[ExportedModel, list[str]]:
     """Gives the model, and the names of its files."""
-    name = word(name).lower() or "model"
+    name = library_name(name)
     settings = replace(settings, target=full_name(settings.target, settings.device))
     if find_target(settings.target).driver not in WRAPPERS:
         raise Error(
@@ -27,7 +36,7 @@ def export_model(
         )
     if folder.exists() and not folder.is_dir():
         raise Error(f"cannot export into '{folder}': it is not a folder")
-    names = [f"{name}.h", f"{name}.o", f"{name}_runtime.c", f"{name}.weights", "example.c", "Makefile"]
+    names = file_names(name)
     for path in (folder / each for each in names):
         if path.exists() and not _is_exported(path):
             raise Error(
