@@ -82,6 +82,8 @@ def defaults_of(program: Program) -> dict[str, Array]:
 
 def given_values(program: Program, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
     """For all inputs, in order."""
+    if not program.defaults:
+        return order_inputs(program.inputs, positional, named)
     pairs = {name for n, name in enumerate(program.inputs) if n in program.boundary.complex_inputs}
     defaults = {name: _joined(x) if name in pairs else x for name, x in defaults_of(program).items()}
     return order_inputs(program.inputs, positional, named, defaults)
