@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import estimate, maximum, minimum
-from tilewright.ir.composites import argsort, matmul, sort_key, take_along, where
+from tilewright.ir.composites import anywhere, argsort, matmul, sort_key, take_along, where
 from tilewright.ir.control import repeat, while_loop
 from tilewright.ir.linear_algebra.matrices import (
     diagonal,
@@ -61,7 +61,7 @@ def _sweep(turn: Callable[..., tuple[_Rotation, list[Tensor]]], initial: Sequenc
     def step(number: Tensor, moved: Tensor, *matrices: Tensor) -> list[Tensor]:
         partners = number - row_numbers(matrices[0])
         rotation, rotated = turn(where(partners < 0, partners + count, partners), *matrices)
-        return [moved | rotation.needed.reduce("max", range(partners.rank)).reshape(()), *rotated]
+        return [moved | anywhere(rotation.needed), *rotated]
 
     def sweep(done: Tensor, _: Tensor, *matrices: Tensor) -> list[Tensor]:
         return [done + 1, *repeat(count, step, [builder.scalar(False, DType.bool), *matrices])]
