@@ -20,7 +20,7 @@ PYTEST = $(if $(wildcard $(LAVAPIPE)),VK_ICD_FILENAMES="$$PWD/$(LAVAPIPE)") $(BI
 demo: .venv/has-package
 	@$(BIN)/python examples/demo.py $${MODEL:+-- "$$MODEL"}
 
-# PyTorch, JAX, Ray and XGBoost are large. Without them, the tests that need them are skipped.
+# PyTorch, transformers, JAX, Ray and XGBoost are large. Without them, the tests that need them are skipped.
 extras: .venv/has-extras
 
 # Debian 12's own lavapipe ends long loops early, so Tilewright refuses it.
@@ -55,5 +55,5 @@ $(BIN)/pip:
 	@touch $@ .venv/has-package
 
 .venv/has-extras: pyproject.toml | $(BIN)/pip
-	$(INSTALL) --editable '.[lint,ray,stablehlo,test,torch,tune]' 'setuptools>=77' 'torch==2.13.0'
+	$(INSTALL) --editable '.[lint,ray,stablehlo,test,torch,tune]' 'setuptools>=77' 'torch==2.13.0' 'transformers>=5'
 	@touch $@ .venv/has-package .venv/has-test

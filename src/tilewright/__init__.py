@@ -5,16 +5,18 @@ from typing import TYPE_CHECKING
 
 import tilewright.base.forking as _forking  # noqa: F401  # Its hook must precede the imports that it guards.
 
-__all__ = ["Error", "Model", "Session", "compile", "load"]
+__all__ = ["Error", "Generator", "Model", "Session", "compile", "load"]
 
 if TYPE_CHECKING:
     from tilewright.api import compile
     from tilewright.base.errors import Error
     from tilewright.runtime.model import Model, load
     from tilewright.runtime.session import Session
+    from tilewright.text.generator import Generator
 else:
     _HOMES = {
         "Error": "base.errors",
+        "Generator": "text.generator",
         "Model": "runtime.model",
         "Session": "runtime.session",
         "compile": "api",

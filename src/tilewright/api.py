@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from tilewright.base.checkpoints import is_language_model
 from tilewright.base.collector import rare_collections
 from tilewright.base.settings import Settings, Shapes
 from tilewright.lowering.workers import Workers
@@ -41,11 +42,14 @@ def compile(
 ) -> Model:
     """Compile an ONNX, StableHLO or PyTorch model, given as a path or as the framework's own object.
 
+    A causal language model may be a `.gguf` file, a Hugging Face folder or a hub name. Its state is declared.
+
     `shapes` pins a symbol to a number, bounds it by a `range`, or pins the whole shape of an input. What
-    is not pinned stays dynamic. A `torch.nn.Module` needs `example_inputs`. `precision` ("tf32", "f16" or
-    "bf16") narrows the operands of f32 contractions, and "w8" only their weights. `state` maps outputs to the
-    inputs that they feed in a session's next call. `tuning` is the path of a database that `tilewright tune`
-    wrote. `threads` defaults to the processors that this process may use. `seed` makes random ops repeatable.
+    is not pinned stays dynamic. A `torch.nn.Module` needs `example_inputs`. `precision` ("tf32", "f16",
+    "bf16" or "int8") narrows the operands of f32 contractions, and "w8" or "w4" only their weights. `state`
+    maps outputs to the inputs that they feed in a session's next call. `tuning` is the path of a database
+    that `tilewright tune` wrote. `threads` defaults to the processors that this process may use. `seed` makes
+    random ops repeatable.
     """
     from tilewright.tune.database import read_winners
 
@@ -67,20 +71,10 @@ def compile_model(
 ) -> Model:
     """A model whose structure depends on its inputs is compiled when it is called."""
     with _workers_for(source) as workers:
-        from tilewright.compiler import compile_module
-        from tilewright.frontend.sources import OnnxSource, open_source
-        from tilewright.frontend.specialization import NeedsValuesError
+        from tilewright.frontend.sources import open_source
+        from tilewright.specializing import model_of
 
-        opened = open_source(source, example_inputs)
-        try:
-            module = opened.graph(settings.shapes, {})
-        except NeedsValuesError as reason:
-            if settings.state or not isinstance(opened, OnnxSource):
-                raise
-            from tilewright.specializing import SpecializingModel
-
-            return SpecializingModel(opened.kept(), reason, settings, threads)
-        return Model(compile_module(module, settings, workers), settings.device, threads)
+        return model_of(open_source(source, example_inputs), settings, threads, workers)
 
 
 @rare_collections()
@@ -96,10 +90,8 @@ def compile_source(source: Source, settings: Settings) -> Program:
 def _workers_for(source: Source) -> Workers:
     """For a large file they start at once, and import the compiler while this process reads the model."""
     workers = Workers()
-    if (
-        isinstance(source, str | os.PathLike)
-        and os.path.isfile(source)
-        and os.path.getsize(source) > LARGE_FILE
+    if isinstance(source, str | os.PathLike) and (
+        os.path.getsize(source) > LARGE_FILE if os.path.isfile(source) else is_language_model(source)
     ):
         workers.start()
     return workers

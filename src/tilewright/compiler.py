@@ -8,16 +8,21 @@ from xdsl.passes import ModulePass
 
 from tilewright.base.settings import Settings
 from tilewright.base.signature import RANDOM_KEY
+from tilewright.graph.expand_transforms import ExpandTransforms
 from tilewright.graph.fuse import Fuse
 from tilewright.graph.fuse_attention import FuseAttention
+from tilewright.graph.inline_depthwise import InlineDepthwise
 from tilewright.graph.keep_state import KeepState
+from tilewright.graph.lower_cached_attention import ExpandCachedAttention, SplitKeys
 from tilewright.graph.lower_dequantize import LowerDequantize
 from tilewright.graph.lower_precision import LowerPrecision
+from tilewright.graph.merge_short_axes import MergeShortAxes
 from tilewright.graph.reduce_thin_products import ReduceThinProducts
 from tilewright.graph.share_tables import ShareTables
 from tilewright.graph.simplify import Simplify
 from tilewright.graph.sink_transposes import SinkTransposes
 from tilewright.graph.split_concatenations import SplitConcatenations
+from tilewright.graph.split_long_rows import SplitLongRows
 from tilewright.graph.split_reductions import SplitReductions
 from tilewright.host.chain_tokens import ChainTokens
 from tilewright.host.gpu_to_hal import GpuToHal
@@ -42,17 +47,29 @@ def passes(settings: Settings, *phases: str) -> list[ModulePass]:
     target = find_target(name)
     table: dict[str, list[ModulePass]] = {
         "graph": [
-            *([Simplify(), KeepState(settings.state)] if settings.state else []),
+            *[Simplify()] * bool(settings.state),
+            KeepState(settings.state),
+            ExpandCachedAttention("attend_to_cache" in target.generators),
             Simplify(),
+            *([] if "fourier" in target.generators else [ExpandTransforms()]),
             LowerDequantize(),
             SinkTransposes(),
-            *target.layout_passes,
             SplitConcatenations(),
-            SplitReductions(),
             Simplify(),
             FuseAttention(target.largest_head),
-            *([] if precision is None else [LowerPrecision(str(precision).strip().lower())]),
+            SplitReductions(target.threads),
+            SplitLongRows(target.threads),
+            MergeShortAxes(),
+            *(
+                []
+                if precision is None
+                else [LowerPrecision(str(precision).strip().lower(), target.wants_small_pairs)]
+            ),
+            *target.layout_passes,
+            Simplify(),
+            SplitKeys(),
             ReduceThinProducts(),
+            *[InlineDepthwise()] * target.has_vectors,
             ShareTables(),
             Fuse(),
         ],

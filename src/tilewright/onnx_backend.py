@@ -10,7 +10,7 @@ from onnx.backend import base
 
 from tilewright import api
 from tilewright.base.errors import Error
-from tilewright.frontend.onnx.model_file import NEWEST_OPSET
+from tilewright.frontend.onnx.model_file import NEWEST_OPSETS
 from tilewright.runtime.drivers import open_device
 from tilewright.runtime.model import Model
 
@@ -59,7 +59,7 @@ class Backend(base.Backend):
             for name, array in arrays.items()
         ]
         results = [onnx.ValueInfoProto(name=name) for name in node.output if name]
-        opset = helper.make_opsetid("", options.pop("opset_version", NEWEST_OPSET))
+        opset = helper.make_opsetid("", options.pop("opset_version", NEWEST_OPSETS[""]))
         model = helper.make_model(helper.make_graph([node], "node", declared, results), opset_imports=[opset])
         return cls.prepare(model, device, **options).run(arrays)
 

@@ -1,4 +1,4 @@
-"""A model whose structure depends on its inputs, and which is therefore compiled when it is called."""
+"""Models that are compiled when they are called: inputs decide their structure, or replace their weights."""
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
@@ -17,10 +17,11 @@ from tilewright.compiler import compile_module
 from tilewright.frontend.sources import OnnxSource
 from tilewright.frontend.specialization import NeedsValuesError
 from tilewright.ir.tensor import GraphBuilder
+from tilewright.lowering.workers import Workers
 from tilewright.runtime.arguments import TensorInfo, bind_symbols, order_inputs
 from tilewright.runtime.drivers import open_device
 from tilewright.runtime.hal import AnyArray, Device
-from tilewright.runtime.model import Model
+from tilewright.runtime.model import Model, Variants
 
 CACHED_VARIANTS = 16
 """Each holds its own packed weights."""
@@ -28,6 +29,49 @@ CACHED_VARIANTS = 16
 _Value: TypeAlias = tuple[str, np.dtype[Any], tuple[int, ...], bytes]
 _Sizes: TypeAlias = tuple[tuple[str, int], ...]
 T = TypeVar("T")
+
+
+def model_of(source: Any, settings: Settings, threads: int | None, workers: Workers | None = None) -> Model:
+    try:
+        module = source.graph(settings.shapes, {})
+    except NeedsValuesError as reason:
+        if settings.state or not isinstance(source, OnnxSource):
+            raise
+        model: Model = SpecializingModel(source := source.kept(), reason, settings, threads)
+    else:
+        model = Model(compile_module(module, settings, workers), settings.device, threads)
+    if isinstance(source, OnnxSource) and not source.given and not settings.state:
+        held = {n: info for n, info in source.initialized_inputs().items() if n not in model.program.inputs}
+        model.optional_inputs += tuple(TensorInfo(name, *info) for name, info in held.items())
+        if held:
+            kept = source if model._variants else source.kept()
+            model._variants = _Overrides(kept, frozenset(held), model._variants, settings, threads)
+    return model
+
+
+class _Overrides:
+    """Initializers that are compiled in, and that a call may still give by name."""
+
+    def __init__(
+        self,
+        source: OnnxSource,
+        names: frozenset[str],
+        others: Variants | None,
+        settings: Settings,
+        threads: int | None,
+    ) -> None:
+        self.reason, self._names, self._others = others.reason if others else "", names, others
+        self._source, self._settings, self._threads = source, copy.deepcopy(settings), threads
+        self._latest: dict[frozenset[str], Model] = {}
+
+    def model_for(self, owner: Model, positional: Sequence[Any], named: Mapping[str, Any]) -> Model:
+        if not (given := self._names.intersection(named)):
+            return self._others.model_for(owner, positional, named) if self._others else owner
+        if (variant := self._latest.get(given)) is None:
+            variant = model_of(replace(self._source, given=given), self._settings, self._threads)
+            variant._loaded()
+            self._latest = dict([*self._latest.items(), (given, variant)][-CACHED_VARIANTS:])
+        return variant._drawing_from(owner._keys)
 
 
 class SpecializingModel(Model):

@@ -6,6 +6,7 @@ import pytest
 from support.export_models import flow, flow_inputs
 from support.graphs import GPU_TARGETS
 from support.onnx_models import f32, i64, make_model, node, random
+from support.precisions import narrowed
 
 from tilewright.graph import simplify
 from tilewright.ir import primitives as p
@@ -47,7 +48,7 @@ def checked(cli, *arguments):
 
 def test_a_right_model_matches(cli, network):
     document = checked(cli, network)
-    assert (document["kernels"], document["difference"]) == (3, None)
+    assert (document["kernels"], document["difference"]) == (3, None) and document["cost"] is None
     assert 0 < document["largest_kernel_error"] < 1e-6 and document["outputs"][0]["matches"]
 
 
@@ -81,9 +82,80 @@ def test_a_planted_wrong_rewrite_is_named(cli, network, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("precision", ["bf16", "w8"])
+@pytest.mark.parametrize("precision", ["tf32", "bf16", "w8"])
 def test_narrow_precisions_match(cli, network, precision):
     assert checked(cli, network, "--precision", precision)["matches"]
+
+
+def distance(actual, expected):
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+@pytest.fixture
+def deep(cli):
+    """Twelve layers in the working folder. The weights of the fourth have an outlier in each column."""
+    weights = [random(64, 64, seed=n) / 6 for n in range(12)]
+    weights[3][0] = 4
+    nodes = []
+    for n in range(12):
+        nodes += [
+            node("MatMul", f"x{n} w{n}", f"a{n}", name=f"product {n}"),
+            node("Tanh", f"a{n}", f"x{n + 1}"),
+        ]
+    constants = {f"w{n}": matrix for n, matrix in enumerate(weights)}
+    onnx.save(make_model(nodes, {"x0": random(40, 64)}, constants), "deep.onnx")
+    np.savez("inputs.npz", x0=random(40, 64))
+    return weights
+
+
+@pytest.mark.parametrize("precision", ["w8", "int8"])
+def test_the_cost_of_each_layer(cli, deep, precision):
+    def product(x, w):
+        return np.matmul(*narrowed(x, w, precision, "cpu"))
+
+    document = checked(cli, "deep.onnx", "--inputs", "inputs.npz", "--precision", precision)
+    exact = narrow = np.float64(random(40, 64))
+    close = 0.2 if precision == "int8" else 1e-3
+    for n, (layer, w) in enumerate(zip(document["cost"]["layers"], deep, strict=True)):
+        alone, exact, narrow = product(exact, w), exact @ w, product(narrow, w)
+        assert layer["nodes"] == [f"product {n}"]
+        assert layer["error"] == pytest.approx(distance(alone, exact), rel=0.01)
+        assert layer["accumulated_error"] == pytest.approx(distance(narrow, exact), rel=close)
+        exact, narrow = np.tanh(exact), np.tanh(narrow)
+    (output,), cosine = (
+        document["cost"]["outputs"],
+        np.vdot(exact, narrow) / np.linalg.norm(exact) / np.linalg.norm(narrow),
+    )
+    assert output["relative_error"] == pytest.approx(distance(narrow, exact), rel=close)
+    assert 1 - output["cosine"] == pytest.approx(1 - cosine, rel=2 * close)
+    assert document["matches"] and document["largest_kernel_error"] < 1e-5
+
+
+def test_the_text_has_the_worst_layers(cli, deep):
+    result = cli("check", "deep.onnx", "--precision", "w4")
+    rows = [line.split() for line in result.out.splitlines() if "'product " in line]
+    errors = [float(row[0]) for row in rows]
+    assert result.status == 0 and len(rows) == 10 and "and 2 more" in result.out
+    assert errors == sorted(errors, reverse=True) and 0.05 < errors[0] < 0.15
+
+
+def test_int8_keeps_the_limit_for_kernels(cli, deep, wrong_tanh):
+    assert checked(cli, "deep.onnx", "--precision", "int8")["difference"]["kernel"]
+
+
+@pytest.mark.parametrize(("precision", "error"), [("tf32", 3e-4), ("int8", 9e-3)])
+def test_the_cost_of_a_product_in_a_loop(cli, precision, error):
+    constants = {"w": random(1, 40, 40) / 6, "r": random(1, 40, 40, seed=1) / 6}
+    onnx.save(
+        make_model([node("RNN", "x w r", "y", hidden_size=40)], {"x": random(5, 3, 40)}, constants),
+        "rnn.onnx",
+    )
+    document = checked(cli, "rnn.onnx", "--precision", precision)
+    first, recurrent = document["cost"]["layers"]
+    assert document["matches"] and first["error"] == first["accumulated_error"] == pytest.approx(
+        error, rel=0.3
+    )
+    assert error / 2 < recurrent["error"] < recurrent["accumulated_error"]
 
 
 def test_control_flow_and_late_sizes(cli):

@@ -16,4 +16,4 @@ def test_a_dump_shows_fusion_schedule_and_encoding(cli):
     assert 'schedules = [{generator = "panels", knobs = [{name = ' in scheduled
     assert "packing = {width = 16" in scheduled and "graph.unpack" not in scheduled
     assert "!graph.tensor<[16, 192, 16], i8>" in encoded
-    assert "graph.unpack" in encoded and 'format = {code = "i8"' in encoded
+    assert "graph.unpack" in encoded and "graph.dequantize" in encoded

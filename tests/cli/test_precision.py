@@ -1,27 +1,17 @@
 """A `precision` that is ignored leaves the error of f32, and these fail."""
 
-import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 from support.graphs import GPU_TARGETS
 from support.kernel_models import parse
 from support.onnx_models import random
+from support.precisions import narrowed
 
 import tilewright as tw
 
 X, W = random(24, 96), random(96, 80)
 MODEL = parse("(float[24,96] x) => (float[24,80] y) { y = MatMul(x, w) }", w=W)
-
-
-def narrowed(precision):
-    """The operands, as the precision defines them."""
-    if precision == "w8":
-        scales = np.abs(W).max(0) / 127
-        return X, np.rint(W / scales) * scales
-    if precision == "tf32":
-        return [((x.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32) for x in (X, W)]
-    return [x.astype({"f16": np.float16, "bf16": ml_dtypes.bfloat16}[precision]) for x in (X, W)]
 
 
 def error(actual, left, right):
@@ -48,7 +38,7 @@ def result(request, cli):
     return compute
 
 
-@pytest.mark.parametrize("precision", ["tf32", "f16", "bf16", "w8"])
+@pytest.mark.parametrize("precision", ["tf32", "f16", "bf16", "w8", "int8"])
 @pytest.mark.parametrize("target", ["cpu", "cuda:sm_80"])
 def test_operands_are_rounded(result, target, precision):
     y = result(target, precision)
@@ -56,4 +46,4 @@ def test_operands_are_rounded(result, target, precision):
         assert error(y, X, W) < 1e-6
         return
     assert error(y, X, W) > 1e-4
-    assert error(y, *narrowed(precision)) < 1e-6
+    assert error(y, *narrowed(X, W, precision, target)) < 1e-6

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import tilewright as tw
-from tilewright import compiler
+from tilewright import compiler, specializing
 from tilewright.tune.database import Database
 
 WINNERS = {"some kernel": {"tile": 4}}
@@ -26,7 +26,8 @@ def tunings(monkeypatch):
         seen.append(settings.tuning)
         return compile_module(module, settings, workers)
 
-    monkeypatch.setattr(compiler, "compile_module", record)
+    for user in (compiler, specializing):
+        monkeypatch.setattr(user, "compile_module", record)
     return seen
 
 

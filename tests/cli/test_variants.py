@@ -38,7 +38,7 @@ def test_check_passes_and_blames_the_variant_that_ran(report, monkeypatch):
 
 
 def test_profile_and_bench_count_only_the_variant_that_ran(report):
-    (row,) = report("profile", "--seconds", "0.001")["kernels"]
+    (row,) = (each for each in report("profile", "--seconds", "0.001")["kernels"] if each["kind"] != "host")
     assert (row["name"], row["calls"]) == (report.kernel, 1)
     assert 1 <= row["flops"] / (2 * report.rows * DEPTH * 96) < 1.1
     assert report("bench", "--seconds", "0.001")["dispatches"] == 1

@@ -1,11 +1,13 @@
 """Exports that this machine runs only in an emulator or the simulator, or only links."""
 
 import platform
+import subprocess
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 from support import exports
 from support.export_models import encoder, encoder_inputs, flow, flow_inputs
 from support.exports import Export, Failure, needs
@@ -43,10 +45,33 @@ def test_arm_under_qemu(tmp_path):
     assert "needs dotprod, which this CPU lacks" in export.example(inputs.values(), under=old, status=2)
 
 
+@needs("aarch64-linux-gnu-gcc", "qemu-aarch64")
+def test_arm_matrix_instructions_under_qemu(tmp_path):
+    nodes = [
+        node("MatMulInteger", "q table", "dots"),
+        node("Cast", "x", "narrow", to=TensorProto.BFLOAT16),
+        node("Cast", "w", "weights", to=TensorProto.BFLOAT16),
+        node("MatMul", "narrow weights", "h"),
+        node("Cast", "h", "y", to=TensorProto.FLOAT),
+    ]
+    inputs = {"q": random(9, 70, dtype=np.uint8) * 25, "x": np.float32(random(11, 27, dtype=np.int8) // 3)}
+    constants = {"table": random(70, 19, dtype=np.int8), "w": np.float32(random(27, 14, dtype=np.int8) // 3)}
+    model = make_model(nodes, inputs, constants, outputs=["dots", "y"], shapes={"x": ["n", 27]})
+    export = Export(model, tmp_path, "cpu:neoverse-v1").make("LDFLAGS=-static")
+    disassemble = ["aarch64-linux-gnu-objdump", "-d", "example"]
+    assert {"smmla", "bfmmla"} <= set(subprocess.check_output(disassemble, cwd=tmp_path, text=True).split())
+    dots, y = export.example(inputs.values(), under=["qemu-aarch64", "-cpu", "max"])
+    np.testing.assert_array_equal(dots, (inputs["q"].astype(np.int32) @ constants["table"]).ravel())
+    np.testing.assert_array_equal(y, (inputs["x"] @ constants["w"]).ravel())
+    old = ["qemu-aarch64", "-cpu", "neoverse-n1"]
+    assert "needs i8mm, which this CPU lacks" in export.example(inputs.values(), under=old, status=2)
+
+
 @needs("qemu-x86_64")
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs a C compiler for x86-64")
-def test_an_x86_that_lacks_a_feature_is_told(tmp_path):
-    export = Export(make_model([node("Neg", "x", "y")], {"x": random(3)}), tmp_path, "cpu:x86-64-v4").make()
+@pytest.mark.parametrize("target", ["cpu:x86-64-v4", "cpu:sapphirerapids"])
+def test_an_x86_that_lacks_a_feature_is_told(tmp_path, target):
+    export = Export(make_model([node("Neg", "x", "y")], {"x": random(3)}), tmp_path, target).make()
     message = export.example([random(3)], under=["qemu-x86_64", "-cpu", "Haswell"], status=2)
     assert "needs avx512f, which this CPU lacks" in message
 

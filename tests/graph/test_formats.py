@@ -1,9 +1,9 @@
-"""Weights that are stored as codes: by a row of the table of formats, or by the model."""
+"""Weights that are stored as codes by the model."""
 
 import numpy as np
 import pytest
-from support.graphs import GPU_TARGETS, assert_matches
-from support.kernel_models import parse, product
+from support.graphs import CPU_TARGETS, GPU_TARGETS, assert_matches
+from support.kernel_models import parse
 from support.onnx_models import f32, random, run_onnxruntime
 
 import tilewright as tw
@@ -11,34 +11,12 @@ from tilewright.base.dtypes import DType
 from tilewright.base.settings import Settings
 from tilewright.compiler import passes
 from tilewright.frontend.sources import open_source
+from tilewright.graph.fuse import fusions_of
 from tilewright.ir import primitives as p
-from tilewright.ir.formats import WEIGHT_PRECISIONS, Format
-from tilewright.ir.graph import PrimitiveOp
+from tilewright.ir.graph import PrimitiveOp, tensor_type
 from tilewright.ir.verifier import apply_passes
 
-BOOK = f32([-127, -100, -81, -62, -47, -33, -20, -9, 1, 12, 24, 37, 52, 70, 91, 115])
-ROWS = {
-    "nibbles": (Format(DType.i8, bits=4, group=32, scale=(DType.f16,)), np.arange(-7, 8)),
-    "nibbles in words": (Format(DType.i32, bits=4, group=32, scale=(DType.f16,)), np.arange(-7, 8)),
-    "book": (Format(DType.u8, bits=4, group=32, scale=(DType.f16,), book=BOOK.tobytes()), BOOK),
-}
 on_both = pytest.mark.parametrize("target", ["cpu", "cuda:sm_80"])
-
-
-@on_both
-@pytest.mark.parametrize("name", ROWS)
-def test_a_new_format_is_a_row(name, target, monkeypatch):
-    form, levels = ROWS[name]
-    monkeypatch.setitem(WEIGHT_PRECISIONS, name, form)
-    w = random(96, 200)
-    groups = w.reshape(3, 32, 200)
-    scales = (np.abs(groups).max(1, keepdims=True) / f32(np.abs(levels).max())).astype(np.float16)
-    nearest = levels[np.abs((groups / scales)[..., None] - levels).argmin(-1)]
-    rounded = (nearest * scales.astype(np.float64)).reshape(w.shape)
-    model = tw.compile(product("n", 96, 200, w), target, precision=name, device=GPU_TARGETS.get(target))
-    for x in (random(1, 96), random(19, 96)):
-        assert_matches(model(x)[0], f32(np.maximum(x @ rounded, 0)))
-    assert model.program.weights.nbytes < 0.7 * w.size
 
 
 def codes(*shape, dtype=np.int8):
@@ -116,9 +94,42 @@ def test_other_quantised_products_are_right(case, target):
         ("MatMul(a, b)", (9, 130), (130, 128), 1),
         ("MatMul(a, b)", (1, 130), (130, 128), None),
         ("Gemm<transB=1>(a, b)", (9, 130), (128, 130), 0),
+        ("MatMul(a, b)", (9, 256), (256, 128), 1, np.uint8),
+        ("MatMul(a, b)", (1, 256), (256, 128), None, np.int8),
     ],
-    ids=["by column", "one scale", "transposed"],
+    ids=["by column", "one scale", "transposed", "zero points", "one zero point"],
 )
 def test_weights_that_alone_are_quantised_stay_in_8_bits(case, target):
     source, inputs, count = quantised(*case, data=None)
     assert computed(source, inputs, target).program.weights.nbytes < 1.1 * count
+
+
+@pytest.mark.parametrize("target", [*CPU_TARGETS, "cuda:sm_80"])
+@pytest.mark.parametrize("data", [np.uint8, np.int8])
+def test_a_quantised_network_stores_only_codes_between_its_layers(data, target):
+    """Every scale is a power of two, so no rounding may differ from ONNX Runtime's."""
+
+    def requantised(name, step):
+        how = f"{step}, zero"
+        return f"q{name} = QuantizeLinear({name}, {how}) d{name} = DequantizeLinear(q{name}, {how})"
+
+    text = f"""(float[n,12,9,8] x) => (y) {{
+        f = DequantizeLinear<axis=0>(w, scales) b = DequantizeLinear<axis=0>(bias, bias_scales)
+        {requantised("x", "fine")}
+        a = Conv<pads=[1,1,1,1]>(dx, f, b) r = Relu(a) {requantised("r", "coarse")}
+        p = MaxPool<kernel_shape=[2,2], pads=[1,1,0,0]>(dr) {requantised("p", "coarse")}
+        c = Conv<pads=[1,1,1,1]>(dp, f) {requantised("c", "coarser")}
+        e = Conv<pads=[1,1,1,1]>(dc, f) {requantised("e", "coarser")}
+        s = Add(de, dp) y = QuantizeLinear(s, coarser, zero) }}"""
+    scales = f32(2.0 ** -(9 + np.arange(12) % 3))
+    steps = {"fine": f32(2**-5), "coarse": f32(2**-4), "coarser": f32(2**-3), "zero": data(40)}
+    bias = {"bias": np.arange(12, dtype=np.int32) * 999 - 5000, "bias_scales": scales * steps["fine"]}
+    source, inputs = (
+        parse(text, w=codes(12, 12, 3, 3) // 2, scales=scales, **steps, **bias),
+        {"x": random(2, 12, 9, 8)},
+    )
+    assert len(np.unique(computed(source, inputs, target).run(inputs)[0])) > 15
+    module = open_source(source).graph({}, {})
+    apply_passes(module, passes(Settings(target), "graph"))
+    stored = {tensor_type(result).dtype for fused in fusions_of(module) for result in fused.results}
+    assert stored <= {DType.u8, DType.i8}

@@ -12,6 +12,7 @@ from tilewright.ir import mathematics
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import elementwise
 
+WHOLE_TYPES = [dtype for dtype in DType if not dtype.is_small]
 TRANSCENDENTAL = {"exp", "log", "tanh", "erf", "pow", "sin", "cos", "atan2"}
 
 ULPS = {"exp": 1.1, "log": 1, "pow": 1, "cbrt": 1, "sin": 1.6, "cos": 1.6, "expm1": 2, "log1p": 2, "tan": 4}
@@ -45,7 +46,7 @@ def assert_same(function, arrays, target, labels):
             np.testing.assert_array_equal(actual, expected, err_msg=str(label))
 
 
-@pytest.mark.parametrize("dtype", list(DType))
+@pytest.mark.parametrize("dtype", WHOLE_TYPES)
 def test_every_op_on_every_pair_of_edge_values(target, dtype):
     def takes(kind):
         try:
@@ -59,9 +60,9 @@ def test_every_op_on_every_pair_of_edge_values(target, dtype):
     assert_same(lambda a, b: [elementwise(k, *(a, b, a)[: p.ARITY[k]]) for k in kinds], pairs, target, kinds)
 
 
-@pytest.mark.parametrize("dtype", list(DType))
+@pytest.mark.parametrize("dtype", WHOLE_TYPES)
 def test_every_cast(target, dtype):
-    assert_same(lambda x: [x.cast(other) for other in DType], [edge_values(dtype)], target, list(DType))
+    assert_same(lambda x: [x.cast(other) for other in WHOLE_TYPES], [edge_values(dtype)], target, WHOLE_TYPES)
 
 
 def test_a_fused_cast_rounds(target):
@@ -121,7 +122,7 @@ def test_float_remainders_are_exact(target, dtype):
         assert accuracy.errors(actual, exact)[accuracy.promised(target, dtype, a, b, exact)].max() == 0
 
 
-@pytest.mark.parametrize("dtype", [dtype for dtype in DType if dtype.is_integer])
+@pytest.mark.parametrize("dtype", [dtype for dtype in WHOLE_TYPES if dtype.is_integer])
 def test_functions_of_bits(target, dtype):
     def functions(x):
         shifted = mathematics.shift_right_logical(x, x.builder.scalar(3, dtype))

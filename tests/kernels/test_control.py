@@ -191,8 +191,8 @@ def test_sizes_come_from_data(agree):
     model = agree(selected, oracle, *calls, dynamic=[70])
     with pytest.raises(Error, match=r"must be equal\): found 2 and 3"):
         model(np.float32([1, 1, -1]), np.float32([1, 1, 1]))
-    with pytest.raises(Error, match="'y0' has a shape that depends on data"):
-        model.run({"x0": random(3), "x1": random(3)}, out={"y0": random(0)})
+    with pytest.raises(Error, match=r"'y0' has shape \(7,\), but it must be"):
+        model.run({"x0": random(3), "x1": random(3)}, out={"y0": random(7)})
     out = np.empty(3, np.float32)
     model.run({"x0": random(3), "x1": random(3)}, out={"y2": out})
     assert_matches(out, random(3) + 1)
@@ -289,9 +289,13 @@ def test_new_sizes_allocate_nothing_and_keep_few_recordings(monkeypatch):
     monkeypatch.setattr("tilewright.runtime.memory.allocate", lambda _: pytest.fail("it allocated"))
     for count in range(1, 200):
         assert model(integer(count))[0][-1] == count * (count - 1)
+    monkeypatch.undo()
+    on_a_gpu = compiled(function, integer(0), target="cuda:sm_80")
+    for count in range(1, CACHED_RECORDINGS + 9):
+        on_a_gpu(integer(count))
     cached = [
         each.recorded.cache_info().currsize
-        for each in model._instance._flow._actions
+        for each in on_a_gpu._instance._flow._actions
         if hasattr(each, "recorded")
     ]
     assert max(cached) == CACHED_RECORDINGS

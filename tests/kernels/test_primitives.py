@@ -1,5 +1,6 @@
 """One case for each primitive, on every device, so that none can come to work on the CPU alone."""
 
+import numpy as np
 import pytest
 from support.graphs import build, compiled, random
 from support.rocm import CHIPS, assert_in_registers, needs_linker
@@ -7,8 +8,11 @@ from support.rocm import CHIPS, assert_in_registers, needs_linker
 from tilewright.base.dtypes import DType
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import argsort, concat, matmul, take
+from tilewright.ir.forests import Branches, Ensemble, Votes, keys_of
 from tilewright.ir.formats import Format
+from tilewright.ir.fourier import transform
 from tilewright.ir.graph import PrimitiveOp
+from tilewright.ir.quantised import dequantize, quantize
 
 
 def as_integers(x):
@@ -17,6 +21,20 @@ def as_integers(x):
 
 def attend(x):
     return matmul(x, x.move_axis(0, 1)).apply(p.Attend(DType.f32), x)
+
+
+def attend_to_cache(x):
+    cache, first = x.reshape((1, 1, *x.shape)), x.builder.constant(np.array([1]))
+    return x.slice(0, 0, 2).reshape((1, 1, 2, 20)).apply(p.AttendToCache(), cache, -cache, first)
+
+
+def forest(x):
+    cuts = keys_of(np.array([0, 0.5], np.float32))
+    branches = Branches(
+        np.array([3, 19]), cuts, np.array([True, False]), np.array([~0, ~1]), np.array([1, ~2])
+    )
+    votes = Votes(np.arange(6) // 2, np.arange(6) % 2, random(6))
+    return Ensemble(x, branches, np.array([0, 1]), 3).combined("add", votes, 2)
 
 
 CASES = {
@@ -28,7 +46,11 @@ CASES = {
     p.Cast: as_integers,
     p.Bitcast: lambda x: x.apply(p.Bitcast(DType.u32)),
     p.CheckIndex: lambda x: as_integers(x).apply(p.CheckIndex(50)).cast(DType.i32),
-    p.Dequantize: lambda x: as_integers(x).apply(p.Dequantize(Format(DType.i32, scale=(DType.f32,))), x),
+    p.Quantize: lambda x: quantize(x * 50, x.builder.scalar(3, DType.i8)),
+    p.Dequantize: lambda x: dequantize(as_integers(x), x, x.builder.scalar(3, DType.i32)),
+    p.Decode: lambda x: x.builder.constant(np.arange(24, dtype=np.uint32).reshape(6, 4) * 0x1234567).apply(
+        p.Decode(Format(3, 2, scales=(40,)), 39), x.reshape((1, x.type.count)).slice(1, 0, 4).cast(DType.f32)
+    ),
     p.Reshape: lambda x: x.reshape((x.shape[0] * 4, 5)),
     p.Transpose: lambda x: x.transpose((1, 0)),
     p.Broadcast: lambda x: x.broadcast_to((3, *x.shape)),
@@ -42,9 +64,12 @@ CASES = {
     p.Scatter: lambda x: x.apply(p.Scatter("add", (0, -1)), x, as_integers(x).cast(DType.i64)),
     p.Scan: lambda x: x.apply(p.Scan("add", 1)),
     p.Sort: lambda x: argsort(as_integers(x), 1).cast(DType.i32),
+    p.Forest: forest,
+    p.Fourier: lambda x: transform(x.reshape((*x.shape, 1)), 20, 11, -1),
     p.Reduce: lambda x: x.reduce("max", [0]),
     p.Contract: lambda x: matmul(x.move_axis(0, 1), x),
     p.Attend: attend,
+    p.AttendToCache: attend_to_cache,
 }
 
 

@@ -24,10 +24,15 @@ def test_any_axes(check, axes, dynamic):
 @pytest.mark.parametrize("length", [2, 16, 129, 1000, 70001])
 @pytest.mark.parametrize("function", [lambda x: softmax(x, [-1]), layer_norm])
 def test_a_chain_over_rows_is_one_kernel_with_its_producers(check, function, length):
-    check(lambda x, y: function(x + y) * 2, random(3, length), random(length), kernels=1)
+    check(lambda x, y: function(x + y) * 2, random(5, length), random(length), kernels=1)
 
 
-@pytest.mark.parametrize("dtype", list(DType))
+@pytest.mark.parametrize("function", [lambda x: softmax(x, [-1]), layer_norm])
+def test_one_long_row_goes_in_chunks(check, function):
+    check(lambda x, y: function(x + y) * 2, random(1, 20001), random(20001))
+
+
+@pytest.mark.parametrize("dtype", [dtype for dtype in DType if not dtype.is_small])
 def test_types(check, dtype):
     kinds = ["max", "min"] if dtype is DType.bool else ["max", "min", "add", "mul"]
     check(lambda x: [x.reduce(kind, [axis]) for kind in kinds for axis in (0, 1)], random(3, 5, dtype=dtype))

@@ -51,4 +51,5 @@ def test_the_spans_of_the_steps_leave_no_gap():
 
 def test_a_program_with_no_commands():
     profile = measure_profile(Model(program({}, {}, [])), {}, 0)
-    assert profile.rows() == profile.trace()["traceEvents"] == []
+    assert [(row.name, row.share) for row in profile.rows()] == [("host", 1)]
+    assert profile.trace()["traceEvents"] == []

@@ -14,7 +14,7 @@ from support.runtime_kernels import CPU_KERNELS, cpu_binary, slots
 
 from tilewright.base.errors import Error
 from tilewright.runtime import drivers, memory
-from tilewright.runtime.drivers.cpu import native
+from tilewright.runtime.drivers.cpu import interpreter, native
 from tilewright.runtime.drivers.cpu.cores import usable_cores
 from tilewright.runtime.hal import Sizes
 from tilewright.runtime.program import Barrier, Dispatch
@@ -90,7 +90,7 @@ def test_the_pool_assembles_for_each_host(triple, pause):
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    module = llvm.parse_assembly(str(native.build_module(triple)))
+    module = llvm.parse_assembly(str(interpreter.build_module(triple)))
     module.verify()
     assert pause in llvm.Target.from_triple(triple).create_target_machine().emit_assembly(module)
 

@@ -21,8 +21,6 @@ from support.runtime_kernels import N, add_program, program, slots
 
 import tilewright as tw
 from tilewright.runtime import session as sessions
-from tilewright.runtime.drivers.cpu import native
-from tilewright.runtime.drivers.cpu.pool import POOL, ThreadPool
 from tilewright.runtime.model import time_commands
 from tilewright.runtime.program import Dispatch
 
@@ -186,18 +184,6 @@ def test_a_call_that_pauses_runs_each_dispatch_once():
     assert begun[0] == 11
     (submitted,) = time_commands(model, {"a": x, "b": x}).submissions
     assert all(end - start >= 10**8 for start, end in submitted.spans[1::2])
-
-
-def test_an_exported_replay_goes_on_after_a_pause(monkeypatch):
-    POOL.compile()
-    monkeypatch.setattr(native, "ENTRY_POINTS", ("tw_advance", "tw_replay"))
-    pool = ThreadPool()
-    pool.compile()
-    model, x, begun = napping(11, 100_000), np.zeros(1, np.int64), np.zeros(1, np.int64)
-    monkeypatch.setattr(POOL, "advance", type(pool.advance)(pool.addresses["tw_replay"]))
-    # A pause that came back to Python would start the commands again.
-    model.run({"a": x, "b": x}, out=[begun])
-    assert begun[0] == 11
 
 
 PRELUDE = f"""

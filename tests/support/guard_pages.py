@@ -8,11 +8,11 @@ import signal
 import traceback
 import warnings
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 
-from tilewright.runtime.drivers.cpu.driver import CpuBuffer, CpuDevice, CpuEvent
+from tilewright.runtime.drivers.cpu.buffers import CpuBuffer
+from tilewright.runtime.drivers.cpu.driver import CpuDevice, CpuEvent
 from tilewright.runtime.instance import Instance
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import (
@@ -54,7 +54,9 @@ class GuardedDevice(CpuDevice):
     def __init__(self, at_end):
         super().__init__(threads=1)
         self.at_end = at_end
-        self._scratch = SimpleNamespace(take=self.allocate, give_back=lambda _: None)
+
+    def flow(self, executable, program):
+        return None
 
     def allocate(self, nbytes):
         return Fenced(nbytes, self.at_end, ALIGNMENT)

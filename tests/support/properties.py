@@ -41,6 +41,7 @@ FAMILIES = {
     any_graph: 8,
     long_rows: 2,
     layers.product_with_weights: 3,
+    layers.packed_product: 1.5,
     layers.tied_embedding: 1,
     layers.attention: 2,
     layers.convolution: 3,

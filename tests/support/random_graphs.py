@@ -17,7 +17,7 @@ from tilewright.ir.tensor import GraphBuilder, Tensor, elementwise
 
 SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 24, 31, 33, 40, 65]
 MAX_ELEMENTS = 20000
-TYPES = [*DType, *[DType.f32] * 8, DType.f16, DType.bf16]
+TYPES = [*(each for each in DType if not each.is_small), *[DType.f32] * 8, DType.f16, DType.bf16]
 
 
 @dataclass

@@ -8,6 +8,7 @@ from tilewright.base.dtypes import DType
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import symbol, variables
 from tilewright.ir.composites import concat, convolve, matmul, positions_along, softmax, take, where
+from tilewright.ir.quantised import dequantize_groups, product_of_groups
 from tilewright.ir.tensor import elementwise
 
 FEW = [1, 1, 2, 3, 4, 5]
@@ -43,7 +44,7 @@ def product_with_weights(chance):
     size, precision = Sizes(chance), chance.choice(PRECISIONS)
     small = [1, 2, 3, 17, 31, 64] * (chance.random() < 0.4)
     depth, columns = (chance.choice([*small, *small, 128, 130, 192, 257, 263, 576]) for _ in range(2))
-    rows = [*(size([1, 2]) for _ in range(chance.randint(0, 1))), size([*FEW, *FEW, 7, 13, 29])]
+    rows = [*(size([1, 2]) for _ in range(chance.randint(0, 1))), size([*FEW, *FEW, 7, 13, 29, 67])]
 
     def function(chance, x):
         x = elementwise("max", x, 0) if chance.random() < 0.3 else x
@@ -55,6 +56,36 @@ def product_with_weights(chance):
 
     dtype = chance.choice([*FLOATS, DType.f32, DType.f32, DType.i8, DType.u8])
     return size.case(function, [TensorType(dtype, (*rows, depth))], precision=precision)
+
+
+def packed_product(chance):
+    size, bits = Sizes(chance), chance.choice([1, 2, 3, 4, 4, 4, 5, 6, 8])
+    depth, columns = chance.choice([16, 33, 64, 96, 250, 512, 1056]), chance.choice([1, 5, 17, 64, 130, 263])
+    group, rows = chance.choice([16, 24, 32, 32, 64, 128, depth]), size([*FEW, *FEW, 7, 29, 67])
+
+    def function(chance, x):
+        generator = np.random.default_rng(chance.randrange(99))
+
+        def table(group, dtype):
+            shape = columns, -(-depth // group)
+            values = generator.integers(0, 1 << bits, shape) if dtype is DType.u8 else generator.random(shape)
+            return x.builder.constant(values.astype(dtype.numpy)), group
+
+        scales = [table(group, chance.choice(FLOATS[5:8])) for _ in range(chance.choice([1, 1, 2]))]
+        zero = table(group, DType.u8) if chance.random() < 0.4 else 1 << bits - 1
+        offsets = [table(group, DType.f16)] * (chance.random() < 0.2)
+        book = generator.standard_normal(1 << bits) if bits <= 4 and chance.random() < 0.2 else None
+        weights = dequantize_groups(table(1, DType.u8)[0], bits, scales, zero, offsets, book).transpose(
+            (1, 0)
+        )
+        if chance.random() < 0.4:  # Signs lose nothing in 8 bits.
+            signs = where(x < 0, -1, x.builder.scalar(1, x.dtype))
+            y = product_of_groups(signs, weights, chance.choice([16, 32, group]))
+        else:
+            y = matmul(x, weights)
+        return _finish(chance, size, y * (2.0**-bits / depth**0.5))
+
+    return size.case(function, [TensorType(DType.f32, (rows, depth))])
 
 
 def tied_embedding(chance):

@@ -19,8 +19,8 @@ class Comparison:
     detail: str
 
 
-def compare(actual: Array, expected: Array, precision: str | None = None) -> Comparison:
-    """`precision` is the one that the model was compiled with."""
+def compare(actual: Array, expected: Array, precision: str | None = None, least: float = 0) -> Comparison:
+    """`precision` is the one that the model was compiled with. The tolerance is at least `least`."""
     if actual.shape != expected.shape:
         return Comparison(False, None, f"its shape is {actual.shape}, but {expected.shape} is expected")
     tolerance = RELATIVE_NORM.get(DType.of(actual.dtype).name)
@@ -29,7 +29,7 @@ def compare(actual: Array, expected: Array, precision: str | None = None) -> Com
         detail = _first_wrong(actual, expected, wrong) if wrong.any() else "equal"
         return Comparison(not wrong.any(), None, detail)
 
-    tolerance = max(tolerance, RELATIVE_NORM.get(precision or "", 0))
+    tolerance = max(tolerance, RELATIVE_NORM.get(precision or "", 0), least)
     ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
     finite = np.isfinite(ours) & np.isfinite(theirs)
     wrong = np.asarray(~finite & (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs)))
@@ -43,11 +43,11 @@ def compare(actual: Array, expected: Array, precision: str | None = None) -> Com
     error = distance / size if size else math.inf if distance else 0.0
     detail = f"relative error {error:.2g}"
     if error > tolerance:
-        detail += f", above {tolerance:g}; at worst {_element(actual, expected, difference)}"
+        detail += f", above {tolerance:.2g}; at worst {_element(actual, expected, difference)}"
     return Comparison(error <= tolerance, error if math.isfinite(error) else None, detail)
 
 
-def compare_each(actual: Array, expected: Array, _: str | None, *, rtol: float, atol: float) -> Comparison:
+def compare_each(actual: Array, expected: Array, *_: object, rtol: float, atol: float) -> Comparison:
     """Each float may differ by `atol`, and by `rtol` of the expected value."""
     if actual.shape != expected.shape or not DType.of(actual.dtype).is_float:
         return compare(actual, expected)

@@ -31,20 +31,36 @@ class DType(Enum):
     bf16 = "bfloat16", 2
     f32 = "float32", 4
     f64 = "float64", 8
+    i2 = "int2", 1, 2
+    i4 = "int4", 1, 4
+    u2 = "uint2", 1, 2
+    u4 = "uint4", 1, 4
+    f4e2m1fn = "float4_e2m1fn", 1, 4
+    f6e2m3fn = "float6_e2m3fn", 1, 6
+    f6e3m2fn = "float6_e3m2fn", 1, 6
+    f8e4m3fn = "float8_e4m3fn", 1, 8
+    f8e4m3fnuz = "float8_e4m3fnuz", 1, 8
+    f8e5m2 = "float8_e5m2", 1, 8
+    f8e5m2fnuz = "float8_e5m2fnuz", 1, 8
+    f8e8m0fnu = "float8_e8m0fnu", 1, 8
 
-    def __init__(self, numpy_name: str, size: int) -> None:
+    def __init__(self, numpy_name: str, size: int, width: int = 0) -> None:
         self.numpy_name, self.size, self.bits = numpy_name, size, 8 * size
+        self.width = width or self.bits
+        """How many of its bits count: the lowest."""
+        self.is_small = width > 0
+        """Whether no machine computes in it, so that kernels hold it as a plain byte."""
         self.is_float = "float" in numpy_name
         self.is_integer = "int" in numpy_name
         self.is_signed = numpy_name.startswith("int")
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        if self is DType.bf16:
+        if self is DType.bf16 or self.is_small:
             import ml_dtypes  # It takes 0.6 s to load, which most models need not wait for.
 
-            bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-            return bfloat16
+            extension: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.numpy_name))
+            return extension
         return np.dtype(self.numpy_name)
 
     @staticmethod
@@ -53,17 +69,28 @@ class DType(Enum):
 
     @property
     def computed_as(self) -> DType:
+        if self.is_small and self.is_integer:
+            return DType.i8 if self.is_signed else DType.u8
         return DType.f32 if self.is_float and self.size < 4 else self
+
+    @property
+    def stored_as(self) -> DType:
+        """The type of its elements in a kernel's memory."""
+        return DType.u8 if self.is_small or self is DType.bool else self
 
     @property
     def lowest(self) -> float:
         """The identity of `max`."""
-        return -np.inf if self.is_float else np.iinfo(self.numpy).min if self.is_integer else False
+        if self.is_integer:
+            return -(1 << self.width - 1) if self.is_signed else 0
+        return -np.inf if self.is_float else False
 
     @property
     def highest(self) -> float:
         """The identity of `min`."""
-        return np.inf if self.is_float else np.iinfo(self.numpy).max if self.is_integer else True
+        if self.is_integer:
+            return (1 << self.width - self.is_signed) - 1
+        return np.inf if self.is_float else True
 
     def __str__(self) -> str:
         return self.name

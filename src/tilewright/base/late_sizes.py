@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from tilewright.base.errors import Error
 from tilewright.base.signature import Requirement
-from tilewright.base.symbolic import Dim, Expr, Variable, bounds, evaluate
+from tilewright.base.symbolic import Dim, Expr, Variable, evaluate
 
 
 def variable_of(symbol: Dim) -> Variable:
@@ -23,8 +23,7 @@ def check_bounds(variable: Variable, value: int, symbols: Mapping[str, int], nod
 
 
 def check_requirement(requirement: Requirement, symbols: Mapping[str, int]) -> None:
-    left, right = evaluate(requirement.left, symbols), evaluate(requirement.right, symbols)
-    if left != right:
-        is_condition = bounds(requirement.left) == (0, 1) and requirement.right == 1
-        found = "" if is_condition else f": found {left} and {right}"
+    if not requirement.holds(lambda size: evaluate(size, symbols)):
+        left, right = evaluate(requirement.left, symbols), evaluate(requirement.right, symbols)
+        found = "" if requirement.is_condition else f": found {left} and {right}"
         raise Error(f"the inputs do not fit the model ({requirement.reason}){found}")

@@ -391,7 +391,7 @@ OPERATORS: dict[str, Callable[[Dim, Dim], Dim]] = {
 
 
 def substitute(value: Dim, values: Mapping[str, Dim]) -> Dim:
-    """Replace the variables that are named in `values`."""
+    """Replace the variables that are named in `values`, and the other atoms that are written there."""
     if isinstance(value, int):
         return value
     total: Dim = 0
@@ -399,7 +399,9 @@ def substitute(value: Dim, values: Mapping[str, Dim]) -> Dim:
         term: Dim = coefficient
         for atom in monomial:
             if isinstance(atom, Variable):
-                term *= values.get(atom.name, atom.expr)
+                term *= values[atom.name] if atom.name in values else atom.expr
+            elif atom.text in values:
+                term *= values[atom.text]
             elif isinstance(atom, Compound):
                 term *= OPERATORS[atom.operator](
                     substitute(atom.left, values), substitute(atom.right, values)

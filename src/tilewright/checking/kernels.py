@@ -20,8 +20,8 @@ from tilewright.lowering.encode_weights import EncodeWeights
 from tilewright.lowering.generate_kernels import GenerateKernels
 from tilewright.runtime.program import Dispatch
 
-Judge = Callable[[Array, Array, str | None], Comparison]
-"""Takes the actual values, the expected ones, and the narrowest type that took part."""
+Judge = Callable[[Array, Array, str | None, float], Comparison]
+"""Takes the actual values, the expected ones, the narrowest type that took part, and a least tolerance."""
 
 NUDGE, NUDGES = 2.0**-19, 4
 """Sixteen units in the last place of an f32."""
@@ -80,10 +80,10 @@ class KernelChecker:
         narrowest = max([*types, self._precision or ""], key=lambda name: RELATIVE_NORM.get(name, 0))
         self.checked += 1
         for number, (actual, expected) in enumerate(zip(results, reference(inputs), strict=True)):
-            comparison = self._judge(actual, expected, narrowest)
+            comparison = self._judge(actual, expected, narrowest, 0)
             if not comparison.matches:
                 actual = _forgiven(actual, expected, inputs, lambda nudged, n=number: reference(nudged)[n])  # type: ignore[misc]
-                comparison = self._judge(actual, expected, narrowest)
+                comparison = self._judge(actual, expected, narrowest, 0)
             if not comparison.matches:
                 self.first = Difference(dispatch.kernel, dispatch.nodes, comparison)
                 return

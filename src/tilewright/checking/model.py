@@ -5,20 +5,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.base.comparison import Comparison
 from tilewright.base.dtypes import Array
 from tilewright.base.settings import Settings
 from tilewright.base.signature import Boundary
+from tilewright.checking.costs import Distance, Layer, Measurement, measure
 from tilewright.checking.kernels import Difference, Judge, KernelChecker
 from tilewright.checking.stepping import SteppingDevice
-from tilewright.compiler import compile_module
+from tilewright.compiler import compile_module, passes
 from tilewright.graph.interpreter import interpret
 from tilewright.graph.lower_precision import LowerPrecision
 from tilewright.graph.rewriting import remove_unused
 from tilewright.ir.graph import ModelOp, RecordOp, YieldOp, ops_of
+from tilewright.ir.verifier import apply_passes
 from tilewright.runtime.arguments import bind_symbols, convert_input
 from tilewright.runtime.drivers import open_device
 from tilewright.runtime.instance import Instance
@@ -27,6 +28,17 @@ from tilewright.runtime.outputs import new_output
 from tilewright.runtime.random_keys import RandomKeys
 
 SEED = 0
+INT8_LEAST_TOLERANCE, INT8_COSTS = 3e-2, 2
+"""A last digit can turn a rounding of activations, and that turns others. Two right runs then lie about
+as far from each other as from the f32 model, so they may differ by so many times the precision's error."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a precision loses against the f32 model."""
+
+    layers: list[Layer]
+    outputs: dict[str, Distance]
 
 
 @dataclass(frozen=True)
@@ -36,6 +48,7 @@ class Verdict:
     outputs: dict[str, Comparison]
     difference: Difference | None
     """Its nodes are the first that differs, or else those of the first kernel that does."""
+    cost: Cost | None
 
 
 class ModelChecker:
@@ -64,19 +77,38 @@ class ModelChecker:
 
         # The outputs come from an ordinary run, in which commands may overlap.
         actual = Model(program, self._settings.device, self._threads)(*arrays)
-        outputs = dict(zip(actual.keys(), self._compare(actual, self._module.clone()), strict=True))
+        comparisons, measured = self._compare(actual, self._module)
+        outputs, cost = dict(zip(actual.keys(), comparisons, strict=True)), None
+        if measured:
+            distances = (Distance().add(*pair) for pair in zip(actual, measured.exact, strict=True))
+            cost = Cost(measured.layers, dict(zip(outputs, distances, strict=True)))
         difference = kernels.first
         if difference:
             difference = self._first_of(difference.nodes, difference.kernel) or difference
         elif wrong := next((each for each in outputs.values() if not each.matches), None):
             difference = self._first_of(None, None) or Difference(None, (), wrong)
-        return Verdict(kernels.checked, kernels.largest_error, outputs, difference)
+        return Verdict(kernels.checked, kernels.largest_error, outputs, difference, cost)
 
-    def _compare(self, actual: Sequence[Array], module: ModuleOp) -> list[Comparison]:
-        if self._precision:
-            LowerPrecision(self._precision).apply(Context(), module)
-        pairs = zip(actual, interpret(module, self._inputs), strict=True)
-        return [self._judge(ours, theirs, self._precision) for ours, theirs in pairs]
+    def _compare(
+        self, actual: Sequence[Array], module: ModuleOp
+    ) -> tuple[list[Comparison], Measurement | None]:
+        """What a precision rounds depends on the rewrites before it, so those are judged apart."""
+        imported, precision = interpret(module, self._inputs), self._precision
+        if not precision:
+            return [self._judge(*pair, None, 0) for pair in zip(actual, imported, strict=True)], None
+        module, stages = module.clone(), passes(self._settings, "graph")
+        lowering = next(stage for stage in stages if isinstance(stage, LowerPrecision))
+        apply_passes(module, stages[: stages.index(lowering)])
+        measured, comparisons = measure(module, lowering, self._inputs), []
+        for ours, narrow, exact, first in zip(actual, measured.narrow, measured.exact, imported, strict=True):
+            rewritten, least = self._judge(exact, first, precision, 0), 0.0
+            if precision == "int8":
+                own_error = Distance().add(narrow, exact).relative_error or 0
+                least = max(INT8_LEAST_TOLERANCE, INT8_COSTS * own_error)
+            comparisons.append(
+                self._judge(ours, narrow, precision, least) if rewritten.matches else rewritten
+            )
+        return comparisons, measured
 
     def _first_of(self, suspects: Sequence[str] | None, kernel: str | None) -> Difference | None:
         """Bisects, by compiling the model up to a node. It misses a fault that needs later nodes to show."""
@@ -96,7 +128,7 @@ class ModelChecker:
             compiled = Model(
                 compile_module(module.clone(), self._settings), self._settings.device, self._threads
             )
-            results = self._compare(compiled(*self._inputs[: len(compiled.inputs)]), module)
+            results, _ = self._compare(compiled(*self._inputs[: len(compiled.inputs)]), module)
             return next((each for each in results if not each.matches), None)
 
         first = bisect_left(cuts, True, key=lambda cut: wrong_at(cut) is not None)

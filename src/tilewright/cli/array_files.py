@@ -1,4 +1,4 @@
-"""NumPy's .npy and .npz files. They have no name for bf16: NumPy stores it as two untyped bytes."""
+"""NumPy's .npy and .npz files. They have no names for bf16 and the small types, which are untyped bytes."""
 
 import zipfile
 import zlib
@@ -16,7 +16,7 @@ from tilewright.base.errors import Error
 from tilewright.base.git_lfs import refuse_lfs_pointer
 from tilewright.runtime.atomic_file import replacing
 
-_STORED_BF16 = np.dtype("V2")
+_STORED_BF16, _STORED_SMALL = np.dtype("V2"), np.dtype("V1")
 
 
 def read_npy(path: Path) -> Array:
@@ -45,7 +45,16 @@ def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
             if "\0" in name:
                 raise Error(f"cannot write '{path}': a .npz file cannot hold the name {name!r}")
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array.view(_STORED_BF16) if array.dtype.name == "bfloat16" else array)
+                np.save(member, array.view(f"V{array.itemsize}") if array.dtype.isbuiltin == 2 else array)
+
+
+def typed(array: Array, wanted: DType) -> Array:
+    """Only the model can tell which small type a file's bytes are."""
+    if array.dtype != _STORED_SMALL:
+        return array
+    if not wanted.is_small:
+        raise Error(f"a file holds untyped bytes where the model has {wanted}")
+    return array.view(wanted.numpy)
 
 
 def _read_array(file: IO[bytes]) -> Array:
@@ -54,6 +63,8 @@ def _read_array(file: IO[bytes]) -> Array:
         array = np.stack([array.real, array.imag], axis=-1)
     if array.dtype == _STORED_BF16:
         return array.view(DType.bf16.numpy)
+    if array.dtype == _STORED_SMALL:
+        return array
     return array.astype(DType.of(array.dtype.newbyteorder("=")).numpy, copy=False)
 
 

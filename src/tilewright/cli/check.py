@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from tilewright.base.comparison import compare, compare_each
 from tilewright.base.errors import Error
@@ -18,7 +18,9 @@ from tilewright.cli.run import COMPARISON_FAILED
 from tilewright.tune.database import read_winners
 
 if TYPE_CHECKING:
-    from tilewright.checking.model import Verdict
+    from tilewright.checking.model import Cost, Verdict
+
+LISTED_LAYERS, LISTED_NODES = 10, 3
 
 
 def check(
@@ -37,7 +39,10 @@ def check(
     threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
-    """Compare each kernel with the reference interpreter, and name the first node that differs."""
+    """Compare each kernel with the reference interpreter, and name the first node that differs.
+
+    With --precision, also report what that costs in accuracy, layer by layer.
+    """
     if not all(0 <= each < math.inf for each in (rtol or 0, atol or 0)):
         raise Error("--rtol and --atol must be numbers of 0 or more")
     refuse_compiled(source)
@@ -52,8 +57,9 @@ def check(
         "largest_kernel_error": verdict.largest_kernel_error,
         "outputs": [{"name": name, **asdict(each)} for name, each in verdict.outputs.items()],
         "difference": found and {"kernel": found.kernel, "nodes": found.nodes, **asdict(found.comparison)},
+        "cost": verdict.cost and _cost_document(verdict.cost),
     }
-    report(document, _lines(verdict), as_json)
+    report(document, [*_lines(verdict), *(_cost_lines(verdict.cost) if verdict.cost else ())], as_json)
     if found:
         raise SystemExit(COMPARISON_FAILED)
 
@@ -104,4 +110,43 @@ def _lines(verdict: "Verdict") -> list[str]:
     lines.append(f"{subject if found.nodes else 'no single node differs'}{place}: {found.comparison.detail}")
     if found.kernel is None:
         lines.append("so a rewrite of the graph or the memory plan is wrong, or the model amplifies rounding")
+    return lines
+
+
+def _cost_document(cost: "Cost") -> dict[str, Any]:
+    return {
+        "outputs": [
+            {"name": name, "relative_error": each.relative_error, "cosine": each.cosine}
+            for name, each in cost.outputs.items()
+        ],
+        "layers": [
+            {
+                "nodes": each.nodes,
+                "error": each.alone.relative_error,
+                "accumulated_error": each.accumulated.relative_error,
+            }
+            for each in cost.layers
+        ],
+    }
+
+
+def _cost_lines(cost: "Cost") -> list[str]:
+    def spelled(figure: float | None, form: str = ".2g") -> str:
+        return "unknown" if figure is None else format(figure, form)
+
+    if not cost.layers:
+        return ["the precision changes no product of this run"]
+    lines = [
+        f"against f32, output {name!r} has a relative error of {spelled(each.relative_error)} "
+        f"and a cosine of {spelled(each.cosine, '.6f')}"
+        for name, each in cost.outputs.items()
+    ]
+    errors = [(layer.alone.relative_error, layer) for layer in cost.layers]
+    errors.sort(key=lambda pair: math.inf if pair[0] is None else pair[0], reverse=True)
+    lines.append(f"{'alone':>9} {'accumulated':>12}  product, the worst first")
+    for error, layer in errors[:LISTED_LAYERS]:
+        names = listed(layer.nodes[:LISTED_NODES]) + ", .." * (len(layer.nodes) > LISTED_NODES)
+        lines.append(f"{spelled(error):>9} {spelled(layer.accumulated.relative_error):>12}  {names}")
+    if len(errors) > LISTED_LAYERS:
+        lines.append(f"and {len(errors) - LISTED_LAYERS} more, which --json lists")
     return lines

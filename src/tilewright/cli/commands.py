@@ -12,7 +12,7 @@ from typing import IO, Any, NoReturn, get_args, get_origin
 from tilewright.base.errors import USER_ERROR, Error, printable
 from tilewright.cli.printing import echo, note
 
-COMMANDS = "compile run check bench profile explain pipeline tune export opt devices".split()  # noqa: SIM905
+COMMANDS = "compile run generate check bench profile explain pipeline tune export opt devices".split()  # noqa: SIM905
 ABOUT = "Compile trained models into fused native kernels, and run them."
 
 
@@ -43,15 +43,26 @@ def _declare(parser: ArgumentParser, command: Callable[..., None]) -> None:
 
 
 def _joined(arguments: Sequence[str], parser: ArgumentParser) -> Iterator[str]:
-    """As `--option=VALUE`, since `argparse` would take a value that starts with a dash for an option."""
-    rest, known = iter(arguments), parser._option_string_actions
+    """As `--option=VALUE`, since `argparse` would take a value that starts with a dash for an option.
+
+    The options go first: it would also miss an optional argument that one of them parts from the others.
+    """
+    yield arguments[0]
+    rest, known, others = iter(arguments[1:]), parser._option_string_actions, []
     for each in rest:
         if each == "--":
-            yield from (each, *rest)
+            others += [each, *rest]
         elif each.startswith("--") and each.partition("=")[0] not in known:
             parser.error(f"there is no option {each}")
+        elif each in known and known[each].nargs is None:
+            if not (value := list(islice(rest, 1))):
+                parser.error(f"argument {'/'.join(known[each].option_strings)}: expected one argument")
+            yield f"{each}={value[0]}"
+        elif each.partition("=")[0] in known:
+            yield each
         else:
-            yield "=".join([each, *islice(rest, 1)]) if each in known and known[each].nargs is None else each
+            others.append(each)
+    yield from others
 
 
 def run_command(arguments: Sequence[str]) -> None:

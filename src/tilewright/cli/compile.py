@@ -1,18 +1,22 @@
 """`tilewright compile`."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
+from tilewright.base.checkpoints import is_language_model, locate
+from tilewright.base.errors import Error
 from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.loading import as_stored, compile_source
 from tilewright.cli.options import Option
 from tilewright.cli.overwriting import refuse_overwriting
-from tilewright.cli.printing import report, signature_lines, tensor_record
+from tilewright.cli.printing import note, report, signature_lines, tensor_record
 from tilewright.runtime import huge_pages, twm
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import Dispatch, walk
+from tilewright.text.opening import read_vocabulary
 from tilewright.tune.database import read_winners
 
 DUMPED = ("[0-9][0-9]-*.mlir", "*.ll", "*.s", "*.ptx", "*.hsaco", "*.wgsl")
@@ -44,6 +48,8 @@ def compile(
 ) -> None:
     """Compile a model into a .twm file."""
     start = time.perf_counter()
+    if has_text := is_language_model(source):
+        source = locate(source)
     listings = [path for pattern in DUMPED for path in dump.glob(pattern)] if dump else []
     refuse_overwriting([output, *listings], source, tuning)
     settings = Settings(
@@ -63,6 +69,11 @@ def compile(
         if dump and not failure.filename:  # A write to a full disk does not say which file it was for.
             failure.filename = str(dump)
         raise
+    if has_text:
+        try:
+            program = replace(program, vocabulary=read_vocabulary(source))
+        except Error as reason:
+            note(f"the file will take only token ids: {reason}")
     model = as_stored(Model(program, device, threads), device, threads)
     twm.save(program, output, consume=True)
     seconds, size = time.perf_counter() - start, output.stat().st_size

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tilewright.base.dtypes import Array
+from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
 from tilewright.base.symbolic import Expr, Variable, evaluate, variables
-from tilewright.cli.array_files import read_npz
+from tilewright.cli.array_files import read_npz, typed
 from tilewright.cli.options import ShapePins
 from tilewright.cli.printing import listed, note, spell_type
 from tilewright.cli.values import allocate, parse_input
@@ -48,7 +48,9 @@ def given_inputs(program: Program, texts: Sequence[str], archive: Path | None) -
         else:
             named[name] = array
     ordered = order_inputs(program.inputs, positional, named, defaults_of(program))
-    return dict(zip(program.inputs, ordered, strict=True))
+    return {
+        name: typed(x, type.dtype) for (name, type), x in zip(program.inputs.items(), ordered, strict=True)
+    }
 
 
 def seeded_inputs(program: Program, shapes: ShapePins) -> dict[str, Array]:
@@ -59,6 +61,10 @@ def seeded_inputs(program: Program, shapes: ShapePins) -> dict[str, Array]:
     for name, tensor in program.inputs.items():
         array = inputs[name] = allocate([evaluate(dim, sizes) for dim in tensor.shape], tensor.dtype)
         array[...] = random.standard_normal(array.shape, np.float32) if tensor.dtype.is_float else 1
+        if tensor.dtype is DType.f8e8m0fnu:  # It has no negative numbers.
+            array[np.isnan(array)] = 1
+    if {"positions", "keys.0"} <= inputs.keys():  # With ones, a language model would skip most of its cache.
+        inputs["positions"][...] = np.indices(inputs["positions"].shape)[-1]
     return inputs | defaults_of(program)
 
 

@@ -56,10 +56,12 @@ def open_model(path: Path, target: str | None, settings: Settings, threads: int 
 
 
 def as_stored(model: Model, device: str | None, threads: int | None) -> Model:
-    """Commands see what kernels do: complex numbers are pairs, and an input that changes is an output too."""
-    if model.program.boundary == Boundary():
+    """Commands see what kernels do: pairs of parts, positions of labels, and changed inputs as outputs."""
+    own = model.program.boundary
+    boundary = Boundary(ranked_outputs=own.ranked_outputs, optional_inputs=own.optional_inputs)
+    if boundary == own:
         return model
-    return Model(replace(model.program, boundary=Boundary()), device, threads)
+    return Model(replace(model.program, boundary=boundary), device, threads)
 
 
 def check_compiled(path: Path, program: Program, target: str | None, settings: Settings) -> None:

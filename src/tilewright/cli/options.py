@@ -15,8 +15,17 @@ class Option:
         self.flags, self.help, self.metavar = flags, help, metavar
 
 
-Source = Annotated[Path, Option(metavar="MODEL", help="An ONNX, StableHLO or .pt2 file.")]
-SourceOrCompiled = Annotated[Path, Option(metavar="MODEL", help="An ONNX, StableHLO, .pt2 or .twm file.")]
+Source = Annotated[
+    Path,
+    Option(metavar="MODEL", help="An ONNX, StableHLO, .pt2 or .gguf file, or a Hugging Face folder or name."),
+]
+SourceOrCompiled = Annotated[
+    Path,
+    Option(
+        metavar="MODEL",
+        help="An ONNX, StableHLO, .pt2, .gguf or .twm file, or a Hugging Face folder or name.",
+    ),
+]
 Target = Annotated[
     str | None,
     Option(
@@ -29,7 +38,9 @@ Device = Annotated[
 Precision = Annotated[
     str | None,
     Option(
-        "--precision", metavar="TYPE", help="tf32, f16 or bf16 for the operands of products; w8 for weights."
+        "--precision",
+        metavar="TYPE",
+        help="tf32, f16, bf16 or int8 for the operands of products; w8 or w4 for weights.",
     ),
 ]
 Tuning = Annotated[

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from tilewright.base.checkpoints import files_of, is_language_model
 from tilewright.base.errors import Error
 from tilewright.cli.loading import is_compiled
 
@@ -35,6 +36,8 @@ def _identity(path: Path) -> tuple[int, int] | None:
 
 def _weight_files(model: Path) -> set[Path]:
     """A model that cannot be read is reported by the command itself."""
+    if is_language_model(model):
+        return files_of(model)
     if (
         model.is_file()
         and not is_compiled(model)

@@ -29,10 +29,10 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names)) or "none"
 
 
-def spell_type(dtype: np.dtype[Any], shape: Sequence[int | str]) -> str:
+def spell_type(dtype: np.dtype[Any], shape: Sequence[int | str] | None) -> str:
     """As `--input` takes it: `2x2xf32`. A dynamic size stands in brackets."""
-    sizes = [str(size) if isinstance(size, int) else f"({size})" for size in shape]
-    return "x".join([*sizes, DType.of(dtype).name])
+    sizes = [str(size) if isinstance(size, int) else f"({size})" for size in shape or ()]
+    return "x".join([*(["(any rank)"] if shape is None else sizes), DType.of(dtype).name])
 
 
 def signature_lines(inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> list[str]:
@@ -41,4 +41,4 @@ def signature_lines(inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo])
 
 
 def tensor_record(tensor: TensorInfo) -> dict[str, Any]:
-    return {"name": tensor.name, "dtype": DType.of(tensor.dtype).name, "shape": list(tensor.shape)}
+    return {"name": tensor.name, "dtype": DType.of(tensor.dtype).name, "shape": tensor.shape}

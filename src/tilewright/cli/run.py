@@ -10,7 +10,7 @@ from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
 from tilewright.base.settings import Settings
 from tilewright.cli import options
-from tilewright.cli.array_files import read_npz, write_npz
+from tilewright.cli.array_files import read_npz, typed, write_npz
 from tilewright.cli.inputs import gather_inputs
 from tilewright.cli.loading import is_compiled, open_model, read_tuning
 from tilewright.cli.options import Option
@@ -77,7 +77,8 @@ def _read_expected(path: Path, model: Model) -> dict[str, Array]:
     expected = read_npz(path, names)
     if not expected or not expected.keys() <= set(names):
         raise Error(f"the arrays in '{path}' are {listed(expected)}, but the model gives {listed(names)}")
-    return expected
+    types = {tensor.name: DType.of(tensor.dtype) for tensor in model.outputs}
+    return {name: typed(array, types[name]) for name, array in expected.items()}
 
 
 def _spell(array: Array) -> str:

@@ -10,10 +10,11 @@ import numpy as np
 
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
+from tilewright.base.small_floats import SMALL_FLOATS
 from tilewright.cli.array_files import read_npy
 from tilewright.runtime.memory import PHYSICAL_BYTES
 
-_TYPE = re.compile(r"((?:[0-9]{1,19}x)*)([a-z]+[0-9]*)")
+_TYPE = re.compile(r"((?:[0-9]{1,19}x)*)([a-z]+(?:[0-9]+(?:e[0-9]m[0-9][a-z]*)?)?)")
 _FILE = re.compile(r"(?:(.*?)=)??\s*@(.*)", re.DOTALL)
 _TRUTH = {"0": False, "1": True, "false": False, "true": True}
 
@@ -46,7 +47,7 @@ def allocate(shape: Sequence[int], dtype: DType) -> Array:
 
 def _literal(tensor_type: str, elements: str) -> Array:
     match = _TYPE.fullmatch(tensor_type.strip().lower())
-    if match is None or not (match[1] or match[2][-1].isdigit() or match[2] == "bool"):
+    if match is None or not (match[1] or match[2][-1].isdigit() or match[2] in DType.__members__):
         raise Error("write [NAME=]2x2xf32=1,2,3,4, [NAME=]2x2xf32=1 or [NAME=]@file.npy")
     if match[2] not in DType.__members__:
         raise Error(f"there is no type {match[2]!r}; use one of {', '.join(DType.__members__)}")
@@ -65,8 +66,11 @@ def _number(word: str, dtype: DType) -> float:
     except (KeyError, ValueError):
         raise Error(f"{word!r} is not a value of type {dtype}") from None
     if dtype.is_float:
-        with np.errstate(over="ignore"):
-            fits = "inf" in word.lower() or not np.isinf(dtype.numpy.type(value))
+        with np.errstate(all="ignore"):
+            held = float(dtype.numpy.type(value))
+        fits = str(held) == str(value) if word.lstrip("+-").isalpha() else math.isfinite(held)
+        if (form := SMALL_FLOATS.get(dtype.name)) and form.nan is None:
+            fits = abs(value) <= form.highest
     else:
         fits = dtype.lowest <= value <= dtype.highest
     if not fits:

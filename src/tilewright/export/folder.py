@@ -10,7 +10,7 @@ from tilewright.base.settings import Settings
 from tilewright.export.c_text import word
 from tilewright.export.model import MARK, ExportedModel, compile_for_export
 from tilewright.export.sources import WRAPPERS, sources
-from tilewright.frontend.sources import open_source
+from tilewright.frontend.sources import OnnxSource, open_source
 from tilewright.runtime.atomic_file import replacing
 from tilewright.targets import find_target, full_name
 
@@ -43,7 +43,10 @@ def export_model(
                 f"export would replace '{path}', which it did not write: move it, or use another folder"
             )
 
-    model = compile_for_export(open_source(source).graph(settings.shapes, {}), name, settings)
+    opened = open_source(source)
+    if isinstance(opened, OnnxSource):
+        opened = replace(opened, given=None)  # A C function cannot leave an argument out.
+    model = compile_for_export(opened.graph(settings.shapes, {}), name, settings)
     header = MARK.encode().ljust(32, b"\0") + model.identity()
     contents: dict[str, list[bytes | memoryview]] = {
         f"{name}.o": [model.code],

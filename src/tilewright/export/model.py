@@ -1,4 +1,4 @@
-"""Compile a model into one object file: its kernels, its host program and, for a CPU, the thread pool."""
+"""Compile a model into one object file: its kernels, and its host program or what interprets that."""
 
 import hashlib
 from collections.abc import Sequence
@@ -18,12 +18,14 @@ from tilewright.base.symbolic import Variable
 from tilewright.compiler import passes
 from tilewright.host.chain_tokens import ChainTokens
 from tilewright.host.gpu_to_llvm import GpuToLlvm
+from tilewright.host.program import read_program
 from tilewright.host.program_to_llvm import input_symbols
 from tilewright.host.weights import WeightLayout
 from tilewright.ir import hal, tile
 from tilewright.ir.graph import ops_of
 from tilewright.ir.verifier import apply_passes
-from tilewright.runtime.drivers.cpu import native
+from tilewright.runtime.drivers.cpu import interpreter
+from tilewright.runtime.program import Program
 from tilewright.targets import find_target
 from tilewright.targets.cpu import CpuTarget
 from tilewright.targets.llvm.backend import optimised, target_machine
@@ -58,6 +60,8 @@ class ExportedModel:
     kernels: Sequence[Kernel]
     code: bytes
     weights: Array
+    host: Program | None
+    """For a CPU. The host program of a GPU is in the code."""
 
     @property
     def runs_on_host(self) -> bool:
@@ -72,27 +76,29 @@ class ExportedModel:
 def compile_for_export(module: ModuleOp, name: str, settings: Settings) -> ExportedModel:
     """Lowers the module in place. The target must be a full name."""
     target, context = find_target(settings.target), Context()
-    apply_passes(
-        module, [*passes(settings, "graph", "schedules", "kernels", "host"), ChainTokens(serial=True)]
-    )
+    on_cpu, host, images = isinstance(target, CpuTarget), None, list[bytes]()
+    apply_passes(module, passes(settings, "graph", "schedules", "kernels", "host"))
+    apply_passes(module, passes(settings, "commands") if on_cpu else [ChainTokens(serial=True)])
     (program,) = ops_of(module, hal.ProgramOp)
-    signature, weights, code = program.record, WeightLayout(program).packed(), tile.code_of(module)
-
-    parts = []
-    images: Sequence[bytes] = ()
-    if isinstance(target, CpuTarget):
-        machine, features = target.llvm_machine(), target.features
-        parts += [optimised(target.emit(code), machine), _parsed(native.build_module(target.triple), machine)]
-    else:
-        machine, features = target_machine(llvm.get_process_triple(), "", ""), ()
-        images = [target.assemble(op, settings.unroll) for op in code]
+    signature, code = program.record, tile.code_of(module)
     kernels = [
         Kernel(op.record.name, op.record, sum(isinstance(t, MemRefType) for t in op.body.arg_types), number)
         for number, op in enumerate(code)
         if isinstance(op, tile.KernelOp)
     ]
-    GpuToLlvm().apply(context, module)
-    parts += [_parsed(convert_module(module, fallback_target_triple=None), machine)]
+    if isinstance(target, CpuTarget):
+        machine, features = target.llvm_machine(), target.features
+        host = read_program(module, settings.target, target.binary((), settings.unroll))
+        weights, parts = host.weights, [optimised(target.emit(code), machine)]
+        parts += [_parsed(interpreter.build_module(target.triple), machine)]
+    else:
+        machine, features = target_machine(llvm.get_process_triple(), "", ""), ()
+        weights, images = (
+            WeightLayout(program).packed(),
+            [target.assemble(op, settings.unroll) for op in code],
+        )
+        GpuToLlvm().apply(context, module)
+        parts = [_parsed(convert_module(module, fallback_target_triple=None), machine)]
     parts += [_parsed(_constants(images), machine)]
 
     names = signature.interface.inputs
@@ -111,6 +117,7 @@ def compile_for_export(module: ModuleOp, name: str, settings: Settings) -> Expor
         sorted(kernels, key=lambda kernel: kernel.name),
         machine.emit_object(_linked(parts, f"tw_{name}__")),
         weights,
+        host,
     )
 
 

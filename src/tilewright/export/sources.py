@@ -3,20 +3,22 @@
 import json
 import math
 import re
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 
 import xxhash
 
 from tilewright.base.late_sizes import variable_of
-from tilewright.base.signature import TensorType
+from tilewright.base.signature import Requirement, TensorType
 from tilewright.base.symbolic import Dim, bounds, variables
 from tilewright.export.c_text import constants, expression, string
 from tilewright.export.model import MARK, ExportedModel, Kernel
 from tilewright.runtime.arguments import describe
-from tilewright.runtime.drivers.cpu import native
+from tilewright.runtime.drivers.cpu import host_code, native
+from tilewright.runtime.program import Measure, Program
 
-WRAPPERS = {"cpu": ["mgpu_cpu.c"], "cuda": ["cuda.c", "mgpu_gpu.c"], "rocm": ["hip.c", "mgpu_gpu.c"]}
+WRAPPERS = {"cpu": ["cpu.c"], "cuda": ["cuda.c", "mgpu_gpu.c"], "rocm": ["hip.c", "mgpu_gpu.c"]}
 
 
 def sources(model: ExportedModel, weights_header: bytes) -> dict[str, str]:
@@ -33,7 +35,7 @@ def sources(model: ExportedModel, weights_header: bytes) -> dict[str, str]:
         "weights_checksum": hex(xxhash.xxh64(model.weights.data).intdigest()),
         **_interface(model),
         **_program(model),
-        **_kernels(model),
+        **(_host_code(model, model.host) if model.host else _kernels(model)),
     }
     values["options"] = _filled([f"{model.driver}.mk"], values).strip()
     wrappers = list(WRAPPERS[model.driver])
@@ -41,7 +43,7 @@ def sources(model: ExportedModel, weights_header: bytes) -> dict[str, str]:
         wrappers.insert(1, "tensor_maps.c")
     templates = {
         f"{model.name}.h": ["model.h"],
-        f"{model.name}_runtime.c": ["instance.c", *wrappers, "memory.c", "checksum.c", "api.c"],
+        f"{model.name}_runtime.c": ["instance.c", "memory.c", *wrappers, "checksum.c", "api.c"],
         "example.c": ["example.c"],
         "Makefile": ["Makefile"],
     }
@@ -58,7 +60,7 @@ def _lines(lines: Iterable[str]) -> str:
 
 
 def _described(name: str, type: TensorType) -> str:
-    shape = ", ".join(map(str, describe(name, type).shape))
+    shape = ", ".join(map(str, describe(name, type).shape or ()))
     return f"{name}: {type.dtype.numpy_name}[{shape}]"
 
 
@@ -109,7 +111,7 @@ def _program(model: ExportedModel) -> dict[str, str]:
                 yield f"tilewrightCheck({size(symbol.expr)}, {symbol.low}, {high}, {string(symbol.name)});"
         for each in model.requirements:
             subject = string(f"the sizes do not fit the model ({each.reason}): a size")
-            yield f"tilewrightCheck({size(each.left)}, {size(each.right)}, {size(each.right)}, {subject});"
+            yield f"tilewrightCheck({size(each.left)}, {size(each.wanted)}, {size(each.wanted)}, {subject});"
 
     def tensors() -> Iterator[str]:
         for number, (name, type) in enumerate(model.inputs):
@@ -135,36 +137,60 @@ def _program(model: ExportedModel) -> dict[str, str]:
         "parameters": ", ".join(["void *"] * (1 + len(buffers)) + ["int64_t"] * len(positions)),
         "arguments": ", ".join(["current->weights", *buffers, *(f"sizes[{n}]" for n in positions.values())]),
         "output_types": _lines(f"{{{len(type.shape)}, {type.dtype.size}}}," for _, type in model.outputs),
+        "kernel_count": str(len(model.kernels)),
         "most_axes": str(max([1, *(len(type.shape) for _, type in model.outputs)])),
     }
 
 
-def _kernels(model: ExportedModel) -> dict[str, str]:
-    """For the wrappers."""
-    kernels, on_cpu = model.kernels, model.runs_on_host
-    code = [each.name if on_cpu else f"image_{each.image}" for each in kernels]
-    declaration = "cpu_kernel PRIVATE({});\n" if on_cpu else "extern const char PRIVATE({})[];\n"
-    layout = [
-        f"{words.__name__.upper()}_{name} = {int(offset)},"
-        for words in (native.Pool, native.Lane, native.Header, native.Encoded)
+def _host_code(model: ExportedModel, program: Program) -> dict[str, str]:
+    """For a CPU."""
+    code = host_code.code_of(program)
+    layout = {
+        f"{words.__name__.upper()}_{name}": int(offset)
+        for words in (native.Pool, native.Lane, host_code.Frame, host_code.Stop)
         for name, offset in words.__members__.items()
-    ]
+    }
+    layout |= {"MAX_THREADS": native.MAX_THREADS, "SYMBOLS": len(code.symbols)}
+    layout |= {"GIVEN_SLOTS": code.given_slots, "SLOTS": code.slots}
+    subjects = {}
+    for place, origin in code.origins.items():
+        if isinstance(origin, Measure):
+            subjects[place] = "a size computed" + "".join(f" in node '{node}'" for node in origin.nodes[:1])
+        elif isinstance(origin, Requirement):
+            subjects[place] = f"the inputs do not fit the model ({origin.reason}): a size"
 
-    def rest(kernel: Kernel) -> str:
-        maps = len(kernel.launch.tensor_maps)
-        return str(kernel.buffers) if on_cpu else f"{maps}, {f'maps_of_{kernel.name}' if maps else 'NULL'}"
+    def numbers(words: Sequence[int]) -> str:
+        return _lines(textwrap.wrap(", ".join("INT64_MIN" if n == -(2**63) else str(n) for n in words), 100))
 
-    limits = [f"{name} = {getattr(native, name)}," for name in ("MAX_THREADS", "MAX_UNITS", "TRANSFER_BYTES")]
     return {
-        "kernel_declarations": "".join(map(declaration.format, dict.fromkeys(code))),
+        "pool_layout": _lines(f"{name} = {value}," for name, value in layout.items()),
+        "kernel_declarations": "".join(f"cpu_kernel PRIVATE({name});\n" for name in code.kernels),
         "kernels": _lines(
-            f"{{{string(each.name)}, PRIVATE({name}), {rest(each)}}},"
-            for each, name in zip(kernels, code, strict=True)
+            f"device->frame[{n}] = (intptr_t)PRIVATE({name});" for name, n in code.kernels.items()
         ),
+        "host_code": numbers(code.words),
+        "first_frame": numbers(code.registers),
+        "subjects": _lines(f"case {place}: return {string(text)};" for place, text in subjects.items()),
+        "arena_bytes": expression(program.arena_bytes, {name: n for n, name in enumerate(code.symbols)}),
+        "features": _lines(f"REQUIRE({feature.replace('-', '_')});" for feature in model.features),
+    }
+
+
+def _kernels(model: ExportedModel) -> dict[str, str]:
+    """For a GPU's wrappers."""
+
+    def row(kernel: Kernel) -> str:
+        maps = len(kernel.launch.tensor_maps)
+        encoder = f"maps_of_{kernel.name}" if maps else "NULL"
+        return f"{{{string(kernel.name)}, PRIVATE(image_{kernel.image}), {maps}, {encoder}}},"
+
+    kernels = model.kernels
+    return {
+        "kernel_declarations": "".join(
+            f"extern const char PRIVATE(image_{each.image})[];\n" for each in kernels
+        ),
+        "kernels": _lines(map(row, kernels)),
         "map_encoders": "\n".join(_map_encoder(each) for each in kernels if each.launch.tensor_maps),
-        "kernel_count": str(len(kernels)),
-        "pool_layout": _lines(layout + limits),
-        "features": _lines(f"REQUIRE({feature});" for feature in model.features),
     }
 
 

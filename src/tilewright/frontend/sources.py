@@ -11,6 +11,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from tilewright.base.checkpoints import is_language_model, locate
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.base.git_lfs import refuse_lfs_pointer
@@ -23,16 +24,23 @@ class OnnxSource:
     model: Any
     path: Path | None = None
     """External weights are found beside it."""
+    given: frozenset[str] | None = frozenset()
+    """The inputs whose initializers are set aside. With None, every initializer is a constant."""
 
     def graph(self, shapes: Shapes, values: Mapping[str, Array]) -> ModuleOp:
         from tilewright.frontend.onnx import import_onnx
 
-        return import_onnx(self.model, shapes, values, self.path)
+        return import_onnx(self.model, shapes, values, self.path, self.given)
 
     def signature(self, shapes: Shapes) -> Signature:
         from tilewright.frontend.onnx.signature import declared_signature
 
-        return declared_signature(self.model, shapes)
+        return declared_signature(self.model, shapes, self.given or ())
+
+    def initialized_inputs(self) -> dict[str, tuple[Any, Any]]:
+        from tilewright.frontend.onnx.signature import initialized_inputs
+
+        return initialized_inputs(self.model)
 
     def kept(self) -> "OnnxSource":
         """For later use: it needs neither the caller's message nor any file."""
@@ -83,11 +91,25 @@ class TorchSource:
         return import_program(self.program, shapes)
 
 
-def open_source(source: Any, example_inputs: Any = None) -> OnnxSource | StablehloSource | TorchSource:
+@dataclass(frozen=True)
+class LanguageSource:
+    path: Path
+
+    def graph(self, shapes: Shapes, values: Mapping[str, Array]) -> ModuleOp:
+        from tilewright.frontend.language import import_language_model
+
+        return import_language_model(self.path, shapes)
+
+
+def open_source(
+    source: Any, example_inputs: Any = None
+) -> OnnxSource | StablehloSource | TorchSource | LanguageSource:
     """A file is taken for ONNX unless its suffix says otherwise."""
     is_module = _is_instance(source, "torch.nn", "Module")
     if example_inputs is not None and not is_module:
         raise Error("example_inputs is only for a torch.nn.Module: leave it out")
+    if is_language_model(source):
+        return LanguageSource(locate(source))
     suffix = ""
     if isinstance(source, str | os.PathLike):
         source = Path(source)
@@ -108,8 +130,9 @@ def open_source(source: Any, example_inputs: Any = None) -> OnnxSource | Stableh
     if _is_instance(source, "onnx", "ModelProto"):
         return OnnxSource(source)
     raise Error(
-        f"cannot compile a {type(source).__name__}: give a path (.onnx, .mlir, .mlirbc, .pt2), an "
-        "onnx.ModelProto, a jax.export.Exported, a torch.export.ExportedProgram or a torch.nn.Module"
+        f"cannot compile a {type(source).__name__}: give a path (.onnx, .mlir, .mlirbc, .pt2, .gguf), a "
+        "Hugging Face folder or hub name, an onnx.ModelProto, a jax.export.Exported, "
+        "a torch.export.ExportedProgram or a torch.nn.Module"
     )
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 from xdsl.ir import Block
 
@@ -23,7 +24,7 @@ class FuseAttention(RulePass):
     largest_head: int = MAX_HEAD
 
     def rule(self, tensor: Tensor) -> Tensor | None:
-        return _attend(tensor, self.largest_head)
+        return _cut_early(tensor) or _attend(tensor, self.largest_head)
 
 
 def score_chain(scores: Tensor) -> list[Tensor]:
@@ -49,6 +50,43 @@ def score_chain(scores: Tensor) -> list[Tensor]:
             if all(isinstance(tensor.primitive, p.Pointwise | p.Reshape) for tensor in chain[1:]):
                 return chain
     return []
+
+
+def _cut_early(cut: Tensor) -> Tensor | None:
+    """Slices the queries and keys, rather than their scores.
+
+    Scores are sliced where a mask spells their size in another way, as `total` for `past + new`.
+    """
+    if not isinstance(how := cut.primitive, p.Slice):
+        return None
+    (scores,), last = cut.operands, cut.rank - 1
+    chain = score_chain(scores) if _users(scores) == [cut] else []
+    if not chain or any(each.shape != scores.shape for each in chain) or not in_one_stretch(chain[0], cut):
+        return None
+    if any(old == 1 != new for old, new in zip(scores.shape, cut.shape, strict=True)):
+        return None
+
+    def sliced(x: Tensor, depth: int | None = None) -> Tensor:
+        axes = [
+            (0, 1, size)
+            if size == 1 or axis == depth
+            else (how.starts[axis], how.steps[axis], how.shape[axis])
+            for axis, size in enumerate(x.shape)
+        ]
+        return x if axes == [(0, 1, size) for size in x.shape] else x.apply(p.Slice(*zip(*axes, strict=True)))
+
+    @cache
+    def rebuilt(tensor: Tensor) -> Tensor:
+        if tensor not in chain or tensor.primitive is None:
+            return sliced(tensor)
+        if tensor == chain[0]:
+            operands = [sliced(tensor.operands[0], last), sliced(tensor.operands[1], last - 1)]
+        else:
+            operands = list(map(rebuilt, tensor.operands))
+        cut.builder.nodes = tensor.op.nodes
+        return cut.builder.apply(tensor.primitive, *operands)
+
+    return rebuilt(scores)
 
 
 def _users(tensor: Tensor) -> list[Tensor]:

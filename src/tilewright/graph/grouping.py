@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from tilewright.base.symbolic import at_most, estimate
 from tilewright.graph.fuse_attention import score_chain
-from tilewright.graph.rewriting import long_axes, moves_innermost_axis
+from tilewright.graph.rewriting import is_decoded, is_weight, long_axes, moves_innermost_axis
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
 
@@ -24,6 +24,8 @@ MAX_REGROUPINGS = 4
 """Of reshapes with transposes between them. Each multiplies the length of an index expression."""
 MAX_PARTS = 64
 """A kernel chooses among all parts of a concatenation for each element, so what this many read is stored."""
+MAX_REREAD_PARTS = 8
+"""A concatenation of more is stored too, if its elements are read more than once."""
 SPREAD = 16
 MAX_SPREADING_OPS = 12
 SHORT_AXIS = 8
@@ -75,7 +77,10 @@ def plan_kernels(tensors: Sequence[Tensor], outputs: Collection[Tensor]) -> list
             plans.append(Plan((len(plans), -1), {tensor: (), **dict.fromkeys(chains.get(tensor, ()))}))
     for plan in plans:
         _drop_needless_results(plan, users, outputs)
-    stored = _stored_producers(tensors, plans, outputs)
+    # Each step down a tree reads a key, so even a view of them would cost more than a copy.
+    keys = {tensor.operands[0] for tensor in tensors if isinstance(tensor.primitive, p.Forest)}
+    turns = {tensor.operands[-1] for tensor in tensors if isinstance(tensor.primitive, p.Fourier)}
+    stored = _stored_producers(tensors, plans, {*outputs, *keys, *turns})
     plans += [Plan((latest[t], number), {t: ()}) for number, t in enumerate(tensors) if t in stored]
     return sorted(plans, key=lambda plan: plan.position)
 
@@ -129,6 +134,10 @@ def _drop_needless_results(
                 pass
             case p.Cast(dtype) if dtype.is_float and dtype.size < tensor.operands[0].dtype.size:
                 pass
+            case p.Quantize():
+                pass
+            case _ if is_decoded(tensor) or _is_outer_product(tensor):
+                del plan.members[tensor]
             case p.Pointwise() | p.Transpose():
                 if all(leaves(o) and o.shape == tensor.shape for o in tensor.operands if o in plan.members):
                     del plan.members[tensor]
@@ -185,6 +194,11 @@ def _stored_producers(
     return stored
 
 
+def _is_outer_product(tensor: Tensor) -> bool:
+    operands = tensor.operands
+    return tensor.primitive == p.Elementwise("mul") and all(each.shape != tensor.shape for each in operands)
+
+
 def _regroups(tensor: Tensor) -> bool:
     """Whether it is a reshape that does more than add or drop axes of size 1."""
     if not isinstance(tensor.primitive, p.Reshape):
@@ -235,11 +249,28 @@ def _interleaves_short_runs(tensor: Tensor) -> bool:
     return at_most(source.shape[long_axes(source)[-1]], SHORT_AXIS - 1)
 
 
+def _repeats_within_vectors(tensor: Tensor) -> bool:
+    """Whether it is a last axis in which each element stands a few times in a row."""
+    if not _regroups(tensor) or not isinstance((spread := tensor.operands[0]).primitive, p.Broadcast):
+        return False
+    last, (source,) = long_axes(spread)[-1], spread.operands
+    return bool(source.shape) and source.shape[last] == 1 and spread.shape[last] != tensor.shape[-1]
+
+
 def _worth_storing(tensor: Tensor, demand: _Demand) -> bool:
-    if not tensor.operands or (isinstance(tensor.primitive, p.Dequantize) and tensor.operands[0].is_constant):
+    if (
+        not tensor.operands
+        or is_decoded(tensor)
+        or (isinstance(tensor.primitive, p.View) and is_weight(tensor))
+    ):
+        return False
+    if isinstance(tensor.primitive, p.Window):
         return False
     kernels, places = {read[0] for read in demand.reads}, {read[:2] for read in demand.reads}
-    if demand.depth >= MAX_PRODUCER_DEPTH or len(places) > MAX_READS * len(kernels):
+    if demand.depth >= MAX_PRODUCER_DEPTH or (
+        len(places) > MAX_READS * len(kernels)
+        and not (demand.windowed and isinstance(tensor.primitive, p.Pad))
+    ):
         return True
     if len(demand.reads) // max(len(kernels), 1) >= MAX_PARTS:
         return True
@@ -253,5 +284,15 @@ def _worth_storing(tensor: Tensor, demand: _Demand) -> bool:
         return True
     if _spreads_small_inputs(tensor):
         return False
-    costly = not isinstance(tensor.primitive, p.View) or moves_innermost_axis(tensor)
+    if (
+        isinstance(tensor.primitive, p.Concat)
+        and len(tensor.operands) > MAX_REREAD_PARTS
+        and (demand.repeated or len(places) > 1)
+    ):
+        return True
+    costly = (
+        not isinstance(tensor.primitive, p.View)
+        or moves_innermost_axis(tensor)
+        or _repeats_within_vectors(tensor)
+    )
     return costly and (demand.repeated or len(kernels) > 1)

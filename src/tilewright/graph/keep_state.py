@@ -36,7 +36,8 @@ class KeepState(ModulePass):
                         raise Error(f"state names {names[number]!r} twice")
             given = variables(*(size for each in model.body.args for size in tensor_type(each).shape))
             model.record = replace(model.record, state=tuple(_kept(model, given, *pair) for pair in pairs))
-        remove_unused(op)
+            if pairs:
+                remove_unused(op)
 
 
 def _matched(pairs: Mapping[str, str], interface: Interface) -> Iterator[tuple[int, int]]:

@@ -117,3 +117,17 @@ def scalar_value(tensor: Tensor) -> float | None:
     size = tensor.dtype.size
     number: float = literal.array.item(0)
     return number if literal.data == literal.data[:size] * (len(literal.data) // size) else None
+
+
+def is_decoded(tensor: Tensor) -> bool:
+    """Whether it is made of narrower codes, which are what should be stored."""
+    return isinstance(tensor.primitive, p.Dequantize | p.Decode) and (
+        tensor.operands[0].dtype.size < 4 or tensor.operands[0].is_constant
+    )
+
+
+def is_weight(tensor: Tensor) -> bool:
+    """Whether it is constant codes as numbers, perhaps under views."""
+    while isinstance(tensor.primitive, p.Reshape | p.Transpose | p.Slice):
+        (tensor,) = tensor.operands
+    return is_decoded(tensor) and tensor.operands[0].is_constant

@@ -1,29 +1,171 @@
-"""Reduce a large tensor to a few numbers in two steps, so that the first can be spread over threads."""
+"""Reduce in two steps where one would leave threads idle, or walk down long columns.
 
-from tilewright.base.symbolic import estimate
-from tilewright.graph.rewriting import RulePass, long_axes
+The first step takes chunks, which stay in the cache. For a normalisation it takes each chunk's own mean and
+deviations, so that the mean, its correction and the variance together read the tensor once.
+"""
+
+from dataclasses import dataclass
+from functools import cache, reduce
+from typing import NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tilewright.base.symbolic import Dim, Shape, at_most, ceil_div, estimate, product
+from tilewright.graph.rewriting import long_axes, rewrite
 from tilewright.ir import primitives as p
-from tilewright.ir.tensor import Tensor
+from tilewright.ir.composites import positions_along, where
+from tilewright.ir.tensor import Tensor, elementwise
 
-MIN_ROW = 64
-MIN_ELEMENTS = 1 << 14
+COLUMN_CHUNK = 64
+ROW_CHUNK = 4096
+LEAST_CHUNKS = 4
+FEW_ROWS = 4
+SHORT_RUN = 64
 
 
-class SplitReductions(RulePass):
+class _Cut(NamedTuple):
+    """The axes `start..end` are all reduced, and together are cut into chunks."""
+
+    shape: Shape
+    start: int
+    end: int
+    chunk: int
+
+    @property
+    def length(self) -> Dim:
+        return product(self.shape[self.start : self.end])
+
+    def chunked(self, x: Tensor, fill: float) -> Tensor:
+        """As `[outer, chunks, chunk, inner]`."""
+        outer, inner = product(self.shape[: self.start]), product(self.shape[self.end :])
+        chunks = ceil_div(self.length, self.chunk)
+        padded = x.reshape((outer, self.length, inner)).pad(
+            (0, 0, 0), (0, chunks * self.chunk - self.length, 0), fill
+        )
+        return padded.apply(p.Reshape((outer, chunks, self.chunk, inner)))
+
+    def unfolded(self, parts: Tensor) -> Tensor:
+        """A value for each chunk, in the rank of the whole."""
+        middle = (parts.shape[1], *[1] * (self.end - self.start - 1))
+        if parts.shape[::3] == (1, 1):
+            return parts.reshape((*[1] * self.start, *middle, *[1] * (len(self.shape) - self.end)))
+        return parts.reshape((*self.shape[: self.start], *middle, *self.shape[self.end :]))
+
+
+class _Moments(NamedTuple):
+    """Of each chunk. The last two are sums of deviations from its own mean, and of their squares."""
+
+    length: Tensor
+    total: Tensor
+    mean: Tensor
+    first: Tensor
+    second: Tensor
+
+
+@dataclass(frozen=True)
+class SplitReductions(ModulePass):
     name = "graph-split-reductions"
 
-    def rule(self, total: Tensor) -> Tensor | None:
-        if not isinstance(reduction := total.primitive, p.Reduce) or total.type.count != 1:
-            return None
-        (source,) = total.operands
-        axes = long_axes(source)
-        if (
-            len(axes) < 2
-            or estimate(source.shape[axes[-1]]) < MIN_ROW
-            or estimate(source.type.count) < MIN_ELEMENTS
-        ):
-            return None
-        if source.dtype is not source.dtype.computed_as:  # The partial results would be rounded.
-            return None
-        rows = source.reduce(reduction.kind, axes[-1:])
-        return rows.reshape((rows.type.count,)).reduce(reduction.kind, [0]).reshape(total.shape)
+    threads: int = 8
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        moments, done = cache(_moments), set[Tensor]()
+        sums: dict[Tensor, tuple[Tensor, p.Reduce]] = {}
+
+        def reduced(x: Tensor, reduction: p.Reduce) -> Tensor:
+            done.add(result := x.apply(reduction))
+            return result
+
+        def rule(total: Tensor) -> Tensor | None:
+            reduction = total.primitive
+            if not isinstance(reduction, p.Reduce) or total in done or not (cut := _cut(total, self.threads)):
+                return None
+            (source,) = total.operands
+            is_sum = reduction.kind == "add" and source.dtype.is_float and source.dtype.size >= 4
+            x, centres, is_squared = _deviation(source, reduction)
+            if (
+                is_sum
+                and centres
+                and _is_mean(centres[0], (x, reduction), sums)
+                and total.op.parent is centres[0].op.parent
+            ):
+                each = moments(x, cut, total.op.parent)
+                gap = reduce(Tensor.__sub__, centres, each.mean)
+                shift = each.length * gap
+                result = reduced(
+                    each.second + gap * (2 * each.first + shift) if is_squared else each.first + shift,
+                    reduction,
+                )
+            elif is_sum:
+                result = reduced(moments(source, cut, total.op.parent).total, reduction)
+                sums[result] = source, reduction
+            else:
+                wide = source.cast(source.dtype.computed_as)
+                parts = reduced(
+                    cut.chunked(wide, reduction.identity(wide.dtype)), p.Reduce(reduction.kind, (2,))
+                )
+                result = reduced(cut.unfolded(parts), reduction).cast(total.dtype)
+            return result
+
+        rewrite(op, rule)
+
+
+def _cut(total: Tensor, threads: int) -> _Cut | None:
+    (source,), axes = total.operands, total.op.record.axes
+    shape, long = source.shape, long_axes(source)
+    if 0 in shape or not (reduced := [axis for axis in long if axis in axes]) or _is_windowed(source):
+        return None
+    end = next((axis for axis in long if axis > reduced[0] and axis not in axes), len(shape))
+    if end == len(shape):
+        chunk, suits = ROW_CHUNK, at_most(total.type.count, min(max(threads // 2, 1), FEW_ROWS))
+    else:
+        chunk, suits = COLUMN_CHUNK, long[-1] not in axes or at_most(shape[long[-1]], SHORT_RUN)
+    cut = _Cut(shape, reduced[0], end, chunk)
+    is_short = at_most(cut.length, LEAST_CHUNKS * chunk - 1) or (
+        chunk == ROW_CHUNK and estimate(cut.length) < 64
+    )
+    return cut if suits and not is_short else None
+
+
+def _is_windowed(x: Tensor) -> bool:
+    while isinstance(x.primitive, p.Pointwise | p.Slice | p.Reshape | p.Broadcast):
+        x = max(x.operands, key=lambda each: (each.shape == x.shape, not each.is_constant))
+    return isinstance(x.primitive, p.Window)
+
+
+def _deviation(source: Tensor, reduction: p.Reduce) -> tuple[Tensor, list[Tensor], bool]:
+    """What is left once the values that are the same all along a row are taken off, and those values."""
+    operands, centres = source.operands, list[Tensor]()
+    is_squared = source.primitive == p.Elementwise("mul") and operands[0] == operands[1]
+    x = operands[0] if is_squared else source
+    while x.primitive == p.Elementwise("sub") and x.operands[0].shape == x.shape:
+        rest, centre = x.operands
+        if centre.shape != reduction.infer([x.type]).shape:
+            break
+        x, centres = rest, [centre, *centres]
+    return x, centres, is_squared
+
+
+def _is_mean(
+    centre: Tensor, of: tuple[Tensor, p.Reduce], sums: dict[Tensor, tuple[Tensor, p.Reduce]]
+) -> bool:
+    """Around any other centre, an infinity in a chunk would give NaN where the sum is infinite."""
+    is_scaled = centre.primitive in (p.Elementwise("div"), p.Elementwise("mul"))
+    return is_scaled and sums.get(centre.operands[0]) == of
+
+
+def _moments(x: Tensor, cut: _Cut, block: object) -> _Moments:
+    """The block is only for the cache: what is built in one cannot be read in another."""
+    chunks = cut.chunked(x, 0)
+    left = cut.length - positions_along(chunks, 1) * cut.chunk
+    is_whole = cut.length % cut.chunk == 0
+    count = (
+        x.builder.scalar(cut.chunk, left.dtype) if is_whole else elementwise("min", left, cut.chunk)
+    ).cast(x.dtype)
+    total = chunks.reduce("add", [2])
+    mean = total / count
+    deviations = chunks - mean if is_whole else where(positions_along(chunks, 2) < left, chunks - mean, 0)
+    sums = total, mean, deviations.reduce("add", [2]), (deviations * deviations).reduce("add", [2])
+    return _Moments(count if is_whole else cut.unfolded(count), *map(cut.unfolded, sums))

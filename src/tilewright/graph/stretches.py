@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from tilewright.graph.rewriting import moves_innermost_axis
+from tilewright.graph.rewriting import is_weight, moves_innermost_axis
 from tilewright.ir import primitives as p
 from tilewright.ir.graph import ControlOp, PrimitiveOp
 from tilewright.ir.tensor import GraphBuilder, Tensor
@@ -43,6 +43,8 @@ def copy_in_free_operands(block: Block) -> None:
 
 
 def _is_free(tensor: Tensor) -> bool:
+    if is_weight(tensor):
+        return True
     if isinstance(tensor.primitive, p.View):
         return not isinstance(tensor.primitive, p.Concat) and not moves_innermost_axis(tensor)
     return tensor.primitive is not None and not tensor.operands

@@ -61,7 +61,7 @@ class ProgramLowering(FunctionLowering):
             case hal.BindOp():
                 self.bind(op)
             case hal.RequireOp():
-                left, right = code.size(op.record.left), code.size(op.record.right)
+                left, right = code.size(op.record.left), code.size(op.record.wanted)
                 subject = f"the inputs do not fit the model ({op.record.reason}): a size"
                 self.check(left, right, right, subject)
             case hal.ProvideOp():

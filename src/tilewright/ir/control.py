@@ -5,7 +5,7 @@ builds may leave the region only as one of its results.
 """
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,12 +13,14 @@ from xdsl.ir import Block, Region, SSAValue
 
 from tilewright.base.dtypes import DType
 from tilewright.base.signature import TensorType
-from tilewright.base.symbolic import Dim, Expr, at_most, maximum, product
+from tilewright.base.symbolic import Dim, Expr, at_most, complexity, maximum, product
 from tilewright.ir import primitives as p
 from tilewright.ir.attributes import GraphTensor
 from tilewright.ir.composites import where
 from tilewright.ir.graph import BindOp, IfOp, Symbols, WhileOp, YieldOp
 from tilewright.ir.tensor import GraphBuilder, Tensor
+
+MAX_LATE_ATOMS = 24
 
 Branch = Callable[[], Sequence[Tensor]]
 Step = Callable[..., Sequence[Tensor]]
@@ -32,7 +34,17 @@ def if_else(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
     blocks, results = [Block(), Block()], []
     for block, branch in zip(blocks, (then, otherwise), strict=True):
         with builder.inside(block):
-            results.append(_finish(builder, branch()))
+            results.append(branch())
+    return join_branches(condition, blocks, results)
+
+
+def join_branches(
+    condition: Tensor, blocks: Sequence[Block], results: Sequence[Sequence[Tensor]]
+) -> list[Tensor]:
+    """`if_else` of two blocks that have been built."""
+    builder, condition = condition.builder, _single(condition, "a condition")
+    for block, tensors in zip(blocks, results, strict=True):
+        block.add_op(YieldOp.of(operands=[tensor.value for tensor in tensors]))
     p.check(len(results[0]) == len(results[1]), "the branches give different numbers of results")
     symbols: dict[tuple[Dim, Dim], Dim] = {}
 
@@ -142,9 +154,30 @@ def bind_size(value: Tensor, high: Dim | None = None, low: int = 0) -> Dim:
         if high is not None:
             builder.require_at_most(size, high, f"a size must be at most {high}")
         return size
-    symbol = builder.late_symbol(low, high)
-    builder.add(BindOp.of(Symbols((symbol,)), [value.cast(DType.i64).value], (), builder.nodes))
-    return symbol
+    return _bound(value, high, low)
+
+
+def shortened(builder: GraphBuilder, size: Dim) -> Dim:
+    """A symbol for a late size whose formula is long, so that it does not multiply from layer to layer."""
+    if not builder.is_late(size) or complexity(size) <= MAX_LATE_ATOMS:
+        return size
+    return _bound(builder.scalar(size, DType.i64), None, 0)
+
+
+def _bound(value: Tensor, high: Dim | None, low: int) -> Dim:
+    builder = value.builder
+    key = recipe(value), low, high
+    if key not in builder.found:
+        symbol = builder.found[key] = builder.late_symbol(low, high)
+        builder.add(BindOp.of(Symbols((symbol,)), [value.cast(DType.i64).value], (), builder.nodes))
+    return builder.found[key]
+
+
+def recipe(value: Tensor, depth: int = 8) -> Hashable:
+    """Equal for values that are computed in the same way, as exporters do again in each layer."""
+    if not depth or value.primitive is None or len(value.operands) > 3:
+        return value.value
+    return value.primitive, *(recipe(operand, depth - 1) for operand in value.operands)
 
 
 def require(condition: Tensor, reason: str) -> None:

@@ -57,8 +57,8 @@ def fold(
     count = type.count
     if not all(isinstance(size, int) for size in type.shape) or _has_symbols(primitive):
         return None
-    if isinstance(primitive, p.Unpack | p.Dequantize) and len(type.shape) > 1:  # It would undo an encoding.
-        return None
+    if isinstance(primitive, p.Unpack | p.Dequantize | p.Decode) and len(type.shape) > 1:
+        return None  # It would undo an encoding.
     assert isinstance(count, int)
     if not count:
         return p.Literal(type, b"")

@@ -1,25 +1,33 @@
-"""Discrete Fourier transforms, as matrix products. None divides by the length.
+"""Discrete Fourier transforms of any length, in O(n log n). None divides by the length.
 
-A signal is `[.., length, parts]`, with a real part and perhaps an imaginary one.
+A signal is `[.., length, parts]`, with a real part and perhaps an imaginary one. The primitive takes many
+short signals side by side, so a long one is laid out as a matrix, whose columns and then rows are those.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Dim, ceil_div, maximum, minimum
+from tilewright.base.signature import TensorType
+from tilewright.base.symbolic import Dim, Shape, at_most, ceil_div, maximum, minimum, product
 from tilewright.ir.complex_numbers import Complex
-from tilewright.ir.composites import concat, take, where
-from tilewright.ir.control import if_else
+from tilewright.ir.composites import where, widened
+from tilewright.ir.control import bind_size, if_else
 from tilewright.ir.mathematics import cos, sin, smaller
-from tilewright.ir.primitives import Contract
+from tilewright.ir.primitives import Constant, Fourier
 from tilewright.ir.tensor import GraphBuilder, Operand, Tensor, elementwise
+from tilewright.ir.weights import Weight
 
-MAX_FACTOR = 1 << 16
-MAX_DIRECT_LENGTH = 512
-"""A longer transform is split in two where its length has a factor. At this length the matrix takes 4 MB."""
-MAX_UNSPLIT_LENGTH = 1024
-"""A longer one with no known factor becomes a convolution, whose length has one."""
+SIDE_BY_SIDE = 16
+"""So many signals fill the widest vectors."""
+LONGEST_UNSPLIT = 512
+LARGEST_FACTOR = 100
+"""A length with a larger prime factor becomes a convolution, whose length has none."""
+LARGEST_TABLE = 1 << 20
+"""A larger table of rotations is computed during the run."""
 
 
 def spectrum(x: Tensor | Complex, axes: Sequence[int], sign: int = -1, onesided: bool = False) -> Complex:
@@ -51,79 +59,124 @@ def transform(x: Tensor, length: Dim, bins: Dim, sign: int, parts: int = 2) -> T
     given = x.shape[-1]
     x.builder.unify(minimum(maximum(given, 1), 2), given, "the last axis of a signal must have 1 or 2 parts")
 
-    def trimmed(result: Tensor) -> Tensor:
-        return result.slice(x.rank - 2, 0, bins).slice(x.rank - 1, 0, parts)
-
-    if isinstance(length, int) and length > MAX_DIRECT_LENGTH:
-        highest = min(math.isqrt(length), MAX_FACTOR)
-        short = next(factor for factor in range(highest, 0, -1) if length % factor == 0)
-        if short > 1:
-            return trimmed(_cooley_tukey(_padded(x, length), short, length // short, sign))
-    return if_else(
-        x.builder.scalar(length, DType.i64) <= MAX_UNSPLIT_LENGTH,
-        lambda: [_direct(x, length, bins, sign, parts)],
-        lambda: [trimmed(_bluestein(_padded(x, length), sign))],
-    )[0]
-
-
-def _padded(x: Tensor, length: Dim) -> Tensor:
-    padded = x.pad((0,) * x.rank, (0,) * (x.rank - 2) + (length - x.shape[-2], 0))
-    return padded.with_sizes((*x.shape[:-2], length, x.shape[-1]))
-
-
-def _rotations(turns: Tensor, length: Dim, sign: int, dtype: DType) -> Complex:
-    """`exp(sign * 2 pi i * turns / length)`, read from a table of one turn."""
-    angles = turns.builder.iota(length).cast(DType.f64) * (sign * math.tau) / length
-    places = elementwise("rem", turns, length)
-    return Complex(cos(angles), sin(angles)).map(lambda table: take(table.cast(dtype), places, 0))
-
-
-def _products(builder: GraphBuilder, rows: Dim, columns: Dim) -> Tensor:
-    return builder.iota(rows).reshape((rows, 1)) * builder.iota(columns)
-
-
-def _direct(x: Tensor, length: Dim, bins: Dim, sign: int, parts: int = 2) -> Tensor:
-    *outer, rows, given = x.shape
-    turned = _rotations(_products(x.builder, rows, bins), length, sign, x.dtype)
-    matrix = (
-        concat([turned.pairs(), turned.turned(1).pairs()], 1).slice(1, 0, given * bins).slice(2, 0, parts)
+    outer, rank = x.shape[:-2], x.rank
+    if 0 in (length, bins):
+        return x.builder.scalar(0, x.dtype).broadcast_to((*outer, bins, parts))
+    padded = widened(x).pad((0,) * rank, (0,) * (rank - 2) + (length - x.shape[-2], 0))
+    padded = padded.with_sizes((*outer, length, given)).pad(
+        (0,) * rank, (0,) * (rank - 1) + (0 if given == 1 else 2 - given,)
     )
-    result = x.apply(Contract(2, x.dtype), matrix.reshape((rows * given, parts * bins)))
-    return result.reshape((*outer, bins, parts))
+    signal = [padded.slice(rank - 1, n, 1).reshape((product(outer), length)) for n in range(1 + (given != 1))]
+    shape = *outer, bins, parts
 
+    def whole() -> Tensor:
+        signals = outer[-1] if outer and not at_most(outer[-1], SIDE_BY_SIDE - 1) else product(outer)
+        rows = product(outer[:-1]) if outer and signals == outer[-1] else 1
+        return _side_by_side(
+            [part.reshape((rows, signals, length)) for part in signal], Fourier(bins, sign, parts)
+        )
 
-def _cooley_tukey(x: Tensor, rows: int, columns: Dim, sign: int) -> Tensor:
-    outer, length = x.shape[:-2], rows * columns
-    first = transform(x.reshape((*outer, rows, columns, x.shape[-1])).move_axis(-3, -2), rows, rows, sign)
-    turned = Complex.from_pairs(first) * _rotations(
-        _products(x.builder, columns, rows), length, sign, x.dtype
-    )
-    along = transform if isinstance(columns, int) else _direct
-    second = along(turned.pairs().move_axis(-3, -2), columns, columns, sign)
-    return second.move_axis(-3, -2).reshape((*outer, length, 2))
+    def convolved() -> Tensor:
+        return _bluestein(signal, sign).map(lambda part: part.slice(1, 0, bins)).pairs().slice(2, 0, parts)
 
-
-def _bluestein(x: Tensor, sign: int) -> Tensor:
-    """As 2jk = j^2 + k^2 - (k - j)^2, the transform is a convolution with a chirp, between two more."""
-    length, axis = x.shape[-2], x.rank - 2
-    if isinstance(length, int):
-        size = 1 << (2 * length - 1).bit_length()
-        rows = 1 << size.bit_length() // 2
+    if not isinstance(length, int):
+        is_short = x.builder.scalar(length, DType.i64) <= LARGEST_FACTOR
+        (result,) = if_else(is_short, lambda: [whole().reshape(shape)], lambda: [convolved().reshape(shape)])
+    elif not _is_smooth(length, LARGEST_FACTOR):
+        result = convolved()
+    elif length <= (LARGEST_FACTOR if at_most(product(outer), SIDE_BY_SIDE // 2) else LONGEST_UNSPLIT):
+        result = whole()
     else:
-        rows = MAX_DIRECT_LENGTH
-    columns = ceil_div(2 * length, rows)
-    index = x.builder.iota(rows * columns)
+        result = _cooley_tukey(signal, *_sides(length), bins, sign, parts)
+    return result.reshape(shape).cast(x.dtype)
 
-    def chirp(places: Tensor) -> Complex:
-        return _rotations(places * places, 2 * length, sign, x.dtype)
 
-    def long(z: Complex, sign: int) -> Complex:
-        return Complex.from_pairs(_cooley_tukey(_padded(z.pairs(), rows * columns), rows, columns, sign))
+def _is_smooth(length: int, largest: int) -> bool:
+    for factor in range(2, largest + 1):
+        while length % factor == 0:
+            length //= factor
+    return length == 1
 
-    both = x.pad((0,) * x.rank, (0,) * (x.rank - 1) + (2 - x.shape[-1],))
-    own, mirrored = chirp(x.builder.iota(length)), chirp(smaller(index, -index + rows * columns))
-    product = long(Complex.from_pairs(both) * own, -1) * long(mirrored.conjugate(), -1)
-    return (long(product, 1).map(lambda part: part.slice(axis, 0, length) / (rows * columns)) * own).pairs()
+
+def _sides(length: int) -> tuple[int, int]:
+    """Near the root, with few lanes left empty."""
+
+    def cost(rows: int) -> float:
+        sides = rows, length // rows
+        return sum(-(-side // SIDE_BY_SIDE) * SIDE_BY_SIDE / side + side / 4096 for side in sides)
+
+    rows = min((n for n in range(1, min(math.isqrt(length), 1 << 16) + 1) if length % n == 0), key=cost)
+    return rows, length // rows
+
+
+def _rotations(like: Tensor, shape: Shape, turns: Callable[..., Any], length: Dim, sign: int) -> Complex:
+    """`exp(sign * 2 pi i * turns(*index) / length)`, where `turns` takes tensors or arrays."""
+    builder, dtype = like.builder, like.dtype
+    if all(isinstance(n, int) for n in (length, *shape)) and at_most(product(shape), LARGEST_TABLE):
+
+        def table(wave: np.ufunc) -> Tensor:
+            def read() -> Any:
+                angles = turns(*np.indices(shape)) % length * (sign * math.tau / length)  # type: ignore[arg-type,operator]
+                return wave(angles).astype(dtype.numpy)
+
+            return builder.apply(Constant(TensorType(dtype, shape), Weight("rotations", read)))
+
+        return Complex(table(np.cos), table(np.sin))
+    index = [builder.iota(n).reshape((n, *[1] * (len(shape) - 1 - axis))) for axis, n in enumerate(shape)]
+    angles = elementwise("rem", turns(*index), length).cast(DType.f64) * (sign * math.tau) / length
+    return Complex(cos(angles), sin(angles)).map(lambda part: part.cast(dtype))
+
+
+def _side_by_side(parts: Sequence[Tensor], fourier: Fourier) -> Tensor:
+    length = parts[0].shape[-1]
+    return parts[0].apply(
+        fourier, *parts[1:], _rotations(parts[0], (length,), lambda k: k, length, -1).pairs()
+    )
+
+
+def _cooley_tukey(
+    signal: Sequence[Tensor], rows: Dim, columns: Dim, bins: Dim, sign: int, parts: int = 2
+) -> Tensor:
+    count = signal[0].shape[0]
+    matrices = [part.reshape((count, rows, columns)).move_axis(1, 2) for part in signal]
+    first = _side_by_side(matrices, Fourier(rows, sign, order=(0, 1, 3, 2)))
+    planes = Complex(*(first.slice(2, n, 1).reshape((count, columns, rows)) for n in range(2)))
+    turned = (planes * _rotations(first, (columns, rows), lambda j, k: j * k, rows * columns, sign)).map(
+        lambda x: x.move_axis(1, 2)
+    )
+    kept = columns if bins == rows * columns else ceil_div(bins, rows)
+    second = _side_by_side([turned.real, turned.imag], Fourier(kept, sign, parts, (0, 2, 1, 3)))
+    return second.reshape((count, kept * rows, parts)).slice(1, 0, bins)
+
+
+def _bluestein(signal: Sequence[Tensor], sign: int) -> Complex:
+    """As 2jk = j^2 + k^2 - (k - j)^2, the transform is a convolution with a chirp, between two more."""
+    builder, length = signal[0].builder, signal[0].shape[1]
+    if isinstance(length, int):
+        sizes = range(-(-2 * length // 256) * 256, 4 * length + 256, 256)
+        rows, columns = _sides(next(n for n in sizes if _is_smooth(n, 5)))
+    else:
+        # A power of two, by one that is a power of two times at most 16.
+        powers = builder.constant(1 << np.arange(4, 31))
+        least = where(powers * powers >= 2 * length, powers, 1 << 31).reduce("min", [0])
+        rows = bind_size(least, low=16)  # type: ignore[assignment]
+        columns = bind_size(
+            (2 * length - 1 + least * least / 16) / (least * least / 16) * (least / 16), low=1
+        )  # type: ignore[assignment]
+    size = rows * columns
+
+    def long(z: Complex, sign: int, bins: Dim = size) -> Complex:
+        padded = [part.pad((0, 0), (0, size - part.shape[1])) for part in (z.real, z.imag)]
+        return Complex.from_pairs(_cooley_tukey(padded, rows, columns, bins, sign))
+
+    def mirrored(k: Any) -> Any:
+        distance = smaller(k, -k + size) if isinstance(k, Tensor) else np.minimum(k, size - k)
+        return distance * distance
+
+    own = _rotations(signal[0], (length,), lambda k: k * k, 2 * length, sign)
+    spread = _rotations(signal[0], (size,), mirrored, 2 * length, -sign).map(lambda part: part.with_rank(2))
+    z = Complex(*signal) * own if signal[1:] else own.map(lambda part: part * signal[0])
+    return long(long(z, -1) * long(spread, -1).map(lambda part: part / size), 1, length) * own
 
 
 def cosine_window(builder: GraphBuilder, count: Dim, periodic: bool, weights: Sequence[Operand]) -> Tensor:

@@ -174,6 +174,8 @@ class Packing:
 
     width: int = 0
     interleave: int = 1
+    multiple: int = 1
+    """Zeros fill the depth out to a multiple of this."""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, Shape, maximum, product
-from tilewright.ir.formats import Format
+from tilewright.ir.formats import RUN, Format
 from tilewright.ir.weights import Weight
 
 FLOAT_FUNCTIONS = {"sqrt", "exp", "log", "tanh", "erf", "sin", "cos", "floor", "ceil", "round"}
@@ -171,21 +171,45 @@ class Bitcast(Pointwise):
 
     def infer(self, operands: Sequence[TensorType]) -> TensorType:
         (source,) = operands
-        valid = source.dtype.size == self.dtype.size and DType.bool not in (source.dtype, self.dtype)
+        valid = source.dtype.width == self.dtype.width and DType.bool not in (source.dtype, self.dtype)
         check(valid, f"cannot read {source.dtype} as {self.dtype}")
         return TensorType(self.dtype, source.shape)
 
 
-class Dequantize(Pointwise):
-    """Codes as f32. Where the format has them, each code's first bit, the zeros and the scales follow."""
-
-    format: Format
+class Quantize(Pointwise):
+    """Rounds f32 steps to nearest even and adds a zero of 8 or 16 bits. It saturates, and NaN is lowest."""
 
     def infer(self, operands: Sequence[TensorType]) -> TensorType:
-        form, found = self.format, [operand.dtype for operand in operands]
-        expected = [form.code, *[form.code] * bool(form.bits), *form.zero, *form.scale]
-        check(found == expected, f"the format takes {expected}, not {found}")
+        steps, zero = operands
+        valid = steps.dtype is DType.f32 and zero.dtype.is_integer and zero.dtype.width in (8, 16)
+        check(valid, f"cannot quantise {steps.dtype} to {zero.dtype}")
+        return TensorType(zero.dtype, common_shape([steps.shape, zero.shape]))
+
+
+class Dequantize(Pointwise):
+    """`(codes - zero) * scale` in f32, or with one operand the codes as they are."""
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        found = [operand.dtype for operand in operands]
+        check(found[1:] in ([], [found[0], DType.f32]), f"{found} are not codes, a zero and a scale")
         return TensorType(DType.f32, common_shape([operand.shape for operand in operands]))
+
+
+class Decode(Primitive):
+    """The matrix `[depth, columns]`, from the words of its codes and then the tables of its format."""
+
+    format: Format
+    depth: int
+    dtype: DType = DType.f32
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        form, columns = self.format, operands[0].shape[-1]
+        valid = 0 < form.bits <= 8 and len(form.book) in (0, 4 << form.bits) and self.dtype.is_float
+        check(valid and form.scales and min(form.groups) > 0 and len(form.zeros) < 2, f"{form} is malformed")
+        rows = [-(-self.depth // RUN) * form.bits, *(-(-self.depth // group) for group in form.groups)]
+        valid = [each.shape for each in operands] == [(n, columns) for n in rows]
+        check(valid and operands[0].dtype is DType.u32, f"{', '.join(map(str, operands))} do not suit {form}")
+        return TensorType(self.dtype, (self.depth, columns))
 
 
 class CheckIndex(Pointwise):
@@ -238,10 +262,13 @@ class Broadcast(View):
 
 
 class Slice(View):
-    """Element `i` is the operand's `start + i * step`, on each axis. All of those must exist."""
+    """Element `i` is the operand's `start + i * step`, on each axis. All of those must exist.
+
+    A step of 0 or 1, as the sizes decide, stretches an axis that turns out to be 1.
+    """
 
     starts: Shape
-    steps: tuple[int, ...]
+    steps: Shape
     shape: Shape
 
     def infer(self, operands: Sequence[TensorType]) -> TensorType:
@@ -306,11 +333,13 @@ class Unpack(View):
     columns: int
     interleave: int = 1
     """This many steps of the depth lie together, so that a row of a panel is that many times as long."""
+    spare: int = 0
+    """Steps of zeros that follow the matrix's own."""
 
     def infer(self, operands: Sequence[TensorType]) -> TensorType:
         (source,) = operands
         *batch, _, depth, _ = source.shape
-        return TensorType(source.dtype, (*batch, depth * self.interleave, self.columns))
+        return TensorType(source.dtype, (*batch, depth * self.interleave - self.spare, self.columns))
 
 
 class Gather(Primitive):
@@ -389,6 +418,79 @@ class Sort(Standalone):
         return TensorType(DType.i64, (*keys.shape[:-1], self.count))
 
 
+class Forest(Standalone):
+    """Sends each row of keys down decision trees, and combines the leaves of each group of trees, in order.
+
+    The operands are unsigned keys `[rows, columns]`, nodes of that type, trees `[groups, count, 2]` and
+    leaves `[leaves, width]`. They give `[rows, groups, width]`. A node is `NODE` numbers, and is named by its
+    offset: a column, a key, and the nodes that follow where that column is below the key and where it is not.
+    The first nodes stand for the leaves, and lead to themselves. A tree is its root and its depth. All that
+    the tables name must exist.
+    """
+
+    kind: str
+    depth: int
+    """Of the deepest tree."""
+
+    NODE: ClassVar[int] = 4
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        keys, nodes, trees, leaves = operands
+        Reduce(self.kind, ()).infer([leaves])
+        valid = [len(each.shape) for each in operands] == [2, 1, 3, 2] and trees.shape[2] == 2
+        valid &= keys.dtype is nodes.dtype is trees.dtype in (DType.u32, DType.u64)
+        check(valid, f"{nodes}, {trees} and {leaves} are not a forest for {keys}")
+        return TensorType(leaves.dtype, (keys.shape[0], trees.shape[0], leaves.shape[1]))
+
+
+class Fourier(Standalone):
+    """The first `bins` of the transform along the last axis of `[outer, signals, length]`, unscaled.
+
+    The operands are the real part, perhaps the imaginary one, and `exp(-2 pi i k / length)` in pairs. The
+    result is `[outer, signals, bins, parts]`, with its axes in `order`.
+    """
+
+    bins: Dim
+    sign: int
+    parts: int = 2
+    order: tuple[int, ...] = (0, 1, 2, 3)
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        *given, turn = operands
+        (outer, signals, length), dtype = given[0].shape, given[0].dtype
+        valid = len(given) <= 2 and given[-1] == given[0] and turn == TensorType(dtype, (length, 2))
+        valid &= self.order in ((0, 1, 2, 3), (0, 1, 3, 2), (0, 2, 1, 3)) and self.parts in (1, 2)
+        check(valid and dtype in (DType.f32, DType.f64), f"cannot transform {given[0]} with {turn}")
+        return Transpose(self.order).infer([TensorType(dtype, (outer, signals, self.bins, self.parts))])
+
+
+class AttendToCache(Standalone):
+    """Causal attention in f32, with no scale, of queries that belong to the last keys.
+
+    It takes queries `[batch, count, heads, size]`, keys and values `[batch, fewer heads, total, size]`, and
+    each sequence's first key, an i64. What lies before that may be anything.
+    """
+
+    window: int = 0
+    """If not 0, a query sees no more keys than this."""
+    pieces: Dim = 0
+    """If not 0, each query's keys are cut evenly, and the result is `[.., heads, pieces, size + 2]`: values
+    weighed by `exp(score - peak)`, that peak, and the sum of the weights. Only a `count` of 1 may have more
+    than one."""
+
+    def infer(self, operands: Sequence[TensorType]) -> TensorType:
+        queries, keys, values, firsts = operands
+        (batch, _, heads, size), (_, shared, total, _) = queries.shape, keys.shape
+        valid = keys == values == TensorType(DType.f32, (batch, shared, total, size)) and heads % shared == 0
+        valid &= queries.dtype is DType.f32 and firsts == TensorType(DType.i64, (batch,))
+        check(valid, f"{queries} cannot attend to {keys} and {values} from {firsts}")
+        return (
+            TensorType(DType.f32, (*queries.shape[:3], self.pieces, size + 2))
+            if self.pieces != 0
+            else queries
+        )
+
+
 class Reduce(Anchor):
     """Combines along `axes`, which are ascending and keep a size of 1. Narrow floats combine as f32."""
 
@@ -417,6 +519,8 @@ class Contract(Anchor):
     depth_axes: int
     dtype: DType
     tf32: bool = False
+    small_pairs: bool = False
+    """Whether the right operand's steps 2k and 2k + 1, times any two u8, always sum to an i16."""
 
     def infer(self, operands: Sequence[TensorType]) -> TensorType:
         left, right = operands

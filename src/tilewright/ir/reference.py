@@ -42,17 +42,16 @@ def _compute(
             return _cast(x, dtype)
         case p.Bitcast(dtype):
             return x.view(dtype.numpy)
-        case p.Dequantize(form):
-            rest = list(operands[1:])
-            if form.bits:
-                x = x << (form.code.bits - form.bits - rest.pop(0)) >> (form.code.bits - form.bits)
-            x = (
-                np.frombuffer(form.book, np.float32).take(x, mode="clip")
-                if form.book
-                else x.astype(np.float32)
+        case p.Quantize():
+            limits = np.iinfo(operands[1].dtype)
+            return np.asarray(
+                np.fmin(np.fmax(np.rint(x) + operands[1], limits.min), limits.max), limits.dtype
             )
-            x = x - rest.pop(0).astype(np.float32) if form.zero else x
-            return x * rest.pop(0).astype(np.float32) if form.scale else x
+        case p.Dequantize():
+            x, *others = (each.astype(np.float32) for each in operands)
+            return (x - others[0]) * others[1] if others else x
+        case p.Decode(form, depth, dtype):
+            return form.numbers(depth, *operands).astype(dtype.numpy, copy=False)
         case p.CheckIndex(size):
             (limit,) = bound([size])
             x = x.astype(np.int64)
@@ -66,7 +65,10 @@ def _compute(
         case p.Broadcast(shape):
             return np.broadcast_to(x, bound(shape))
         case p.Slice(starts, steps, shape):
-            return _slice(x, bound(starts), steps, bound(shape))
+            sizes, strides = bound(shape), bound(steps)
+            counts = [n if step else min(n, 1) for n, step in zip(sizes, strides, strict=True)]
+            taken = _slice(x, bound(starts), [step or 1 for step in strides], counts)
+            return taken if all(strides) else np.broadcast_to(taken, sizes)
         case p.Insert(starts, steps):
             x = x.copy()
             _slice(x, bound(starts), steps, operands[1].shape)[...] = operands[1]
@@ -79,11 +81,12 @@ def _compute(
             return np.concatenate(operands, axis)
         case p.Window():
             return _window(x, primitive)
-        case p.Unpack(columns, interleave):
+        case p.Unpack(columns, interleave, spare):
             *batch, panels, steps, row = x.shape
             x = x.reshape(*batch, panels, steps, row // interleave, interleave)
             x = np.moveaxis(x, (-4, -2), (-2, -1))
-            return x.reshape(*batch, steps * interleave, panels * row // interleave)[..., :columns]
+            x = x.reshape(*batch, steps * interleave, panels * row // interleave)
+            return x[..., : steps * interleave - spare, :columns]
         case p.Gather(follows, shape):
             return _gather(x, follows, operands[1:], bound(shape))
         case p.Scatter():
@@ -92,6 +95,16 @@ def _compute(
             return _COMBINE[kind].accumulate(_widened(x), axis, _widened(x).dtype).astype(x.dtype)
         case p.Sort(count):
             return np.argsort(x, kind="stable")[..., : bound([count])[0]].astype(np.int64)
+        case p.Fourier(bins, sign, parts, order):
+            z = x.astype(np.complex128)
+            z.imag = operands[1] if len(operands) == 3 else 0
+            z = (np.fft.fft(z) if sign < 0 else np.fft.ifft(z, norm="forward")) if z.size else z
+            pairs = np.stack([z.real, z.imag], -1)[:, :, : bound([bins])[0], :parts]
+            return np.ascontiguousarray(pairs.transpose(order), x.dtype)
+        case p.Forest():
+            return _forest(primitive, *operands)
+        case p.AttendToCache(window, pieces):
+            return _attend_to_cache(window, bound([pieces])[0], *operands)
         case p.Reduce(kind, axes):
             wide, combine = _widened(x), _COMBINE[kind]
             identity = primitive.identity(DType.of(x.dtype))
@@ -110,10 +123,13 @@ def _compute(
             weights = (np.nan_to_num(weights) if primitive.nan_to_zero else weights).astype(operands[1].dtype)
             return _compute(p.Contract(1, primitive.dtype), [weights, operands[1]], bound)
         case p.Contract(depth_axes, dtype):
-            left, right = (operand.astype(dtype.computed_as.numpy, copy=False) for operand in operands)
+            is_small = dtype is DType.i32 and x.itemsize == 1  # f64 holds these sums, and NumPy is faster.
+            sums = np.dtype(np.float64) if is_small else dtype.computed_as.numpy
+            left, right = (operand.astype(sums, copy=False) for operand in operands)
             batch_axes = right.ndim - 2
             rows = left.shape[batch_axes:-depth_axes]
             result = left.reshape(*left.shape[:batch_axes], math.prod(rows), right.shape[-2]) @ right
+            result = result.astype(np.int64) if is_small else result
             return np.asarray(result.reshape(*result.shape[:-2], *rows, right.shape[-1]), dtype.numpy)
     raise NotImplementedError(primitive)
 
@@ -174,6 +190,34 @@ def _scatter(base: Array, scatter: p.Scatter, updates: Array, indices: Sequence[
     else:
         _COMBINE[scatter.kind].at(result, offset[inside], updates[inside])
     return result.reshape(base.shape)
+
+
+def _forest(forest: p.Forest, keys: Array, nodes: Array, trees: Array, leaves: Array) -> Array:
+    identity = p.Reduce(forest.kind, ()).identity(DType.of(leaves.dtype))
+    totals = np.full((len(keys), len(trees), leaves.shape[1]), identity, leaves.dtype)
+    for roots, depths in trees.transpose(1, 2, 0):
+        at = np.broadcast_to(roots, totals.shape[:2])
+        for _ in range(depths.max()):
+            at = nodes[at + 2 + (np.take_along_axis(keys, nodes[at].astype(np.int64), 1) >= nodes[at + 1])]
+        totals = _COMBINE[forest.kind](totals, leaves[at // forest.NODE])
+    return totals
+
+
+def _attend_to_cache(
+    window: int, pieces: int, queries: Array, keys: Array, values: Array, firsts: Array
+) -> Array:
+    (_, count, heads, size), (_, shared, total, _) = queries.shape, keys.shape
+    parts = np.zeros((*queries.shape[:3], max(pieces, 1), size + 2), np.float32)
+    for batch, position, piece in np.ndindex(len(queries), count, max(pieces, 1)):
+        high = total - count + position + 1
+        low = min(max(firsts[batch], high - window if window else 0, 0), high)
+        seen = slice(*(low + (high - low) * edge // max(pieces, 1) for edge in (piece, piece + 1)))
+        scores = queries[batch, position].reshape(shared, -1, size) @ keys[batch, :, seen].swapaxes(1, 2)
+        peaks = scores.max(-1, keepdims=True, initial=-np.inf)
+        weights = np.exp(scores - peaks)
+        whole = np.concatenate([weights @ values[batch, :, seen], peaks, weights.sum(-1, keepdims=True)], -1)
+        parts[batch, position, :, piece] = whole.reshape(heads, -1)
+    return parts if pieces else parts[..., 0, :size] / parts[..., 0, -1:]
 
 
 def _divide(a: Array, b: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -21,8 +21,8 @@ from tilewright.base.symbolic import (
     Shape,
     Variable,
     at_most,
-    complexity,
     maximum,
+    minimum,
     product,
     variables,
 )
@@ -42,10 +42,12 @@ from tilewright.ir.graph import (
     yielded,
 )
 from tilewright.ir.limits import MAX_PRIMITIVES, MAX_REGION_DEPTH, check_shape
+from tilewright.ir.stretching import Stretching, can_stretch, simpler
 
 Operand: TypeAlias = "Tensor | float | Expr"
 PRIMITIVE_OPS = frozenset(OP_OF_PRIMITIVE.values())
 """`isinstance` is several times slower on ops, whose classes are abstract."""
+_BROADCAST = "sizes that broadcast together must be equal"
 
 
 class GraphBuilder:
@@ -59,37 +61,56 @@ class GraphBuilder:
         self.requirements: list[Requirement] = []
         """Those that are checked before the run."""
         self._primitives = 0
-        self._required: set[frozenset[Dim]] = set()
+        self._required: set[tuple[frozenset[Dim], Shape]] = set()
         self._checks: list[Operation] = []
         self._enclosing: list[tuple[Block, Operation | None]] = []
         self.late_names: set[str] = set()
         self.entry, self.draws = self.block, 0
+        self.stretching: Stretching | None = None
+        """Without it, a dynamic size must equal the size that it meets in a broadcast."""
+        self.found: dict[Hashable, Dim] = {}
+        """The late symbols that are bound where the builder points, by what they were computed from."""
+        self._regions: list[Block] = []
 
     @contextmanager
     def inside(self, block: Block) -> Iterator[list[Tensor]]:
         """Build in a block of a control op that is yet to be added. Gives the block's arguments."""
         p.check(len(self._enclosing) < MAX_REGION_DEPTH, f"control flow nests deeper than {MAX_REGION_DEPTH}")
-        nodes, required = self.nodes, set(self._required)
+        nodes, required, found = self.nodes, set(self._required), dict(self.found)
+        self._regions.append(block)
         self._enclosing.append((self.block, self.position))
         self.block, self.position = block, None
         try:
             yield [Tensor(argument, self) for argument in block.args]
         finally:
             self.block, self.position = self._enclosing.pop()
-            self.nodes, self._required = nodes, required
+            self.nodes, self._required, self.found = nodes, required, found
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """If the block raises `Error`, nothing that it built is required of a run."""
+        """If the block raises `Error`, nothing that it built is required of a run, and its regions go."""
+        regions, nodes = len(self._regions), self.nodes
         count, required, first = len(self.requirements), set(self._required), len(self._checks)
         try:
             yield
         except Error:
             for op in self._checks[first:]:
                 Rewriter.erase_op(op)
-            del self.requirements[count:], self._checks[first:]
-            self._required = required
+            for block in self._regions[regions:]:
+                if block.parent is None:
+                    block.drop_all_references()
+            del self.requirements[count:], self._checks[first:], self._regions[regions:]
+            self._required, self.nodes = required, nodes
             raise
+
+    def is_late(self, *sizes: Dim) -> bool:
+        return any(each.name in self.late_names for each in variables(*sizes))
+
+    def sees(self, tensor: Tensor) -> bool:
+        """Whether it may be used where the builder points."""
+        owner = tensor.value.owner
+        block = owner if isinstance(owner, Block) else owner.parent
+        return block is self.block or any(block is outer for outer, _ in self._enclosing)
 
     def late_symbol(self, low: int = 0, high: Dim | None = None) -> Dim:
         """A new symbol, for a control op to bind."""
@@ -151,22 +172,54 @@ class GraphBuilder:
     def iota(self, count: Dim) -> Tensor:
         return self.apply(p.Iota(count))
 
-    def unify(self, left: Dim, right: Dim, reason: str) -> Dim:
-        """The simpler of two sizes that have to be equal. What cannot be told now is checked at each run."""
+    def unify(self, left: Dim, right: Dim, reason: str, ones: Shape = ()) -> Dim:
+        """The simpler of two sizes that have to be equal, unless one of `ones` is 1.
+
+        What cannot be told now is checked at each run.
+        """
         if left == right:
             return left
-        if at_most(left + 1, right) or at_most(right + 1, left):
+        if not ones and (at_most(left + 1, right) or at_most(right + 1, left)):
             raise Error(f"{reason}, but they are {left} and {right}")
-        if (pair := frozenset([left, right])) not in self._required:
-            self._required.add(pair)
+        if (
+            self.stretching
+            and not self._enclosing
+            and (not ones or not variables(left) or not variables(right))
+        ):
+            self.stretching.learn(left, right)
+        pair = frozenset([left, right])
+        if self._required.isdisjoint([(pair, ()), (pair, ones)]):
+            self._required.add((pair, ones))
             where = "".join(f" in node '{node}'" for node in self.nodes[:1])
-            self._require(Requirement(left, right, reason + where))
-        return min(left, right, key=lambda size: (complexity(size), str(size)))
+            self._require(Requirement(left, right, reason + where, ones))
+        return simpler(left, right)
+
+    def broadcast_size(self, first: Dim, second: Dim) -> Dim:
+        if first == second or 1 in (first, second):
+            return second if first == 1 else first
+        if not self.stretching or not variables(first, second):
+            return self.unify(first, second, _BROADCAST)
+        size = self.stretching.result(first, second)
+        if size in (first, second):
+            self.stretch_step(second if size == first else first, size)
+        else:
+            self.unify(first, second, _BROADCAST, (first, second))
+        return size
+
+    def stretch_step(self, size: Dim, wanted: Dim) -> Dim:
+        """How far an axis moves for each step of the one that it is broadcast to."""
+        if size in (1, wanted):
+            return 1
+        if not (self.stretching and self.stretching.covers(wanted, size)):
+            if not (self.stretching and can_stretch(size, wanted)):
+                self.unify(size, wanted, _BROADCAST)
+                return 1
+            self.unify(size, wanted, _BROADCAST, (size,))
+        return minimum(maximum(size - 1, 0), 1)
 
     def _require(self, requirement: Requirement) -> None:
         """A check during the run goes where the host stops anyway, so that it splits no fusion."""
-        is_late = any(v.name in self.late_names for v in variables(requirement.left, requirement.right))
-        if not is_late and not self._enclosing:
+        if not self.is_late(requirement.left, requirement.right) and not self._enclosing:
             self.requirements.append(requirement)
             return
         self._checks.append(check := RequireOp.of(requirement))
@@ -300,7 +353,7 @@ class Tensor:
         return self.with_sizes(shape)
 
     def broadcast_to(self, shape: Sequence[Dim]) -> Tensor:
-        """NumPy's rule. A symbolic size never stretches: it must equal the size that it meets."""
+        """NumPy's rule. A dynamic size that is 1 stretches only if the builder has `stretching`."""
         source = self.stretchable_to(shape)
         return source if source.shape == tuple(shape) else source.apply(p.Broadcast(tuple(shape)))
 
@@ -310,10 +363,10 @@ class Tensor:
             return self
         p.check(self.rank <= len(shape), f"cannot broadcast {self.shape} to {tuple(shape)}")
         source = self.with_rank(len(shape))
-        for mine, wanted in zip(source.shape, shape, strict=True):
-            if mine != 1:
-                self.builder.unify(mine, wanted, "sizes that broadcast together must be equal")
-        return source.with_sizes([1 if n == 1 else m for n, m in zip(source.shape, shape, strict=True)])
+        pairs = list(zip(source.shape, shape, strict=True))
+        steps = tuple(self.builder.stretch_step(*pair) for pair in pairs)
+        sizes = tuple(1 if mine == 1 else wanted for mine, wanted in pairs)
+        return source if sizes == source.shape else source.apply(p.Slice((0,) * len(sizes), steps, sizes))
 
     def slice(self, axis: int, start: Dim, count: Dim, step: int = 1) -> Tensor:
         """`count` elements of one axis. The caller has made sure that they exist."""
@@ -353,12 +406,7 @@ def broadcast_shapes(builder: GraphBuilder, shapes: Sequence[Shape]) -> Shape:
     result: list[Dim] = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
-            if result[axis] == 1:
-                result[axis] = size
-            elif size != 1:
-                result[axis] = builder.unify(
-                    result[axis], size, "sizes that broadcast together must be equal"
-                )
+            result[axis] = builder.broadcast_size(result[axis], size)
     return tuple(result)
 
 

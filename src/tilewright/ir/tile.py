@@ -31,7 +31,7 @@ ELEMENT_TYPES: dict[DType, Attribute] = {
     **{
         dtype: IntegerType(dtype.bits, Signedness.SIGNLESS if dtype.is_signed else Signedness.UNSIGNED)
         for dtype in DType
-        if dtype.is_integer
+        if dtype.is_integer and not dtype.is_small
     },
 }
 _DTYPES = {type: dtype for dtype, type in ELEMENT_TYPES.items()}
@@ -53,12 +53,14 @@ ARITY = {
 
 @cache
 def value_type(dtype: DType, lanes: int = 1) -> Attribute:
-    return ELEMENT_TYPES[dtype] if lanes == 1 else VectorType(ELEMENT_TYPES[dtype], [lanes])
+    """A small type is a plain byte."""
+    element = ELEMENT_TYPES[DType.u8 if dtype.is_small else dtype]
+    return element if lanes == 1 else VectorType(element, [lanes])
 
 
 @cache
 def buffer_type(dtype: DType, count: int = DYNAMIC_INDEX) -> MemRefType:
-    return MemRefType(ELEMENT_TYPES[dtype], [count])
+    return MemRefType(value_type(dtype), [count])
 
 
 @cache
@@ -213,6 +215,18 @@ class ViewOp(RecordOp, name="tile.view", operands=2, results=1):
     traits = traits_def(Pure())
 
 
+class AddressOp(RecordOp, name="tile.address", operands=2, results=1):
+    """`(buffer, offset)`: where an element lies, as an i64 for each lane of the offset. For CPUs."""
+
+    traits = traits_def(Pure())
+
+
+class BufferAtOp(RecordOp, name="tile.buffer_at", operands=1, results=1):
+    """The memory from such an address on."""
+
+    traits = traits_def(Pure())
+
+
 class LoadOp(RecordOp, name="tile.load", record=Access, operands=range(2, 4), results=1):
     """`(buffer, offset[, mask])`: adjacent elements, or for a vector of offsets one from each.
 
@@ -267,6 +281,10 @@ class IntrinsicOp(RecordOp, name="tile.intrinsic", record=Named, operands=ANY, r
     """One of LLVM's that has no effects, by its name."""
 
     traits = traits_def(Pure())
+
+
+class EffectOp(RecordOp, name="tile.effect", record=Named, operands=ANY):
+    """One of LLVM's intrinsics that has effects and no result."""
 
 
 class CopyBoxOp(RecordOp, name="tile.copy_box", record=Count, operands=range(3, 9)):

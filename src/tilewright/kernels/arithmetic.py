@@ -1,12 +1,13 @@
 """The elementwise primitives on kernel values, defined for every input as `ir.reference` defines them."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 
 from tilewright.base.dtypes import DType
 from tilewright.ir.formats import Format
 from tilewright.kernels import functions, powers, trigonometry
 from tilewright.kernels.functions import maximum, minimum
+from tilewright.kernels.small_types import from_byte, to_byte
 from tilewright.kernels.values import Value
 
 
@@ -14,20 +15,28 @@ def from_stored(raw: Value, dtype: DType) -> Value:
     if dtype is DType.bool:
         return raw.apply("not_equal", 0)
     if dtype is DType.bf16:
-        return (raw.bitcast(DType.u16).convert(DType.u32) << 16).bitcast(DType.f32)
-    return raw.convert(dtype.computed_as)
+        value = (raw.bitcast(DType.u16).convert(DType.u32) << 16).bitcast(DType.f32)
+    elif dtype.is_small:
+        value = from_byte(raw, dtype)
+    else:
+        return raw.convert(dtype.computed_as)
+    if dtype.is_float:
+        raw.builder.remember((dtype, value), raw)
+    return value
 
 
 def to_stored(value: Value, dtype: DType) -> Value:
+    if raw := value.builder.recall((dtype, value)):
+        return raw
     if dtype is DType.bf16:
         bits = value.bitcast(DType.u32)
         nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
         return value.is_nan().select(0x7FC0, nearest_even).convert(DType.u16).bitcast(dtype)
-    return value.convert(DType.u8 if dtype is DType.bool else dtype)
+    return to_byte(value, dtype) if dtype.is_small else value.convert(dtype.stored_as)
 
 
 def rounded(value: Value, dtype: DType) -> Value:
-    """A narrow float is computed as f32. This gives it the value it would have after being stored."""
+    """A narrow type is computed in a wider one. This gives it the value it would have after being stored."""
     return value if dtype is dtype.computed_as else from_stored(to_stored(value, dtype), dtype)
 
 
@@ -37,21 +46,41 @@ def cast(value: Value, dtype: DType) -> Value:
     if value.dtype.is_float and dtype.is_integer:
         too_high = value >= float(dtype.highest + 1)
         inside = (too_high | value.is_nan()).select(0, maximum(value, dtype.lowest))
-        return too_high.select(dtype.highest, inside.convert(dtype))
-    if value.dtype is DType.f64 and dtype is DType.f16:
+        return too_high.select(dtype.highest, inside.convert(dtype.computed_as))
+    if value.dtype is DType.f64 and (dtype is DType.f16 or dtype.is_small):
         return rounded(_rounded_to_odd(value), dtype)
     return rounded(value.convert(dtype.computed_as), dtype)
 
 
-def dequantized(form: Format, codes: Value, *others: Value) -> Value:
-    rest = list(others)
-    if form.bits:
-        codes = codes << (form.code.bits - form.bits - rest.pop(0)) >> (form.code.bits - form.bits)
-    value = codes.convert(DType.f32)
-    for code, number in enumerate(memoryview(form.book).cast("f")):
-        value = (codes >= code).select(codes.builder.constant(number, DType.f32), value)
-    value = value - rest.pop(0).convert(DType.f32) if form.zero else value
-    return value * rest.pop(0).convert(DType.f32) if form.scale else value
+def nearest_steps(steps: Value, zero: Value) -> Value:
+    """The code less its zero, still as a float."""
+    ends = zero.dtype.lowest, zero.dtype.highest
+    low, high = (end - (zero.convert(DType.f32) if zero.number is None else zero.number) for end in ends)
+    inside = (steps > low).select(steps, low)
+    return (inside < high).select(inside, high).apply("round")
+
+
+def quantized(steps: Value, zero: Value) -> Value:
+    return (nearest_steps(steps, zero).convert(DType.i32) + zero.convert(DType.i32)).convert(zero.dtype)
+
+
+def decoded(form: Format, levels: Value, tables: Sequence[Value]) -> Value:
+    """`tables` has an entry of each. Without one of zeros, `levels` is less the format's own zero already."""
+    given = (each.convert(DType.f32) for each in tables)
+    levels = levels - next(given) if form.zeros else levels
+    scale = reduce(Value.__mul__, [next(given) for _ in form.scales])
+    return levels.fma(scale, reduce(Value.__mul__, given)) if form.offsets else levels * scale
+
+
+def level_of(form: Format, codes: Value) -> Value:
+    """Less the format's own zero. A book is searched by one bit after another."""
+    if not form.book:
+        return codes.bitcast(DType.i32).convert(DType.f32) - form.zero
+    levels = [codes.builder.constant(n - form.zero, DType.f32) for n in memoryview(form.book).cast("f")]
+    for bit in range(form.bits):
+        is_clear = (codes & 1 << bit).equals(0)
+        levels = [is_clear.select(*pair) for pair in zip(levels[::2], levels[1::2], strict=True)]
+    return levels[0]
 
 
 def _rounded_to_odd(wide: Value) -> Value:

@@ -51,8 +51,7 @@ class Buffer:
 
     def load_raw(self, offset: Dim, guard: Guard = ()) -> Value:
         """As stored. A vector if the offset depends on the lane; zero where the guard does not hold."""
-        dtype = DType.u8 if self.dtype is DType.bool else self.dtype
-        lanes = self.kernel.lanes_of(offset)
+        dtype, lanes = self.dtype.stored_as, self.kernel.lanes_of(offset)
         (result,) = self.kernel.emit(
             tile.LoadOp, *self._address(offset, guard), tile.value_type(dtype, lanes)
         )
@@ -72,6 +71,12 @@ class Buffer:
     def copy_async(self, offset: Dim, source: Buffer, source_offset: Dim, guard: Guard = ()) -> None:
         operands = [*self._address(offset, ())[1], *source._address(source_offset, guard)[1]]
         self.kernel.emit(tile.AsyncCopyOp, None, operands)
+
+    def address(self, offset: Dim) -> Value:
+        position = self.kernel.index(offset, DType.i64)
+        type = tile.value_type(DType.i64, position.lanes)
+        (result,) = self.kernel.emit(tile.AddressOp, None, [self.ssa, position.ssa], type)
+        return Value(result, DType.i64, position.lanes, self.kernel)
 
     def prefetch(self, offset: Dim) -> None:
         self.kernel.emit(tile.PrefetchOp, None, [self.ssa, self.kernel.index(offset).ssa])
@@ -94,8 +99,10 @@ class Register:
 
 
 class KernelBuilder(IndexBuilder):
-    def __init__(self, index_type: DType = DType.i64) -> None:
+    def __init__(self, index_type: DType = DType.i64, has_vectors: bool = False) -> None:
         super().__init__(index_type)
+        self.has_vectors = has_vectors
+        """Whether lanes are those of a CPU's registers, so that shuffles and branches cost little."""
         self.functions: Functions = {}
         self.workgroups: Dim = 1
         self.threads = 1
@@ -104,6 +111,11 @@ class KernelBuilder(IndexBuilder):
 
     def buffer_argument(self, dtype: DType) -> Buffer:
         return Buffer(self.entry.insert_arg(tile.buffer_type(dtype), len(self.entry.args)), dtype, self)
+
+    def buffer_at(self, address: Value, dtype: DType) -> Buffer:
+        return Buffer(
+            self.emit(tile.BufferAtOp, None, [address.ssa], tile.buffer_type(dtype))[0], dtype, self
+        )
 
     def size_argument(self, low: int = 0) -> Dim:
         argument = self.entry.insert_arg(tile.value_type(self.index_type), len(self.entry.args))

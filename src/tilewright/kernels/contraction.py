@@ -1,5 +1,7 @@
 """A contraction as a batch of matrix products, for the generators of every target."""
 
+from copy import copy
+
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape, product, unravel
 from tilewright.ir import primitives as p
@@ -34,12 +36,20 @@ class Contraction:
 
     @property
     def has_constant_weights(self) -> bool:
-        return self.stored.is_constant or self.packed is not None
+        return self.stored.is_constant or bool(self.packed) or isinstance(self.stored.primitive, p.Decode)
 
     @property
-    def packed(self) -> Tensor | None:
-        """The right operand's panels, `[batch.., panels, depth, width]`, if it is packed."""
-        return self.stored.operands[0] if isinstance(self.stored.primitive, p.Unpack) else None
+    def packed(self) -> list[Tensor]:
+        """The panels, `[batch.., panels, depth, width]`, of the right operand or of its words and tables."""
+        parts = self.stored.operands if isinstance(self.stored.primitive, p.Decode) else [self.stored]
+        return [each.operands[0] for each in parts if isinstance(each.primitive, p.Unpack)]
+
+    def with_left(self, left: Tensor) -> "Contraction":
+        """For a tensor that broadcasts to the left operand, with its own depth."""
+        other = copy(self)
+        other.left, other.depth_shape = left, left.shape[-len(self.depth_shape) :]
+        other.depth = product(other.depth_shape)
+        return other
 
     def left_index(self, batch: Dim, row: Dim, depth: Dim | Shape) -> Shape:
         inner = depth if isinstance(depth, tuple) else unravel(depth, self.depth_shape)

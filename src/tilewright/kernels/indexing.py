@@ -6,8 +6,12 @@ masks, and so that an access is seen to be uniform, contiguous or scattered.
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import reduce
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+
+from xdsl.ir import Block
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import (
@@ -50,6 +54,21 @@ def _is_small(value: Dim) -> bool:
     return low > -_SMALL and high < _SMALL
 
 
+class Mark(NamedTuple):
+    """A point in a kernel, with what is known there."""
+
+    block: Block
+    known: dict[Hashable, Any]
+    bound: int
+
+    def has(self, used: Iterable[Variable]) -> bool:
+        return all(
+            int(each.name[1:]) < self.bound
+            for each in used
+            if each.name[0] == "%" and each.name[1:].isdigit()
+        )
+
+
 class IndexBuilder(ValueBuilder):
     def __init__(self, index_type: DType = DType.i64) -> None:
         super().__init__()
@@ -67,6 +86,16 @@ class IndexBuilder(ValueBuilder):
             if value.lanes > 1:
                 self._lanes[variable.atom] = value.lanes
         return variable
+
+    def mark(self) -> Mark:
+        return Mark(self.block, self._known, len(self._values))
+
+    @contextmanager
+    def back_at(self, mark: Mark) -> Iterator[None]:
+        """Write before the loop that began after the mark, and is still being written."""
+        inner, self.block, self._known = (self.block, self._known), mark.block, mark.known
+        yield
+        self.block, self._known = inner
 
     def narrowed(self, value: Dim, count: Dim) -> Dim:
         """The same value, which the caller knows to be in `range(count)`."""

@@ -15,6 +15,8 @@ def flops(group: Group) -> Dim:
                 total += 18 * tensor.type.count * tensor.operands[0].shape[-1]
             case p.Contract() | p.Attend():
                 total += 2 * tensor.type.count * tensor.operands[1].shape[-2]
+            case p.AttendToCache():  # As if every query saw every key.
+                total += 4 * tensor.operands[0].type.count * tensor.operands[1].shape[2]
             case p.Reduce():
                 total += tensor.operands[0].type.count
             case p.Elementwise():

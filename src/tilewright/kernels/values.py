@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, TypeAlias, TypeVar
 
 from xdsl.ir import Attribute, Block, SSAValue
@@ -156,3 +157,7 @@ class Value:
     __lshift__, __rshift__ = _operator("shift_left"), _operator("shift_right")
     __lt__, __gt__ = _operator("less"), _reflected("less")
     __le__, __ge__ = _operator("less_equal"), _reflected("less_equal")
+
+
+def joined(fields: Iterable[Value]) -> Value:
+    return reduce(lambda bits, field: bits | field, fields)

@@ -17,16 +17,19 @@ from tilewright.graph.rewriting import remove_unused
 from tilewright.ir import primitives as p
 from tilewright.ir.attributes import GraphTensor
 from tilewright.ir.folding import as_weight, folded_weight
-from tilewright.ir.formats import EXACT, Format
 from tilewright.ir.graph import FusedOp, Packing
 from tilewright.ir.tensor import GraphBuilder, Tensor
 from tilewright.ir.weights import Weight
+from tilewright.kernels.contraction import Contraction
+from tilewright.kernels.cpu.decoding import format_of
 from tilewright.kernels.group import anchors_of, tensors_of
 from tilewright.targets import find_target
 
 LEAST_ELEMENTS = 1 << 14
 """A smaller weight is too little traffic to pay for widening it."""
 ELEMENTS_AT_ONCE = 1 << 16
+EXACT = DType.bf16, DType.f16
+"""A weight is stored in the first of these that loses nothing of it."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,6 @@ class EncodeWeights(ModulePass):
         exact, encoded, packings = cache(_exact_format), cache(_encoded), dict[p.Primitive, Packing]()
 
         def encode(fused: FusedOp, user: Tensor, number: int, packing: Packing | None) -> None:
-            if isinstance(user.operands[number].primitive, p.Dequantize) and packing:
-                user, number = user.operands[number], 0
             weight = user.operands[number]
             if not weight.is_constant or weight.primitive:
                 return
@@ -50,19 +51,30 @@ class EncodeWeights(ModulePass):
             if packing:
                 packings.setdefault(constant, packing)
             packing = packing or packings.get(constant)
-            may_narrow = narrows and not isinstance(user.primitive, p.Winograd | p.Dequantize)
+            may_narrow = narrows and not isinstance(user.primitive, p.Winograd | p.Dequantize | p.Decode)
             form = exact(constant) if may_narrow else None
             if packing or form:
                 _read_as(fused, user, number, encoded(constant, form, packing), form, packing)
 
         fusions = fusions_of(op)
         for fused in fusions:
-            if fused.record.packing.width:
-                encode(fused, anchors_of(fused)[0], 1, fused.record.packing)
+            if (packing := fused.record.packing).width:
+                anchor = anchors_of(fused)[0]
+                product = Contraction(anchor) if fused.record.kind == "contract" else None
+                if product and format_of(product):
+                    for number in range(len(product.right.operands)):
+                        encode(fused, product.right, number, Packing(packing.width))
+                elif product and product.stored != product.right:
+                    encode(fused, product.right, 0, packing)
+                else:
+                    encode(fused, anchor, 1, packing)
         for fused in fusions:
             for tensor in tensors_of(fused):
                 if isinstance(tensor.primitive, p.Gather):
                     encode(fused, tensor, 0, None)
+                elif isinstance(tensor.primitive, p.Decode) and fused.record.kind != "contract":
+                    for number in range(len(tensor.operands)):
+                        encode(fused, tensor, number, None)
         remove_unused(op)
 
 
@@ -71,31 +83,35 @@ def _read_as(
     user: Tensor,
     number: int,
     stored: p.Constant,
-    form: Format | None,
+    form: DType | None,
     packing: Packing | None,
 ) -> None:
     body, old, outer = fused.body, user.op.operands[number], GraphBuilder(fused.parent)
-    position, operands, columns = (
+    position, operands, shape = (
         body.args.index(old),
         list(fused.operands),
-        p.static(user.operands[number].shape)[-1],
+        p.static(user.operands[number].shape),
     )
     outer.position, user.builder.position = fused, user.op
     operands.insert(position, outer.apply(stored).value)
     value = Tensor(body.insert_arg(GraphTensor(stored.type), position), user.builder)
-    value = value.apply(p.Unpack(columns, packing.interleave)) if packing else value
-    user.op.operands[number] = (value.apply(p.Dequantize(form)) if form else value).value
+    value = (
+        value.apply(p.Unpack(shape[-1], packing.interleave, -shape[-2] % packing.multiple))
+        if packing
+        else value
+    )
+    user.op.operands[number] = (value.apply(p.Dequantize()) if form else value).value
     if not old.uses:
         body.erase_arg(body.args[position + 1])
         del operands[position + 1]
     fused.operands = operands
 
 
-def _exact_format(constant: p.Literal | p.Constant) -> Format | None:
+def _exact_format(constant: p.Literal | p.Constant) -> DType | None:
     if constant.type.dtype is not DType.f32 or not at_most(LEAST_ELEMENTS, constant.type.count):
         return None
     values = as_weight(constant).weight.read()
-    return next((each for each in EXACT if _holds(each.code, values)), None)
+    return next((each for each in EXACT if _holds(each, values)), None)
 
 
 def _holds(dtype: DType, values: Array) -> bool:
@@ -107,27 +123,26 @@ def _holds(dtype: DType, values: Array) -> bool:
         return all(np.array_equal(piece.astype(dtype.numpy).astype(np.float32), piece) for piece in pieces)
 
 
-def _encoded(constant: p.Literal | p.Constant, form: Format | None, packing: Packing | None) -> p.Constant:
+def _encoded(constant: p.Literal | p.Constant, form: DType | None, packing: Packing | None) -> p.Constant:
     stored = as_weight(constant)
     if form:
-        stored = folded_weight(p.Cast(form.code), [stored], TensorType(form.code, stored.type.shape))
+        stored = folded_weight(p.Cast(form), [stored], TensorType(form, stored.type.shape))
     if not packing:
         return stored
-    (*batch, depth, columns), width, interleave = (
-        p.static(stored.type.shape),
-        packing.width,
-        packing.interleave,
-    )
-    shape = (*batch, -(-columns // width), depth // interleave, width * interleave)
-    weight = Weight(stored.weight.name, partial(_panels, width, interleave), [stored.weight])
+    (*batch, depth, columns), width = p.static(stored.type.shape), packing.width
+    steps = (depth + -depth % packing.multiple) // packing.interleave
+    shape = (*batch, -(-columns // width), steps, width * packing.interleave)
+    weight = Weight(stored.weight.name, partial(_panels, packing), [stored.weight])
     return p.Constant(TensorType(stored.type.dtype, shape), weight)
 
 
-def _panels(width: int, interleave: int, matrix: Array) -> Array:
-    *batch, depth, columns = matrix.shape
-    if spare := -columns % width:
-        matrix = np.concatenate([matrix, np.zeros((*batch, depth, spare), matrix.dtype)], axis=-1)
+def _panels(packing: Packing, matrix: Array) -> Array:
+    (*batch, depth, columns), width, interleave = matrix.shape, packing.width, packing.interleave
+    shape = (*batch, depth + -depth % packing.multiple, columns + -columns % width)
+    if shape != matrix.shape:
+        matrix, given = np.zeros(shape, matrix.dtype), matrix
+        matrix[..., :depth, :columns] = given
     panels = np.moveaxis(
-        matrix.reshape(*batch, depth // interleave, interleave, -1, width), (-2, -3), (-4, -1)
+        matrix.reshape(*batch, shape[-2] // interleave, interleave, -1, width), (-2, -3), (-4, -1)
     )
     return panels.reshape(*panels.shape[:-2], width * interleave)

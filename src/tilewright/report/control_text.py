@@ -36,5 +36,5 @@ def _outline(instructions: Sequence[rt.Instruction], numbers: Iterator[int]) -> 
                     yield "set " + ", ".join(f"{variable_of(s).name} = {value}" for s, value in pairs)
                 case rt.Allocate(_, size):
                     yield f"allocate {size} bytes"
-                case Requirement(left, right, _):
-                    yield f"check {left} == {right}"
+                case Requirement(left, right, _, ones):
+                    yield " or ".join([f"check {left} == {right}", *(f"{size} == 1" for size in ones)])

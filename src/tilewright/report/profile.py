@@ -1,5 +1,7 @@
 """Where the time of a run goes, by the device's own clock."""
 
+import statistics
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +20,7 @@ MOST_RUNS = 1000
 
 @dataclass(frozen=True)
 class Row:
-    """All that one kernel does in a run, or all fills, or all copies."""
+    """All that one kernel does in a run, or all fills, or all copies, or what the call takes beside those."""
 
     name: str
     kind: str
@@ -38,6 +40,8 @@ class Profile:
     sizes: Sizes
     spans: Array
     """Nanoseconds, indexed by run, by step, and then start or end."""
+    call_ms: float = 0
+    """Of a whole call that is not timed inside."""
 
     def rows(self) -> list[Row]:
         """The slowest first. Times are means over the middle half of the runs: medians would not add up."""
@@ -47,10 +51,12 @@ class Profile:
         groups: dict[tuple[str, str], list[int]] = defaultdict(list)
         for number, step in enumerate(self.steps):
             groups[step.kind, step.name].append(number)
+        total = max(float(times.sum()), self.call_ms * 1e6)
         rows = [
-            self._row([self.steps[n] for n in numbers], float(times[numbers].sum()), float(times.sum()))
-            for numbers in groups.values()
+            self._row([self.steps[n] for n in ns], float(times[ns].sum()), total) for ns in groups.values()
         ]
+        if rest := total - float(times.sum()):
+            rows.append(Row("host", "host", 0, rest / 1e6, rest / total, 0, 0, 0, 0, ()))
         return sorted(rows, key=lambda row: -row.time_ms)
 
     def trace(self) -> dict[str, Any]:
@@ -99,8 +105,12 @@ class Profile:
 def measure_profile(model: Model, inputs: Mapping[str, Array], seconds: float) -> Profile:
     """Command buffers follow one another with no gap. Only runs that take the first one's path count."""
     paths: list[list[Step]] = []
+    calls: list[float] = []
 
     def run() -> Array | None:
+        start = time.perf_counter()
+        model.run(inputs)
+        calls.append(time.perf_counter() - start)
         steps, spans, clock = [], [], 0
         for commands, sizes, times in time_commands(model, inputs).submissions:
             for step in (each for each in steps_of(commands) if sizes[each.workgroups]):
@@ -115,4 +125,4 @@ def measure_profile(model: Model, inputs: Mapping[str, Array], seconds: float) -
     first = run()
     assert first is not None
     runs = [spans for spans in sample(run, seconds, MOST_RUNS) if spans is not None]
-    return Profile(paths[0], Sizes({}), np.stack(runs or [first]))
+    return Profile(paths[0], Sizes({}), np.stack(runs or [first]), 1e3 * statistics.median(calls))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.base.errors import Error
+from tilewright.base.late_sizes import variable_of
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, Expr, Variable, substitute, symbol, variables
 from tilewright.runtime.dlpack import from_dlpack, is_on_host
@@ -23,7 +24,8 @@ class TensorInfo:
 
     name: str
     dtype: np.dtype[Any]
-    shape: tuple[int | str, ...]
+    shape: tuple[int | str, ...] | None
+    """None if even the rank is found in the run."""
 
 
 def describe(name: str, tensor: TensorType) -> TensorInfo:
@@ -138,11 +140,10 @@ def bind_symbols(program: Program, shapes: Sequence[tuple[int, ...]]) -> Sizes:
                 raise _wrong_shape(name, shape, f"axis {axis} must be {_spell(dim)}, which is {sizes[dim]}")
     for requirement in program.requirements:
         left, right = requirement.left, requirement.right
-        if sizes[left] != sizes[right]:
-            raise Error(
-                f"the inputs' shapes do not fit the model ({requirement.reason}): "
-                f"{_spell(left)} must equal {_spell(right)}, but {_values(sizes, left, right)}"
-            )
+        if not requirement.holds(sizes.__getitem__):
+            rule = "" if requirement.is_condition else f"{_spell(left)} must equal {_spell(right)}, but "
+            found = _values(sizes, left, right)
+            raise Error(f"the inputs' shapes do not fit the model ({requirement.reason}): {rule}{found}")
     for name, tensor in program.outputs:
         for dim in () if is_late(tensor, symbols) else tensor.shape:
             if sizes[dim] < 0:
@@ -192,8 +193,12 @@ def overlap(first: AnyArray, second: AnyArray, exact: bool = True) -> bool:
     )
 
 
-def _input_symbols(program: Program) -> set[str]:
-    return {variable.name for tensor in program.inputs.values() for variable in variables(*tensor.shape)}
+def has_late_shape(program: Program, output: int) -> bool:
+    symbols = variables(*(size for tensor in program.inputs.values() for size in tensor.shape))
+    known = {variable.name for variable in symbols} | {
+        variable_of(each.capacity).name for each in program.state if each.axis >= 0
+    }
+    return output in program.boundary.ranked_outputs or is_late(program.outputs[output][1], known)
 
 
 def check_out(
@@ -202,7 +207,7 @@ def check_out(
     shapes: Sequence[tuple[int, ...]],
     out: Mapping[str, Any] | Sequence[Any],
 ) -> list[AnyArray | None]:
-    """For each output, the caller's array to write it into, if there is one."""
+    """For each output, the caller's array to write it into, if there is one. A late shape is not checked."""
     names = [name for name, _ in program.outputs]
     if isinstance(out, Mapping):
         if unknown := [name for name in out if name not in names]:
@@ -211,12 +216,16 @@ def check_out(
     elif not isinstance(out, Sequence) or len(out) != len(names):
         raise Error(f"out must map names to arrays, or list an array for each of {_listed(names)}")
     arrays: list[AnyArray | None] = []
-    for (name, tensor), shape, value in zip(program.outputs, shapes, out, strict=True):
+    for number, ((name, tensor), shape, value) in enumerate(zip(program.outputs, shapes, out, strict=True)):
         what = f"the array for output {name!r}"
         array = None if value is None else view_of(device, value, what, writes=True)
         if array is not None:
-            if shape == LATE_SHAPE and is_late(tensor, _input_symbols(program)):
-                raise Error(f"output {name!r} has a shape that depends on data, so out cannot hold it")
+            if has_late_shape(program, number):
+                if not isinstance(array, np.ndarray):
+                    raise Error(
+                        f"output {name!r} has a shape that is found in the run, so {what} must be on the host"
+                    )
+                shape = array.shape
             if array.shape != shape or not np.can_cast(array.dtype, tensor.dtype.numpy, "equiv"):
                 wanted = f"{tensor.dtype.numpy.name} {shape}"
                 raise Error(f"{what} is {array.dtype.name} {array.shape}, but it must be {wanted}")

@@ -1,4 +1,4 @@
-"""A program's inputs and outputs as callers see them: complex, optional, or changed in place."""
+"""A program's inputs and outputs as callers see them: nested, complex, strings, optional, or changed."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +11,7 @@ from tilewright.base.errors import Error
 from tilewright.runtime.arguments import TensorInfo, convert_input, describe, order_inputs, view_of
 from tilewright.runtime.hal import AnyArray, Device
 from tilewright.runtime.program import Program
+from tilewright.runtime.trees import flat_call
 
 
 class Caller:
@@ -23,13 +24,21 @@ class Caller:
         self._complex_outputs = [n for n, number in enumerate(taken) if number in boundary.complex_outputs]
         self._written = [given.index(number) for number in boundary.written_inputs]
         self._types = [type.dtype.numpy for type in self.names.values()]
-        self.inputs = tuple(_seen(describe(*inputs[n]), n in boundary.complex_inputs) for n in given)
-        shown = taken[: len(taken) - len(self._written)]
-        self.outputs = tuple(
-            _seen(describe(*program.outputs[n]), n in boundary.complex_outputs) for n in shown
-        )
-        self.output_names = tuple(info.name for info in self.outputs)
-        self.is_plain = not self._complex_outputs and not self._written
+        self._ranked = [taken.index(number) for number in boundary.ranked_outputs]
+        self._hidden = len(self._written) + len(self._ranked)
+        labels = [each for each in boundary.labels if each.output in taken]
+        self._labels = {taken.index(each.output): np.array(each.names, object) for each in labels}
+        seen = {n: _seen(describe(*inputs[n]), n in boundary.complex_inputs) for n in given}
+        self.inputs = tuple(info for n, info in seen.items() if n not in boundary.optional_inputs)
+        self.optional_inputs = tuple(info for n, info in seen.items() if n in boundary.optional_inputs)
+        shown = taken[: len(taken) - self._hidden]
+        infos = [_seen(describe(*program.outputs[n]), n in boundary.complex_outputs) for n in shown]
+        for number in self._labels:
+            infos[number] = replace(infos[number], dtype=np.dtype(object))
+        for number in self._ranked:
+            infos[number] = replace(infos[number], shape=None)
+        self.outputs, self.output_names = tuple(infos), tuple(info.name for info in infos)
+        self.is_plain = not (self._complex_outputs or self._hidden or self._labels)
         """Whether the outputs need no `finish`."""
 
     def arrays(self, device: Device, values: Sequence[Any]) -> list[AnyArray]:
@@ -45,20 +54,30 @@ class Caller:
         pairs = {self.output_names[n] for n in self._complex_outputs if n < len(self.outputs)}
 
         def stored(name: str, value: Any) -> Any:
+            if value is not None and name in (self.output_names[n] for n in self._labels):
+                raise Error(f"output {name!r} is strings, so out cannot hold it")
             is_pairs = name in pairs and value is not None
             return _pairs(device, value, f"the array for output {name!r}", writes=True) if is_pairs else value
 
         if isinstance(out, Mapping):
             return {name: stored(name, value) for name, value in out.items()}
         if isinstance(out, Sequence) and len(out) == len(self.outputs):
-            return [*map(stored, self.output_names, out), *[None] * len(self._written)]
+            return [*map(stored, self.output_names, out), *[None] * self._hidden]
         return out
 
+    def drop_spare_axes(self, results: list[Any]) -> None:
+        for number, rank in zip(self._ranked, results[len(self.outputs) :], strict=False):
+            if spare := results[number].ndim - int(rank):
+                results[number] = results[number].reshape(results[number].shape[spare:])
+
     def finish(self, device: Device, values: Sequence[Any], results: list[Any]) -> list[Any]:
+        self.drop_spare_axes(results)
         for number in self._complex_outputs:
             results[number] = _joined(results[number])
+        for number, names in self._labels.items():
+            results[number] = names[results[number], ...]
         targets = [self._writable(device, number, values[number]) for number in self._written]
-        for target, result in zip(targets, results[len(self.outputs) :], strict=True):
+        for target, result in zip(targets, results[len(self.outputs) :], strict=False):
             target[...] = result
         return results[: len(self.outputs)]
 
@@ -82,6 +101,8 @@ def defaults_of(program: Program) -> dict[str, Array]:
 
 def given_values(program: Program, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
     """For all inputs, in order."""
+    if program.boundary.arguments:
+        positional, named = flat_call(program, positional, named)
     if not program.defaults:
         return order_inputs(program.inputs, positional, named)
     pairs = {name for n, name in enumerate(program.inputs) if n in program.boundary.complex_inputs}
@@ -94,7 +115,11 @@ def _complex_type(part: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _seen(info: TensorInfo, is_complex: bool) -> TensorInfo:
-    return replace(info, dtype=_complex_type(info.dtype), shape=info.shape[:-1]) if is_complex else info
+    return (
+        replace(info, dtype=_complex_type(info.dtype), shape=info.shape[:-1])
+        if is_complex and info.shape
+        else info
+    )
 
 
 def _joined(pairs: Array) -> Array:

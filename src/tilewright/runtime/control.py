@@ -1,41 +1,26 @@
-"""Run a program that has control flow, over the interface that every driver has.
+"""Run a program that has control flow, for a device that has no `Flow` of its own.
 
 The host follows the structure, and submits each straight run of commands as one command buffer. Python
 runs between any two of those, so a signal is answered even in an endless loop.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from typing import NamedTuple
 
 import numpy as np
 
 from tilewright.base.late_sizes import check_bounds, check_requirement, variable_of
 from tilewright.base.signature import Requirement, TensorType
-from tilewright.base.symbolic import Dim, variables
+from tilewright.base.symbolic import Dim
 from tilewright.runtime import hal, memory
 from tilewright.runtime import program as rt
 from tilewright.runtime.buffer_pool import BufferPool
+from tilewright.runtime.hal import Submitted, Trace
+from tilewright.runtime.outputs import late_output
 
 CACHED_RECORDINGS = 32
 """For each segment."""
-
-
-class Submitted(NamedTuple):
-    """One command buffer of a timed run."""
-
-    commands: Sequence[rt.Command]
-    sizes: hal.Sizes
-    spans: Sequence[hal.Span]
-
-
-@dataclass
-class Trace:
-    submissions: list[Submitted] = field(default_factory=list)
-    working_bytes: dict[int, int] = field(default_factory=dict)
-    """The most that was allocated for each slot, the arena's included."""
 
 
 @dataclass
@@ -60,7 +45,7 @@ class _Segment:
     ) -> None:
         self.device, self.commands, self.read = device, commands, read
         issued = [*commands, rt.Barrier(), read] if read else commands
-        self.names = sorted({v.name for command in issued for v in variables(*_dims(command))})
+        self.names = rt.symbols_in(issued)
         self.recorded = lru_cache(CACHED_RECORDINGS)(
             partial(_record, device.recorder(code, issued), self.names)
         )
@@ -80,19 +65,7 @@ def _record(
     return record(hal.Sizes(dict(zip(names, values, strict=True))))
 
 
-def _dims(command: rt.Command) -> list[Dim]:
-    match command:
-        case rt.Dispatch():
-            offsets = [binding.offset for binding in command.bindings]
-            return [*offsets, *command.extents, *command.dims, command.workgroups, command.scratch_bytes]
-        case rt.Fill():
-            return [command.target.offset, command.count]
-        case rt.Copy():
-            return [command.source.offset, command.target.offset, command.bytes]
-    return []
-
-
-class ControlFlow:
+class ControlFlow(hal.Flow):
     """A program's instructions as actions. Like `Instance`, it is in no reference cycle."""
 
     def __init__(self, program: rt.Program, device: hal.Device, code: hal.Executable) -> None:
@@ -113,7 +86,6 @@ class ControlFlow:
     def run(
         self, table: list[hal.Buffer], outputs: list[hal.AnyArray], sizes: hal.Sizes, trace: Trace | None
     ) -> None:
-        """An output whose size is bound during the run is replaced, in `outputs` and in `table`."""
         call = _Call(table, outputs, sizes, trace)
         table += [table[rt.WEIGHTS_SLOT]] * (self._word_slot - len(table))
         table.append(self._device.mirror(call.word))
@@ -216,8 +188,5 @@ def _move(move: rt.Move, call: _Call) -> None:
 
 
 def _provide(device: hal.Device, number: int, type: TensorType, first_slot: int, call: _Call) -> None:
-    shape = [max(call.sizes[dim], 0) for dim in type.shape]
-    if (nbytes := math.prod(max(size, 1) for size in shape) * type.dtype.size) > memory.PHYSICAL_BYTES:
-        raise memory.out_of_memory(nbytes)
-    call.outputs[number] = np.empty(shape, type.dtype.numpy)
+    call.outputs[number] = late_output([call.sizes[dim] for dim in type.shape], type.dtype.numpy)
     call.table[first_slot + number] = device.mirror(call.outputs[number])

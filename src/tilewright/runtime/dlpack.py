@@ -1,4 +1,4 @@
-"""View other libraries' tensors: as NumPy arrays on the host, bfloat16 included, or where they lie."""
+"""View other libraries' tensors: as NumPy arrays on the host, whatever their type, or where they lie."""
 
 import ctypes
 import math
@@ -13,8 +13,17 @@ from tilewright.base.dtypes import BY_NUMPY_NAME, Array, DType
 CUDA, EXTENSION, CUDA_MANAGED = 2, 12, 13
 _HOST_KINDS = (1, 3, 11)
 """dlpack.h's `DLDeviceType` for ordinary memory, and for memory that CUDA or ROCm has pinned."""
-_UNSIGNED, _BFLOAT = 1, 4
-_TYPE_NAMES = {0: "int{}", _UNSIGNED: "uint{}", 2: "float{}", _BFLOAT: "bfloat{}", 6: "bool"}
+_UNSIGNED = 1
+_BEYOND_NUMPY = {
+    (4, 16): DType.bf16,
+    (10, 8): DType.f8e4m3fn,
+    (11, 8): DType.f8e4m3fnuz,
+    (12, 8): DType.f8e5m2,
+    (13, 8): DType.f8e5m2fnuz,
+    (14, 8): DType.f8e8m0fnu,
+}
+"""By `DLDataTypeCode` and bits."""
+_TYPE_NAMES = {0: "int{}", _UNSIGNED: "uint{}", 2: "float{}", 6: "bool"}
 _VERSIONED = b"dltensor_versioned"
 _FLAGS_OFFSET, _TENSOR_OFFSET = 24, 32
 """In `DLManagedTensorVersioned`. A `DLManagedTensor` starts with its tensor."""
@@ -53,24 +62,24 @@ def _open(capsule: Any) -> tuple[_DLTensor, int]:
 
 
 class _Relabelled:
-    """NumPy refuses bfloat16, so this exports it as unsigned integers."""
+    """Exports a type that NumPy would refuse as unsigned integers."""
 
     def __init__(self, tensor: Any) -> None:
         self.tensor = tensor
-        self.is_bfloat = False
+        self.dtype: DType | None = None
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self.tensor.__dlpack__(**options)
         described, _ = _open(capsule)
-        if described.code == _BFLOAT:
-            described.code, self.is_bfloat = _UNSIGNED, True
+        if dtype := _BEYOND_NUMPY.get((described.code, described.bits)):
+            described.code, self.dtype = _UNSIGNED, dtype
         return capsule
 
 
 def from_dlpack(tensor: Any) -> Array:
     exporter = _Relabelled(tensor)
     array = np.from_dlpack(exporter)
-    return array.view(DType.bf16.numpy) if exporter.is_bfloat else array
+    return array.view(exporter.dtype.numpy) if exporter.dtype else array
 
 
 def is_on_host(tensor: Any) -> bool:
@@ -123,7 +132,8 @@ def device_view(tensor: Any, stream: int) -> View:
     except TypeError:  # The protocol's way to reach a library from before version 1.0.
         capsule = tensor.__dlpack__(stream=stream)
     described, flags = _open(capsule)
-    known = BY_NUMPY_NAME.get(_TYPE_NAMES.get(described.code, "").format(described.bits))
+    name = _TYPE_NAMES.get(described.code, "").format(described.bits)
+    known = _BEYOND_NUMPY.get((described.code, described.bits)) or BY_NUMPY_NAME.get(name)
     dtype = known and known.numpy
     if dtype is None or described.lanes != 1 or described.bits != 8 * dtype.itemsize:
         raise BufferError(f"its element type (code {described.code}, {described.bits} bits) is not supported")

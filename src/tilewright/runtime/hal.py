@@ -7,6 +7,7 @@ Arrays that cross this interface are C-contiguous, aligned and in the host's byt
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,7 +17,7 @@ from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.base.symbolic import Dim, evaluate
 from tilewright.runtime import dlpack
-from tilewright.runtime.program import STATUS_BAD_INDEX, Binary, Command, Dispatch
+from tilewright.runtime.program import STATUS_BAD_INDEX, Binary, Command, Dispatch, Program
 
 
 class Sizes(dict[Dim, int]):
@@ -35,6 +36,21 @@ class Span(NamedTuple):
 
     start: int
     end: int
+
+
+class Submitted(NamedTuple):
+    """One command buffer of a timed run."""
+
+    commands: Sequence[Command]
+    sizes: Sizes
+    spans: Sequence[Span]
+
+
+@dataclass
+class Trace:
+    submissions: list[Submitted] = field(default_factory=list)
+    working_bytes: dict[int, int] = field(default_factory=dict)
+    """The most that was allocated for each slot, the arena's included."""
 
 
 class DeviceArray(ABC):
@@ -100,6 +116,14 @@ class Event(ABC):
         """
 
 
+class Flow(ABC):
+    """Runs a whole program, with its branches, loops and late sizes."""
+
+    @abstractmethod
+    def run(self, table: list[Buffer], outputs: list[AnyArray], sizes: Sizes, trace: Trace | None) -> None:
+        """An output whose size is bound during the run is replaced, in `outputs` and in `table`."""
+
+
 class Device(ABC):
     name: str
 
@@ -132,6 +156,10 @@ class Device(ABC):
     ) -> Callable[[Sizes], CommandBuffer]:
         """`record`, for commands that will be recorded at many sizes."""
         return partial(self.record, executable, commands)
+
+    def flow(self, executable: Executable, program: Program) -> Flow | None:
+        """Without one, Python follows the program and submits the commands between its decisions."""
+        return None
 
     @abstractmethod
     def submit(

@@ -7,10 +7,12 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from tilewright.base.late_sizes import variable_of
+from tilewright.base.signature import State
 from tilewright.runtime import hal, memory
 from tilewright.runtime.arguments import LATE_SHAPE, bind_symbols, is_late
 from tilewright.runtime.buffer_pool import BufferPool
-from tilewright.runtime.control import ControlFlow, Submitted, Trace
+from tilewright.runtime.control import ControlFlow
+from tilewright.runtime.hal import Submitted, Trace
 from tilewright.runtime.program import FIRST_ARGUMENT_SLOT, Command, Copy, Dispatch, Program, Reference, walk
 
 CACHED_PLANS = 128
@@ -37,6 +39,9 @@ class StateMove(NamedTuple):
     element_bytes: int
     source_room: int
     target_room: int
+    source_start: int = 0
+    target_start: int = 0
+    """In bytes."""
 
 
 class Instance:
@@ -48,7 +53,9 @@ class Instance:
         self.device = device
         self._commands = [command for command in program.commands if isinstance(command, Command)]
         is_straight = len(self._commands) == len(program.commands)
-        self._flow = None if is_straight else ControlFlow(program, device, executable)
+        self._flow = None
+        if not is_straight:
+            self._flow = device.flow(executable, program) or ControlFlow(program, device, executable)
         self._program, self._executable = program, executable
         self.plan_for = plan_for = partial(
             _make_plan, device.recorder(executable, self._commands) if is_straight else None
@@ -97,10 +104,10 @@ class Instance:
 
     def move_state(self, moves: Sequence[StateMove]) -> None:
         copies = []
-        for number, (_, _, shape, axis, element_bytes, source_room, target_room) in enumerate(moves):
+        for number, (_, _, shape, axis, element_bytes, source_room, target_room, *starts) in enumerate(moves):
             step = math.prod(shape[axis + 1 :]) * element_bytes
             for row in range(math.prod(shape[:axis]) if shape[axis] * step else 0):
-                source, target = row * source_room * step, row * target_room * step
+                source, target = starts[0] + row * source_room * step, starts[1] + row * target_room * step
                 copies.append(
                     Copy(Reference(2 * number, source), Reference(2 * number + 1, target), shape[axis] * step)
                 )
@@ -112,12 +119,12 @@ def _make_plan(
     record: Callable[[hal.Sizes], hal.CommandBuffer] | None,
     program: Program,
     shapes: Sequence[tuple[int, ...]],
-    room_for: Callable[[int], int] = int,
+    room_for: Callable[[State, int], int] = lambda state, length: length,
 ) -> Plan:
     """`room_for` gives the capacity for a state of some length."""
     sizes = bind_symbols(program, shapes)
     rooms = {
-        variable_of(s.capacity).name: room_for(sizes[s.new_length]) for s in program.state if s.axis >= 0
+        variable_of(s.capacity).name: room_for(s, sizes[s.new_length]) for s in program.state if s.axis >= 0
     }
     sizes.symbols = {**sizes.symbols, **rooms}
     output_shapes = tuple(

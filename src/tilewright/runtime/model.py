@@ -15,9 +15,8 @@ from tilewright.base.errors import Error
 from tilewright.runtime import memory, twm
 from tilewright.runtime.arguments import check_out, overlap
 from tilewright.runtime.boundary import Caller, given_values
-from tilewright.runtime.control import Trace
 from tilewright.runtime.drivers import find_driver, open_device
-from tilewright.runtime.hal import AnyArray
+from tilewright.runtime.hal import AnyArray, Trace
 from tilewright.runtime.instance import Instance, Plan
 from tilewright.runtime.outputs import Outputs, new_output
 from tilewright.runtime.program import ARENA_SLOT, Program
@@ -28,11 +27,13 @@ _shape_of = attrgetter("shape")
 
 
 class Variants(Protocol):
-    """What a model that is compiled when it is called runs. Its own program only describes the inputs."""
+    """Models that are compiled for a call, because the owner's own program cannot run it."""
 
     reason: str
+    """Why no call can do without, or nothing."""
 
-    def model_for(self, owner: "Model", positional: Sequence[Any], named: Mapping[str, Any]) -> "Model": ...
+    def model_for(self, owner: "Model", positional: Sequence[Any], named: Mapping[str, Any]) -> "Model":
+        """It may be the owner."""
 
 
 class Model:
@@ -52,6 +53,7 @@ class Model:
         self.program = program
         self._caller = Caller(program, range(len(program.inputs)), range(len(program.outputs)))
         self.inputs, self.outputs = self._caller.inputs, self._caller.outputs
+        self.optional_inputs = self._caller.optional_inputs
         self._device = program.binary.driver if device is None else device
         self._instance: Instance | None = None
         self._keys = RandomKeys(program.seed if seed is None else check_seed(seed))
@@ -59,16 +61,16 @@ class Model:
         self._output_names = tuple(info.name for info in self.outputs)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Outputs:
-        if self._variants:
-            return self._variants.model_for(self, positional, named)(*positional, **named)
-        if named or len(positional) != len(self.inputs):
+        if self._variants and (variant := self._variants.model_for(self, positional, named)) is not self:
+            return variant(*positional, **named)
+        if named or len(positional) != len(self.program.inputs) or self._is_nested(positional):
             positional = tuple(given_values(self.program, positional, named))
         instance, plan, inputs = self._prepare(positional)
         outputs = self._new_outputs(plan)
         instance.run(plan, inputs, outputs)
         if not self._caller.is_plain:
             outputs = self._caller.finish(instance.device, positional, outputs)
-        return Outputs(self._output_names, outputs)
+        return Outputs(self._output_names, outputs, self.program.boundary.results)
 
     def run(self, inputs: Mapping[str, Any], out: Mapping[str, Any] | Sequence[Any] | None = None) -> Outputs:
         """Call the model, and write the outputs that `out` names or lists into the caller's arrays.
@@ -77,17 +79,25 @@ class Model:
         """
         if not isinstance(inputs, Mapping):
             raise Error(f"run takes a mapping from names to inputs, not a {type(inputs).__name__}")
-        if self._variants:
-            return specialized(self, inputs).run(inputs, out)
+        if (variant := specialized(self, inputs)) is not self:
+            return variant.run(inputs, out)
         values = given_values(self.program, (), inputs)
         instance, plan, arrays = self._prepare(values)
         out = {} if out is None else self._caller.stored_out(instance.device, out)
         targets = check_out(instance.device, self.program, plan.output_shapes, out)
         outputs: list[Any] = [
-            new_output(shape, dtype) if target is None else _place_to_write(target, dtype, arrays)
+            new_output(shape, dtype)
+            if target is None or target.shape != shape
+            else _place_to_write(target, dtype, arrays)
             for target, shape, dtype in zip(targets, plan.output_shapes, self._output_types, strict=True)
         ]
         instance.run(plan, arrays, outputs)
+        self._caller.drop_spare_axes(outputs)
+        for name, target, output in zip(self._output_names, targets, outputs, strict=False):
+            if target is not None and target.shape != output.shape:
+                raise Error(
+                    f"the array for output {name!r} has shape {target.shape}, but it must be {output.shape}"
+                )
         for index, target in enumerate(targets):
             if target is None:
                 continue
@@ -98,7 +108,8 @@ class Model:
                 if target is not outputs[index]:
                     target.assign(outputs[index])
                 outputs[index] = out[self._output_names[index]] if isinstance(out, Mapping) else out[index]
-        return Outputs(self._output_names, self._caller.finish(instance.device, values, outputs))
+        outputs = self._caller.finish(instance.device, values, outputs)
+        return Outputs(self._output_names, outputs, self.program.boundary.results)
 
     def session(self) -> Session:
         """A new, empty state. All sessions share the model's weights."""
@@ -107,7 +118,7 @@ class Model:
         return Session(self, self._keys)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        if self._variants:
+        if self._variants and self._variants.reason:
             raise Error(f"cannot save a model that is compiled when it is called: {self._variants.reason}")
         twm.save(self.program, path)
 
@@ -129,6 +140,9 @@ class Model:
     def __repr__(self) -> str:
         inputs, outputs = list(self.program.inputs), list(self._output_names)
         return f"<Model for {self.program.target}: {inputs} -> {outputs}>"
+
+    def _is_nested(self, positional: Sequence[Any]) -> bool:
+        return bool(self.program.boundary.arguments) and set(map(type, positional)) != {np.ndarray}
 
     def _drawing_from(self, keys: RandomKeys) -> Self:
         twin = object.__new__(type(self))

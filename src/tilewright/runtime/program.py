@@ -13,7 +13,9 @@ from tilewright.base.pipelines import (  # noqa: F401 (the manifest stores the r
     PipelineUse,
 )
 from tilewright.base.signature import Boundary, Requirement, State, TensorType
-from tilewright.base.symbolic import Dim
+from tilewright.base.signature import Labels as Labels
+from tilewright.base.signature import TreeNode as TreeNode  # The manifest stores the classes named here.
+from tilewright.base.symbolic import Dim, variables
 from tilewright.base.tensor_maps import TensorMap
 
 ALIGNMENT = 64
@@ -90,6 +92,28 @@ class Barrier:
 
 Command: TypeAlias = Dispatch | Fill | Copy | Barrier
 """What a driver records. The other instructions are the host's, and start when all before them has ended."""
+
+
+def references(command: Command) -> tuple[Reference, ...]:
+    match command:
+        case Dispatch():
+            return command.bindings
+        case Fill():
+            return (command.target,)
+        case Copy():
+            return command.source, command.target
+    return ()
+
+
+def symbols_in(commands: Sequence[Command]) -> list[str]:
+    sizes = [each.offset for command in commands for each in references(command)]
+    for command in commands:
+        match command:
+            case Dispatch():
+                sizes += [*command.extents, *command.dims, command.workgroups, command.scratch_bytes]
+            case Fill(count=size) | Copy(bytes=size):
+                sizes.append(size)
+    return sorted({each.name for each in variables(*sizes)})
 
 
 @dataclass(frozen=True)
@@ -209,6 +233,18 @@ class Temporary:
     last: int
 
 
+@dataclass(frozen=True)
+class Vocabulary:
+    """What turns text into a language model's tokens, and back. Running the model needs none of it."""
+
+    tokenizer: bytes = field(repr=False)
+    """The JSON of a `tokenizers.Tokenizer`, in UTF-8."""
+    end_ids: tuple[int, ...]
+    special_tokens: dict[str, str]
+    """By the names that a chat template knows them by, such as `bos_token`."""
+    chat_template: str | None
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """Every symbol is a whole dimension of some input, or is bound by a command. It holds its bounds."""
@@ -231,3 +267,4 @@ class Program:
     defaults: tuple[tuple[int, int], ...] = ()
     """For each input that a call may leave out, its position and where its value lies in the weights."""
     boundary: Boundary = field(default_factory=Boundary)
+    vocabulary: Vocabulary | None = None

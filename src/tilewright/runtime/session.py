@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, NamedTuple, Protocol
 from weakref import WeakSet
 
@@ -42,8 +43,11 @@ class _Family:
         """The room that a state of this shape fills."""
         return shape[self.members[0].axis] if self.appends else 0
 
+    def resized(self, shape: Shape, length: int) -> Shape:
+        return tuple(length if axis == self.members[0].axis else size for axis, size in enumerate(shape))
 
-class _Held(NamedTuple):
+
+class Held(NamedTuple):
     """What a session holds of a family between calls."""
 
     shape: Shape
@@ -70,6 +74,7 @@ class Session:
         self._taken = [n for n in range(len(outputs)) if all(each.output != n for each in program.state)]
         self._caller = Caller(program, self._given, self._taken)
         self._names, self.inputs, self.outputs = self._caller.names, self._caller.inputs, self._caller.outputs
+        self._defaults = {name: x for name, x in defaults_of(program).items() if name in self._names}
         alike: dict[tuple[TensorType, TensorType, int], list[State]] = {}
         for each in program.state:
             alike.setdefault((inputs[each.input][1], outputs[each.output][1], each.axis), []).append(each)
@@ -82,7 +87,7 @@ class Session:
             state=tuple(firsts),
         )
         """With one tensor for each family, so that a call checks few shapes."""
-        self._held: Sequence[_Held] = ()
+        self._held: Sequence[Held] = ()
         """It is replaced in one step, so an interrupt or a fork never finds half of a call's changes."""
         _SESSIONS.add(self)
 
@@ -91,8 +96,33 @@ class Session:
         with self._lock:
             self._held = ()
 
+    @property
+    def length(self) -> int:
+        """How many positions it holds of a state that is appended to."""
+        return max(
+            (family.length(held.shape) for family, held in zip(self._families, self._held, strict=False)),
+            default=0,
+        )
+
+    def rewind(self, length: int) -> None:
+        """Keep only the first positions of the state. Nothing is copied."""
+        if not all(family.appends for family in self._families):
+            raise Error(
+                "cannot rewind a state that each call replaces: branch with copy.copy(session) instead"
+            )
+        with self._lock:
+            pairs = list(zip(self._families, self._held, strict=False))
+            most = min((family.length(held.shape) for family, held in pairs), default=0)
+            if isinstance(length, bool) or not isinstance(length, Integral) or not 0 <= int(length) <= most:
+                raise Error(
+                    f"cannot rewind to {length!r}: give a whole number from 0 to the session's length, {most}"
+                )
+            self._held = [
+                held._replace(shape=family.resized(held.shape, int(length))) for family, held in pairs
+            ]
+
     def __call__(self, /, *positional: Any, **named: Any) -> Outputs:
-        instance, values = self._model._loaded(), order_inputs(self._names, positional, named)
+        instance, values = self._model._loaded(), order_inputs(self._names, positional, named, self._defaults)
         arrays = self._caller.arrays(instance.device, values)
         with self._lock:
             return self._step(instance, values, arrays)
@@ -119,7 +149,7 @@ class Session:
 
     def __setstate__(self, state: Sequence[tuple[Shape, Sequence[Array]]]) -> None:
         self._held = [
-            _Held(shape, family.length(shape), self._uploaded(tensors))
+            Held(shape, family.length(shape), self._uploaded(tensors))
             for family, (shape, tensors) in zip(self._families, state, strict=False)
         ]
 
@@ -127,19 +157,26 @@ class Session:
         """Calls write to these buffers, so none may be the memory of an array that came from outside."""
         return [self._model._loaded().device.upload(tensor.copy()) for tensor in tensors]
 
-    def _first_state(self, shapes: list[Shape]) -> list[_Held]:
+    def _first_state(self, shapes: list[Shape]) -> list[Held]:
         sizes = first_sizes(self._signature, dict(zip(self._names, shapes, strict=True)))
         defaults, names = defaults_of(self._model.program), list(self._model.program.inputs)
         state = []
         for family in self._families:
             shape, dtype = tuple(sizes[size] for size in family.type.shape), family.type.dtype.numpy
             tensors = [defaults.get(names[each.input], np.zeros(shape, dtype)) for each in family.members]
-            state.append(_Held(shape, family.length(shape), self._uploaded(tensors)))
+            state.append(Held(shape, family.length(shape), self._uploaded(tensors)))
         return state
 
-    def _plan(self, instance: Instance, state: Sequence[_Held], shapes: list[Shape]) -> Plan:
+    def _plan(self, instance: Instance, state: Sequence[Held], shapes: list[Shape]) -> Plan:
+        rooms = {
+            family.members[0].input: held.room for family, held in zip(self._families, state, strict=True)
+        }
+
+        def room(kept: State, length: int) -> int:
+            return rooms[kept.input] if 0 < length <= rooms[kept.input] else room_for(length)
+
         try:
-            return instance.plan_for(self._signature, [*(held.shape for held in state), *shapes], _room_for)
+            return instance.plan_for(self._signature, [*(held.shape for held in state), *shapes], room)
         except Error as reason:
             if not self._held:
                 raise
@@ -172,7 +209,7 @@ class Session:
         finished = self._caller.finish(device, values, [outputs[number] for number in self._taken])
         taken = Outputs(self._caller.output_names, finished)
         self._held = [
-            _Held(
+            Held(
                 shape if (late := outputs[family.members[0].output]) is None else late.shape,
                 plan.sizes[family.members[0].capacity],
                 [results[each.output] for each in family.members],
@@ -195,12 +232,12 @@ def _renew_locks() -> None:
 os.register_at_fork(after_in_child=_renew_locks)
 
 
-def _room_for(length: int) -> int:
+def room_for(length: int) -> int:
     """Doubling makes the copies cost a constant for each element, however long the state gets."""
     return max(1 << (length - 1).bit_length(), LEAST_ROOM)
 
 
-def _copied(instance: Instance, family: _Family, held: _Held, room: int) -> _Held:
+def _copied(instance: Instance, family: _Family, held: Held, room: int) -> Held:
     """The same state in new buffers. One that is appended to gets this room."""
     shape, axis, size = held.shape, family.members[0].axis, family.type.dtype.size
     pitches = held.room, room
@@ -211,10 +248,10 @@ def _copied(instance: Instance, family: _Family, held: _Held, room: int) -> _Hel
         StateMove(old, instance.device.allocate(nbytes), shape, axis, size, *pitches) for old in held.buffers
     ]
     instance.move_state(moves)
-    return _Held(held.shape, room, [move.target for move in moves])
+    return Held(held.shape, room, [move.target for move in moves])
 
 
-def _downloaded(instance: Instance, family: _Family, held: _Held) -> list[Array]:
+def _downloaded(instance: Instance, family: _Family, held: Held) -> list[Array]:
     """The bytes of each tensor, without its spare room."""
     dense = _copied(instance, family, held, family.length(held.shape))
     tensors = [np.empty(buffer.nbytes, np.uint8) for buffer in dense.buffers]
@@ -224,7 +261,7 @@ def _downloaded(instance: Instance, family: _Family, held: _Held) -> list[Array]
 
 
 def _buffers(
-    instance: Instance, family: _Family, held: _Held, plan: Plan, shape: Shape
+    instance: Instance, family: _Family, held: Held, plan: Plan, shape: Shape
 ) -> tuple[Sequence[hal.Buffer], Sequence[hal.Buffer]]:
     """Those that the call reads, and those that it writes."""
     if family.appends:

@@ -20,6 +20,7 @@ from tilewright.kernels.cpu.winograd_schedule import choose_winograd
 from tilewright.kernels.generators import Form
 from tilewright.kernels.knobs import Knobs
 from tilewright.runtime.drivers.cpu.cores import usable_cores
+from tilewright.runtime.drivers.cpu.linker import host_features
 from tilewright.runtime.program import Binary
 from tilewright.targets.llvm.backend import object_code, target_machine
 from tilewright.targets.llvm.cpu_emitter import CpuEmitter
@@ -36,29 +37,40 @@ class CpuTarget(Target):
     baseline: str
     features: tuple[str, ...]
     machine: CpuMachine
+    family: str
+    """The feature that names its vectors in a tuning database."""
     tuning: str = "generic"
     installed_cores: int | None = None
     """Of this machine. They name it in a tuning database, however many of them a process may use."""
     driver = "cpu"
     generators = GENERATORS
-    narrows_weights = True
+    has_vectors = narrows_weights = True
 
     @property
     def identity(self) -> str:
         machine = self.machine
-        vectors = f"{8 * machine.vector_bytes}-bit {self.features[-1]}"
+        vectors = f"{8 * machine.vector_bytes}-bit {self.family}"
         cores = self.installed_cores or machine.cores
         return f"cpu {self.tuning}, {vectors}, {machine.l2_bytes // KIB} KiB L2, {cores} cores"
 
     @property
     def layout_passes(self) -> Sequence[ModulePass]:
-        return [PrepareDots(each.name) for each in self.machine.instructions]
+        return [PrepareDots(each.name) for each in self.machine.instructions if each.left.size == 1][:1]
+
+    @property
+    def wants_small_pairs(self) -> bool:
+        return any(each.pairs for each in self.machine.instructions)
+
+    @property
+    def threads(self) -> int:
+        return self.machine.cores
 
     def choose_form(self, product: Contraction, knobs: Knobs) -> Form | None:
         return choose_winograd(product, self.machine, knobs)
 
     def with_instruction(self, name: str, *features: str) -> "CpuTarget":
-        machine = replace(self.machine, instructions=(INSTRUCTIONS[name],))
+        """It is preferred to those that the target has."""
+        machine = replace(self.machine, instructions=(INSTRUCTIONS[name], *self.machine.instructions))
         return replace(self, features=(*self.features, *features), machine=machine)
 
     def llvm_machine(self) -> Any:
@@ -78,19 +90,21 @@ class CpuTarget(Target):
 
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
-AVX2 = CpuTarget(
-    _X86,
-    "x86-64-v3",
-    ("avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"),
-    CpuMachine(32, 16, 512 * KIB, 8),
-).with_instruction("pmaddwd256")
-AVX512 = CpuTarget(_X86, "x86-64-v4", AVX2.features, CpuMachine(64, 32, 1024 * KIB, 8)).with_instruction(
-    "pmaddwd512", "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"
+_V3 = "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"
+_V4 = *_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"
+_AVX2 = CpuTarget(_X86, "x86-64-v3", _V3, CpuMachine(32, 16, 512 * KIB, 8), "movbe")
+_AVX512 = CpuTarget(_X86, "x86-64-v4", _V4, CpuMachine(64, 32, 1024 * KIB, 8, permutes=True), "avx512vl")
+NEON = CpuTarget(_ARM, "generic", ("neon",), CpuMachine(16, 32, 1024 * KIB, 8), "neon")
+AVX2 = _AVX2.with_instruction("pmaddwd256").with_instruction("pmaddubsw256")
+AVX512 = _AVX512.with_instruction("pmaddwd512").with_instruction("pmaddubsw512")
+AVX2_VNNI = replace(_AVX2, family="avxvnni").with_instruction("vpdpbusd", "avxvnni")
+AVX512_VNNI = replace(_AVX512, family="avx512vnni").with_instruction("vpdpbusd", "avx512vnni")
+AVX512_BF16 = AVX512_VNNI.with_instruction("vdpbf16ps", "avx512bf16")
+AMX = AVX512_BF16.with_instruction("tdpbusd", "amx-tile", "amx-int8").with_instruction(
+    "tdpbf16ps", "amx-bf16"
 )
-NEON = CpuTarget(_ARM, "generic", ("neon",), CpuMachine(16, 32, 1024 * KIB, 8))
-AVX2_VNNI = AVX2.with_instruction("vpdpbusd", "avxvnni")
-AVX512_VNNI = AVX512.with_instruction("vpdpbusd", "avx512vnni")
-NEON_DOT = NEON.with_instruction("sdot", "dotprod")
+NEON_DOT = replace(NEON, family="dotprod").with_instruction("sdot", "dotprod")
+NEON_MATRICES = NEON_DOT.with_instruction("smmla", "i8mm").with_instruction("bfmmla", "bf16")
 
 _PROCESSORS = {
     name: replace(family, tuning=name)
@@ -98,9 +112,12 @@ _PROCESSORS = {
         (AVX2, "x86-64-v3 haswell broadwell skylake znver1 znver2 znver3"),
         (AVX2_VNNI, "alderlake raptorlake meteorlake"),
         (AVX512, "x86-64-v4 skylake-avx512"),
-        (AVX512_VNNI, "cascadelake icelake-server sapphirerapids emeraldrapids graniterapids znver4 znver5"),
+        (AVX512_VNNI, "cascadelake icelake-server"),
+        (AVX512_BF16, "znver4 znver5"),
+        (AMX, "sapphirerapids emeraldrapids graniterapids"),
         (NEON, "cortex-a53 cortex-a72"),
-        (NEON_DOT, "cortex-a76 cortex-a78 neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2"),
+        (NEON_DOT, "cortex-a76 cortex-a78 neoverse-n1"),
+        (NEON_MATRICES, "neoverse-n2 neoverse-v1 neoverse-v2"),
     ]
     for name in names.split()
 }
@@ -116,13 +133,13 @@ def cpu_target(name: str) -> CpuTarget:
 
 
 def _host_target() -> CpuTarget:
-    triple, present = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    triple, present = llvm.get_process_triple(), host_features()
     families = (
-        [NEON_DOT, NEON]
+        [NEON_MATRICES, NEON_DOT, NEON]
         if triple.startswith(("aarch64", "arm64"))
-        else [AVX512_VNNI, AVX512, AVX2_VNNI, AVX2]
+        else [AMX, AVX512_BF16, AVX512_VNNI, AVX512, AVX2_VNNI, AVX2]
     )
-    family = next((f for f in families if f is NEON or all(map(present.get, f.features))), None)
+    family = next((f for f in families if f is NEON or present.issuperset(f.features)), None)
     if family is None:
         raise Error(
             "this processor is not supported: Tilewright needs x86-64 with AVX2 and FMA, or 64-bit Arm"

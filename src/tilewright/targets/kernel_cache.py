@@ -22,7 +22,7 @@ SHARD_BYTES = 4 << 20
 BLOCK_BYTES = 4096
 """The least that a file takes of a disk."""
 
-_PREFIX = "tw-"
+PREFIX = "tw-"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -46,8 +46,8 @@ def _place(description: Sequence[object]) -> tuple[Path, bytes] | None:
     if (folder := cache_folder()) is None:
         return None
     key = hashlib.sha256(json.dumps([compiler_version(), *description]).encode()).digest()
-    path = folder / "kernels" / f"{key[0] % SHARDS:02}" / f"{_PREFIX}{key.hex()}"
-    return (path, key) if _make_private(folder, path.parent) else None
+    path = folder / "kernels" / f"{key[0] % SHARDS:02}" / f"{PREFIX}{key.hex()}"
+    return (path, key) if make_private(folder, path.parent) else None
 
 
 def cache_folder() -> Path | None:
@@ -67,19 +67,19 @@ def compiler_version() -> str:
     return digest.hexdigest()
 
 
-def _make_private(folder: Path, shard: Path) -> bool:
+def make_private(folder: Path, shard: Path) -> bool:
     """Whether both are private, once they exist. Only the folder, which the user chose, may be a link."""
     try:
         for level in (folder, shard.parent, shard):
             level.mkdir(0o700, parents=True, exist_ok=True)
-            if level != shard.parent and not _is_private(level.stat(follow_symlinks=level == folder)):
+            if level != shard.parent and not is_private(level.stat(follow_symlinks=level == folder)):
                 return False
     except OSError:
         return False
     return True
 
 
-def _is_private(status: os.stat_result) -> bool:
+def is_private(status: os.stat_result) -> bool:
     return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
@@ -90,7 +90,7 @@ def _checksum(key: bytes, code: bytes) -> bytes:
 def _read(path: Path, key: bytes) -> bytes | None:
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            if not _is_private(os.fstat(file.fileno())):
+            if not is_private(os.fstat(file.fileno())):
                 return None
             entry = file.read()
     except OSError:
@@ -105,17 +105,17 @@ def _write(path: Path, entry: bytes) -> None:
     """A draft that a failed writer leaves is counted and evicted like an entry."""
     if len(entry) > SHARD_BYTES:
         return
-    _evict(path.parent, SHARD_BYTES - max(len(entry), BLOCK_BYTES))
-    draft = path.with_name(f"{_PREFIX}{os.urandom(8).hex()}")
+    evict(path.parent, SHARD_BYTES - max(len(entry), BLOCK_BYTES))
+    draft = path.with_name(f"{PREFIX}{os.urandom(8).hex()}")
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
         file.write(entry)
     draft.replace(path)
 
 
-def _evict(shard: Path, room: int) -> None:
+def evict(shard: Path, room: int) -> None:
     """Keep the most recently used files that fit."""
     files = []
-    for path in shard.glob(f"{_PREFIX}*"):
+    for path in shard.glob(f"{PREFIX}*"):
         with suppress(FileNotFoundError):
             status = path.stat()
             files.append((status.st_mtime_ns, max(status.st_size, BLOCK_BYTES), path))

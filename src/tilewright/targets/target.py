@@ -29,6 +29,7 @@ class Target(ABC):
     kernel_passes: ClassVar[Sequence[ModulePass]] = ()
     narrows_indices: ClassVar[bool] = False
     """Whether 32-bit index arithmetic is faster, so that it should be used where it is enough."""
+    has_vectors: ClassVar[bool] = False
     narrows_weights: ClassVar[bool] = False
     largest_head: ClassVar[int] = MAX_HEAD
     """Attention with a larger head is not fused into one kernel."""
@@ -54,6 +55,16 @@ class Target(ABC):
     def layout_passes(self) -> Sequence[ModulePass]:
         return ()
 
+    @property
+    def threads(self) -> int:
+        """How many workgroups it takes to keep the machine busy."""
+        return 1024
+
+    @property
+    def wants_small_pairs(self) -> bool:
+        """Whether 8-bit products are faster with `Contract.small_pairs`."""
+        return False
+
     def may_unroll(self) -> bool:
         return True
 
@@ -62,4 +73,4 @@ class Target(ABC):
         values = [*fused.body.args, *(result for op in fused.body.ops for result in op.results)]
         sizes = (size for type in map(tensor_type, values) for size in (type.count, *type.shape))
         is_narrow = self.narrows_indices and all(at_most(size, 1 << 29) for size in sizes)
-        return Group(fused, KernelBuilder(DType.i32 if is_narrow else DType.i64))
+        return Group(fused, KernelBuilder(DType.i32 if is_narrow else DType.i64, self.has_vectors))

@@ -13,7 +13,8 @@ from tilewright.base.errors import Error
 from tilewright.frontend.torch.tensors import TORCH_TYPES
 from tilewright.runtime.arguments import convert_input, view_of
 from tilewright.runtime.drivers import open_device
-from tilewright.runtime.drivers.cpu.driver import CpuBuffer, CpuDevice
+from tilewright.runtime.drivers.cpu.buffers import CpuBuffer
+from tilewright.runtime.drivers.cpu.driver import CpuDevice
 from tilewright.runtime.instance import CACHED_PLANS, Instance, Plan
 from tilewright.runtime.program import Program
 from tilewright.runtime.random_keys import RandomKeys

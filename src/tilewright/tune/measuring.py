@@ -16,8 +16,8 @@ from tilewright.base.comparison import compare
 from tilewright.base.dtypes import Array
 from tilewright.runtime import hal, memory
 from tilewright.runtime import program as rt
-from tilewright.runtime.control import Trace
 from tilewright.runtime.drivers import open_device
+from tilewright.runtime.hal import Trace
 from tilewright.runtime.instance import Instance
 from tilewright.tune.workers import Job, Knobs, Measurement
 

@@ -8,12 +8,10 @@ graph.model() {inputs = ["x"], outputs = ["y"]} ({
   graph.yield(%y)
 })
 
-// Both take four steps of the depth at once, and one wants its left operand unsigned.
-// CHECK:      [[SHIFTED:%.*]] = graph.bitcast({{.*}} : !graph.tensor<["n", 70], u8>
-// CHECK:      [[LEFT:%.*]] = graph.pad([[SHIFTED]], {{.*}} : !graph.tensor<["n", 72], u8>
+// One wants its left operand unsigned.
+// CHECK:      [[LEFT:%.*]] = graph.bitcast({{.*}} : !graph.tensor<["n", 70], u8>
 // CHECK:      [[SUMS:%.*]] = graph.contract([[LEFT]],
 // CHECK:      graph.elementwise([[SUMS]], {{.*}}) {kind = "add"}
 
-// SDOT:       [[LEFT:%.*]] = graph.pad(%x, {{.*}} : !graph.tensor<["n", 72], i8>
-// SDOT:       [[Y:%.*]] = graph.contract([[LEFT]],
+// SDOT:       [[Y:%.*]] = graph.contract(%x,
 // SDOT-NEXT:  graph.yield([[Y]])

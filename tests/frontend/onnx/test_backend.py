@@ -21,11 +21,13 @@ with warnings.catch_warnings():
 LINES = Path(__file__).with_name("expected_failures.txt").read_text().splitlines()
 EXPECTED_FAILURES = dict(line.split() for line in LINES if line and not line.startswith("#"))
 
+DOMAINS = ("", "ai.onnx.ml", "ai.onnx.preview")
+
 
 def is_in_scope(model):
-    """In the default domain, with tensors of our types for inputs and outputs."""
+    """In one of the standard's domains for inference, with tensors of our types for inputs and outputs."""
     types = {value.type.tensor_type.elem_type for value in (*model.graph.input, *model.graph.output)}
-    return types <= DTYPES.keys() and not any(each.domain for each in model.graph.node)
+    return types <= DTYPES.keys() and all(each.domain in DOMAINS for each in model.graph.node)
 
 
 IN_SCOPE = [name for name, case in CASES.items() if is_in_scope(case.model)]

@@ -80,10 +80,12 @@ def test_what_is_unsupported_is_found_in_functions_and_subgraphs():
     body = [node("Cast", "x", "c", to=TensorProto.STRING), node("Frob", "c", "out", name="deep")]
     with pytest.raises(Error) as caught:
         import_onnx(with_functions([choice, call("F", "x", "z", odd=1)], function("F", "x", body)))
-    assert str(caught.value).split("\n  ")[1:] == [
-        "attribute 'odd' of function F: node 'F_1'",
-        "op Frob: node 'deep' in function 'F', node 'Frob_0' in node 'If_0'",
-        "type string: node 'Cast_0' in function 'F'",
+    assert str(caught.value).splitlines()[1:] == [
+        "  attribute 'odd' of function F: node 'F_1'",
+        "  op Frob: node 'deep' in function 'F', node 'Frob_0' in node 'If_0'",
+        "  type string: node 'Cast_0' in function 'F'",
+        "Give a missing op a body, as an ONNX function in the model (see 'Your own op' in docs/onnx.md).",
+        "Keep values of these types outside the model, for example with onnx.utils.extract_model.",
     ]
 
 

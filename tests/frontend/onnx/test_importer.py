@@ -16,8 +16,9 @@ def graph_of(model):
     return ops_of(import_onnx(model), ModelOp)[0]
 
 
-def test_an_initializer_listed_as_an_input_is_a_constant():
+def test_an_initializer_that_an_old_file_lists_as_an_input_is_a_constant():
     model = make_model([node("Add", "x w", "y")], X | {"w": random(3)}, {"w": random(3)})
+    model.ir_version = 3
     assert graph_of(model).record.inputs == ("x",)
     check_model(model, X)
 
@@ -36,9 +37,9 @@ def test_dimensions_without_a_name_are_independent():
     assert str(tensor_type(graph_of(model).body.args[0]).shape) == "(x_dim0, x_dim1, x_dim2, x_dim3)"
 
 
-def test_a_shape_known_only_at_run_time_names_its_inputs():
-    nodes = [node("Add", "a b", "shape"), node("Neg", "x", "minus"), node("Reshape", "minus shape", "y")]
-    with pytest.raises(NeedsValuesError, match=r"node 'Reshape_2'.*'shape'.*input 'a'") as caught:
+def test_axes_known_only_at_run_time_name_their_inputs():
+    nodes = [node("Add", "a b", "axes"), node("Neg", "x", "minus"), node("Unsqueeze", "minus axes", "y")]
+    with pytest.raises(NeedsValuesError, match=r"node 'Unsqueeze_2'.*'axes'.*input 'a'") as caught:
         import_onnx(make_model(nodes, X | {"a": i64([1, 1]), "b": i64([2, 1])}))
     assert caught.value.inputs == ("a", "b")
 
@@ -67,11 +68,10 @@ def test_all_that_is_unsupported_is_listed_at_once():
     model.graph.input.append(helper.make_tensor_sequence_value_info("list", TensorProto.FLOAT, [1]))
     with pytest.raises(Error) as caught:
         import_onnx(model)
-    assert str(caught.value).split("\n  ")[1:] == [
+    assert str(caught.value).split("\nGive a missing op")[0].split("\n  ")[1:] == [
         "attribute 'allowzero' of Reshape in opset 13: node 'seven'",
         "attribute 'leak' of Relu in opset 13: node 'five'",
         "op Frobnicate: node 'one', node 'Frobnicate_1'",
-        "op Gelu in opset 13: node 'six'",
         "op com.example.Relu: node 'three'",
         "type complex128: node 'seven'",
         "type complex64: node 'four'",

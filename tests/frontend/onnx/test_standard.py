@@ -52,6 +52,5 @@ def test_listed_elements_are_read_as_onnx_reads_them(code):
     values = np.array([dtype.lowest, dtype.highest, 0, 1, 1, 0], dtype.numpy)
     tensor = helper.make_tensor("t", code, [2, 3], values)
     assert not tensor.raw_data
-    np.testing.assert_array_equal(
-        stored_constant(tensor, "t", None).array, numpy_helper.to_array(tensor), strict=True
-    )
+    ours, theirs = stored_constant(tensor, "t", None).array, numpy_helper.to_array(tensor)
+    assert (ours.dtype, ours.shape, ours.tobytes()) == (theirs.dtype, theirs.shape, theirs.tobytes())

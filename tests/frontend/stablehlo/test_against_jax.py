@@ -26,30 +26,20 @@ def assert_agrees(model, function, *arrays):
         if expected.dtype.kind in "biu":
             np.testing.assert_array_equal(actual, expected)
         else:
-            np.testing.assert_allclose(actual.astype("f8"), np.asarray(expected, "f8"), 1e-4, 1e-4)
+            np.testing.assert_allclose(actual.astype("c16"), np.asarray(expected, "c16"), 1e-4, 1e-4)
 
 
 X, Y, CUBE, IMAGE = random(5, 7), random(5, 7, seed=1), random(3, 5, 7), random(4, 6, 9, 8)
 TIES = np.round(X)
 ODD = np.float32([[0, -0.0, np.nan, 1, np.nan], [-np.inf] * 5, [np.inf, 65520, 1e-6, -3.3, np.inf]])
 INDEX = np.int32([3, 0, 3, 4, 1, 3])
-SQUARE = random(2, 5, 5) + 4 * np.eye(5, dtype="f4")
+Z, W = X + 1j * Y, Y[::-1] - 1j * X
 
 
 def conv(x, w, **options):
     return lax.conv_general_dilated(
         x, w, **{"window_strides": (2, 1), "padding": [(1, 2), (-1, 1)], **options}
     )
-
-
-def solves(a, b):
-    options = [(side, lower, flip) for side in (0, 1) for lower in (0, 1) for flip in (0, 1)]
-    return [
-        lax.linalg.triangular_solve(
-            a, b, left_side=bool(s), lower=bool(low), transpose_a=bool(t), unit_diagonal=s == t
-        )
-        for s, low, t in options
-    ]
 
 
 CASES = {
@@ -93,6 +83,55 @@ CASES = {
     "sort": (lambda x: [jnp.sort(x), jnp.argsort(x, 0, descending=True)], ODD),
     "sort_by_two_keys": (lambda x, y: lax.sort((x, y, x + y), 1, num_keys=2), TIES, Y),
     "top_k": (partial(lax.top_k, k=3), TIES),
+    "approx_top_k": (
+        lambda x: [
+            lax.approx_max_k(x, 3),
+            lax.approx_min_k(x, 2, reduction_dimension=0),
+            lax.approx_max_k(x, 2, aggregate_to_topk=False),
+        ],
+        X,
+    ),
+    "complex_functions": (
+        lambda z, w: [
+            [
+                z / w,
+                z**w,
+                (z * 0) ** 0j,
+                z == w,
+                z < w,
+                jnp.maximum(z, w),
+                lax.clamp(-w, z, w),
+                z.conj(),
+                jnp.angle(z),
+            ],
+            [f(z) for f in (jnp.exp, jnp.log1p, lax.rsqrt, jnp.tanh, jnp.arcsin, jnp.sign, lax.logistic)],
+        ],
+        Z,
+        W,
+    ),
+    "complex_bodies": (
+        lambda z, i: [
+            [
+                z @ z.T,
+                z.sum(0),
+                z.prod(1),
+                z.cumsum(1),
+                lax.cumlogsumexp(z, 1),
+                lax.cumprod(z, 1, reverse=True),
+                jnp.convolve(z[0], z[1, :3]),
+            ],
+            [z.at[i].add(1j), z.at[i].multiply(2j), z.at[i[1:4]].set(z[:3]), jnp.sort(z.round())],
+        ],
+        Z,
+        INDEX,
+    ),
+    "complex_control": (
+        lambda z, i: lax.scan(
+            lambda c, row: (lax.cond(row[0].real > 0, jnp.conj, jnp.sin, c) * row, c), z[i[0]], z
+        ),
+        Z,
+        INDEX,
+    ),
     "gather": (
         lambda x, i: [
             x[i],
@@ -149,14 +188,15 @@ def test_function(name):
     assert_agrees(compiled(function, *arrays), function, *arrays)
 
 
-@pytest.mark.parametrize(
-    "function", [solves, lambda a, b: jnp.linalg.cholesky(a @ a.mT) + b], ids=["solve", "cholesky"]
-)
-def test_linear_algebra(function):
-    """For the CPU, JAX would export calls to LAPACK."""
-    arrays = SQUARE, random(2, 5, 5, seed=1)
-    exported = jax.export.export(jax.jit(function), platforms=["tpu"])(*arrays)
-    assert_agrees(tw.compile(exported), function, *arrays)
+@pytest.mark.parametrize("algorithm", list(lax.RandomAlgorithm))
+def test_the_bit_generators_give_xlas_bits(algorithm):
+    def draw(state):
+        kinds = [((), "u4"), ((3, 4, 2), "u4"), ((3, 5, 5), "u1"), ((3, 3), "u8"), ((0, 3), "u2")]
+        return [lax.rng_bit_generator(state, shape, dtype, algorithm) for shape, dtype in kinds]
+
+    state = np.uint64([0x0123456789ABCDEF, 2**64 - 2])  # The counter carries.
+    with jax.enable_x64():
+        assert_agrees(compiled(draw, state), draw, state)
 
 
 SYMBOLIC = {
@@ -169,6 +209,27 @@ SYMBOLIC = {
     ],
     "order": lambda x: [lax.top_k(x, 2), jnp.sort(x), x.argmax(1), jnp.cumsum(x, 1)],
     "any_body": lambda x: lax.reduce(x, 0.0, lambda a, b: a + b + a * b, (1,)),
+    "approx_top_k": lambda x: lax.approx_max_k(x, x.shape[1] - 1),
+    "complex": lambda x: (1 / (x + 1j)).cumsum(0) @ x.T,
+    "bits": lambda x: [
+        lax.rng_bit_generator(jnp.uint32([1, 2, 3, 4]), x.shape, "u4", a) for a in lax.RandomAlgorithm
+    ],
+    "filter_gradient": lambda x: jax.grad(
+        lambda w: (
+            conv(
+                jnp.stack([x, x * x])[None],
+                w,
+                window_strides=(1, 1),
+                padding=[(1, 2), (1, 1)],
+                feature_group_count=2,
+            )
+            ** 2
+        ).mean()
+    )(random(4, 1, 2, 3)),
+    "windows": lambda x: [
+        lax.cumlogsumexp(x, 1),
+        lax.reduce_window(x, 0.0, lax.add, (x.shape[0], 2), (1, 2), "VALID"),
+    ],
     "loop": lambda x: lax.scan(lambda c, row: (c + row, c @ row), x[0], x),
 }
 

@@ -10,12 +10,6 @@ static const struct {
 @output_types@    {0, 0}
 };
 
-int64_t tilewrightRead(const void *source, int64_t bytes) {
-    int64_t word = 0;
-    if (!failure) download(&word, source, bytes);
-    return failure ? 0 : word;
-}
-
 void *tilewrightProvide(int64_t number, const int64_t *shape) {
     struct result *result = &current->results[number];
     int64_t bytes = output_types[number].element_bytes;
@@ -42,15 +36,13 @@ PERHAPS_UNUSED void *take_input(const tilewright_input *input, const char *name,
 
 PERHAPS_UNUSED void *take_key(void) { return staged(current->key, sizeof current->key); }
 
-void PRIVATE(tilewright_run)(@parameters@);
-
 static void run_program(const int64_t *given, const tilewright_input *inputs) {
     void *buffers[TW_@NAME@_INPUTS + 1 + OUTPUTS] = {NULL}; /* The program provides an output of a late size. */
     int64_t sizes[TW_@NAME@_SIZES + 1]; /* A copy, since the caller's may be the shape of an output. */
     for (int n = 0; n < TW_@NAME@_SIZES; n++) sizes[n] = given[n];
     (void)sizes, (void)inputs;
 @checks@@tensors@    if (failure) return;
-    PRIVATE(tilewright_run)(@arguments@);
+    run_host(buffers, sizes);
 }
 
 static void check_read(FILE *file, const char *path, bool is_whole, bool is_ours) {
@@ -91,7 +83,7 @@ static void load_weights(FILE *file, const char *path) {
     }
     if (!failure && (current->weights = allocate_on_device(weights_bytes))) {
         upload(current->weights, weights, weights_bytes);
-        mgpuStreamSynchronize(current->device);
+        synchronize();
     }
     free(weights);
 }

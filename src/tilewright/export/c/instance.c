@@ -26,18 +26,6 @@
 
 /* The symbols of each model have their own prefix, so that several link into one program. */
 #define PRIVATE(name) tw_@name@__##name
-#define mgpuStreamCreate PRIVATE(mgpuStreamCreate)
-#define mgpuStreamSynchronize PRIVATE(mgpuStreamSynchronize)
-#define mgpuStreamDestroy PRIVATE(mgpuStreamDestroy)
-#define mgpuMemAlloc PRIVATE(mgpuMemAlloc)
-#define mgpuMemFree PRIVATE(mgpuMemFree)
-#define mgpuMemcpy PRIVATE(mgpuMemcpy)
-#define mgpuMemset8 PRIVATE(mgpuMemset8)
-#define mgpuMemset16 PRIVATE(mgpuMemset16)
-#define mgpuMemset32 PRIVATE(mgpuMemset32)
-#define mgpuMemset64 PRIVATE(mgpuMemset64)
-#define mgpuModuleGetFunction PRIVATE(mgpuModuleGetFunction)
-#define mgpuLaunchKernel PRIVATE(mgpuLaunchKernel)
 #define tilewrightAdd PRIVATE(tilewrightAdd)
 #define tilewrightMultiply PRIVATE(tilewrightMultiply)
 #define tilewrightCheck PRIVATE(tilewrightCheck)
@@ -126,10 +114,6 @@ static void *allocate_zeros(size_t bytes) {
     return memory ? memset(memory, 0, bytes) : NULL;
 }
 
-static int compare_with_name(const void *name, const void *kernel) {
-    return strcmp((const char *)name, *(const char *const *)kernel);
-}
-
 /* Arithmetic on sizes. Division rounds down, and a divisor of zero gives zero. */
 
 static int64_t overflowed(void) {
@@ -159,19 +143,6 @@ int64_t tilewrightCheck(int64_t value, int64_t low, int64_t high, const char *su
     return low;
 }
 
-/* An exported program is one chain of work, so all its streams are the device's one, and it has no events. */
-
-void *mgpuStreamCreate(void) { return current->device; }
-void mgpuStreamDestroy(void *stream) { (void)stream; }
-
-static void fill(void *target, uint64_t bits, int width, int64_t count);
-#define DEFINE_MEMSET(n) \
-    void mgpuMemset##n(void *target, uint##n##_t bits, int64_t count, void *stream) { \
-        (void)stream; \
-        tilewrightMultiply(count, n / 8); \
-        if (!failure && count > 0) fill(target, bits, n / 8, count); \
-    }
-DEFINE_MEMSET(8)
-DEFINE_MEMSET(16)
-DEFINE_MEMSET(32)
-DEFINE_MEMSET(64)
+static void *allocate_on_device(size_t bytes);
+static void free_on_device(void *memory);
+void *tilewrightProvide(int64_t number, const int64_t *shape);

@@ -54,14 +54,3 @@ static void settle_blocks(void) {
     for (struct block *block = current->blocks; block; block = block->next)
         block->state = block->state == IN_USE && block->purpose >= FIRST_HOST_OUTPUT ? WITH_CALLER : IDLE;
 }
-
-void *mgpuMemAlloc(int64_t bytes, void *stream, bool host_shared) {
-    (void)stream, (void)host_shared;
-    return take(TEMPORARY, bytes);
-}
-
-void mgpuMemFree(void *memory, void *stream) {
-    (void)stream;
-    for (struct block *block = current->blocks; block; block = block->next)
-        if (block->memory == memory) block->state = IDLE;
-}

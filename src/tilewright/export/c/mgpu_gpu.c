@@ -1,5 +1,22 @@
 /* A GPU. All work goes to one stream, so memory may be used again as soon as its last use is queued. */
 
+#define mgpuStreamCreate PRIVATE(mgpuStreamCreate)
+#define mgpuStreamSynchronize PRIVATE(mgpuStreamSynchronize)
+#define mgpuStreamDestroy PRIVATE(mgpuStreamDestroy)
+#define mgpuMemAlloc PRIVATE(mgpuMemAlloc)
+#define mgpuMemFree PRIVATE(mgpuMemFree)
+#define mgpuMemcpy PRIVATE(mgpuMemcpy)
+#define mgpuMemset8 PRIVATE(mgpuMemset8)
+#define mgpuMemset16 PRIVATE(mgpuMemset16)
+#define mgpuMemset32 PRIVATE(mgpuMemset32)
+#define mgpuMemset64 PRIVATE(mgpuMemset64)
+#define mgpuModuleGetFunction PRIVATE(mgpuModuleGetFunction)
+#define mgpuLaunchKernel PRIVATE(mgpuLaunchKernel)
+
+static int compare_with_name(const void *name, const void *kernel) {
+    return strcmp((const char *)name, *(const char *const *)kernel);
+}
+
 enum { SHARES_HOST_MEMORY = false };
 
 @kernel_declarations@
@@ -118,4 +135,46 @@ void mgpuLaunchKernel(const struct kernel *kernel, intptr_t blocks, intptr_t blo
     for (int n = 0; n < kernel->maps; n++) all[count + 1 + n] = maps[n];
     if (kernel->maps) kernel->encode_maps(arguments, device->status, all + count + 1);
     gpu_launch(device->functions[kernel - kernels], blocks, (unsigned)threads, shared_bytes, device->stream, all);
+}
+
+/* An exported program is one chain of work, so all its streams are the device's one, and it has no events. */
+
+void *mgpuStreamCreate(void) { return current->device; }
+void mgpuStreamDestroy(void *stream) { (void)stream; }
+
+#define DEFINE_MEMSET(n) \
+    void mgpuMemset##n(void *target, uint##n##_t bits, int64_t count, void *stream) { \
+        (void)stream; \
+        tilewrightMultiply(count, n / 8); \
+        if (!failure && count > 0) fill(target, bits, n / 8, count); \
+    }
+DEFINE_MEMSET(8)
+DEFINE_MEMSET(16)
+DEFINE_MEMSET(32)
+DEFINE_MEMSET(64)
+
+void *mgpuMemAlloc(int64_t bytes, void *stream, bool host_shared) {
+    (void)stream, (void)host_shared;
+    return take(TEMPORARY, bytes);
+}
+
+void mgpuMemFree(void *memory, void *stream) {
+    (void)stream;
+    for (struct block *block = current->blocks; block; block = block->next)
+        if (block->memory == memory) block->state = IDLE;
+}
+
+int64_t tilewrightRead(const void *source, int64_t bytes) {
+    int64_t word = 0;
+    if (!failure) download(&word, source, bytes);
+    return failure ? 0 : word;
+}
+
+static void synchronize(void) { mgpuStreamSynchronize(current->device); }
+
+void PRIVATE(tilewright_run)(@parameters@);
+
+static void run_host(void **buffers, const int64_t *sizes) {
+    (void)buffers, (void)sizes;
+    PRIVATE(tilewright_run)(@arguments@);
 }

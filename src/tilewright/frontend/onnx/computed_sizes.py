@@ -1,11 +1,14 @@
 """Turn the sizes that a node takes from computed data into symbols that are bound during the run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
-from operator import mul
+from itertools import accumulate
+from operator import add, floordiv, mul, sub
+
+import numpy as np
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Dim, at_most, maximum, variables
+from tilewright.base.symbolic import Dim, at_most, estimate, maximum, variables
 from tilewright.frontend.onnx.containers import Value
 from tilewright.frontend.onnx.registry import Definition
 from tilewright.frontend.onnx.standard import NodeProto
@@ -13,6 +16,7 @@ from tilewright.ir import primitives as p
 from tilewright.ir.composites import clamp, where
 from tilewright.ir.control import bind_size
 from tilewright.ir.folding import LITERAL_LIMIT
+from tilewright.ir.reference import compute
 from tilewright.ir.tensor import Tensor, elementwise
 
 SIGNED = ("Slice", "Pad")
@@ -21,19 +25,29 @@ FARTHEST = 1 << 56
 """Signed sizes are clamped to this, which is past any tensor's end and leaves room for arithmetic."""
 
 _Element = Dim | Tensor
+_ARITHMETIC: dict[str, Callable[[Dim, Dim], Dim]] = {"add": add, "sub": sub, "mul": mul, "div": floordiv}
 
 
 def with_bound_sizes(
-    node: NodeProto, definition: Definition, inputs: Sequence[Value | None]
+    node: NodeProto, definition: Definition, inputs: Sequence[Value | None], sizing_inputs: set[int]
 ) -> list[Value | None]:
-    """What comes straight from the model's inputs is left alone: the model specialises on it."""
+    """The model's inputs that such sizes come straight from are added to `sizing_inputs`."""
     bound = list(inputs)
-    for position in definition.readers:
+    for position in definition.sizes:
         tensor = inputs[position] if position < len(inputs) else None
+        if isinstance(tensor, Tensor) and tensor.rank == 1 and (length := _list_length(node, inputs)):
+            tensor = bound[position] = (
+                tensor.fitted((length,), "there must be a size for each axis")
+                if variables(*tensor.shape)
+                else tensor
+            )
         if not isinstance(tensor, Tensor) or not tensor.dtype.is_integer or not _is_short(tensor):
             continue
-        if tensor.known is None and not _is_setting(tensor):
+        if tensor.known is None:
+            sizing_inputs |= _settings(tensor)
             elements, data = _elements(tensor), inputs[0]
+            if node.op_type in ("Reshape", "Resize"):
+                elements = list(map(_rounded_down, elements))
             if node.op_type == "Reshape" and isinstance(data, Tensor):
                 elements = _reshaped(
                     data, elements, any(a.name == "allowzero" and a.i for a in node.attribute)
@@ -45,40 +59,86 @@ def with_bound_sizes(
     return bound
 
 
+def _list_length(node: NodeProto, inputs: Sequence[Value | None]) -> int | None:
+    """Of an op's lists of sizes, for one that was cut from data and so has no static length."""
+    data, *others = inputs
+    if node.op_type == "Slice":
+        lists = [each for each in others if isinstance(each, Tensor)]
+        is_found = all(each.builder.is_late(each.type.count) for each in lists)
+        return next((n for each in lists if isinstance(n := each.type.count, int)), 1 if is_found else None)
+    if isinstance(data, Tensor) and not any(others[2:]):
+        return {"Tile": data.rank, "Pad": 2 * data.rank, "Split": len(node.output)}.get(node.op_type)
+    return None
+
+
 def _is_short(tensor: Tensor) -> bool:
     return not variables(*tensor.shape) and at_most(tensor.type.count, LITERAL_LIMIT)
 
 
-def _is_setting(tensor: Tensor) -> bool:
-    """Whether it is only a rearrangement of short integer inputs, perhaps with arithmetic."""
-    builder, seen, pending, from_input = tensor.builder, {tensor}, [tensor], False
+def _settings(tensor: Tensor) -> set[int]:
+    """The short integer inputs of which it is only a rearrangement, perhaps with arithmetic."""
+    builder, seen, pending, found = tensor.builder, {tensor}, [tensor], set[int]()
     while pending:
         each = pending.pop()
         is_input = each.value.owner is builder.entry and each.dtype.is_signed
         is_plain = is_input or (each.primitive and not isinstance(each.primitive, p.Reduce | p.Standalone))
-        is_late = isinstance(each.primitive, p.Sizes) and any(
-            variable.name in builder.late_names for variable in variables(*each.primitive.values)
-        )
-        if not is_plain or is_late or not _is_short(each):
-            return False
-        from_input |= is_input
+        if not is_plain or not _is_short(each):
+            return set()
+        found.update([builder.entry.args.index(each.value)] if is_input else [])
         pending += (unseen := set(each.operands) - seen)
         seen |= unseen
-    return from_input
+    return found
 
 
 def _elements(tensor: Tensor) -> list[_Element]:
     """Those that are known stay so, although they were joined with computed ones."""
     if (known := tensor.known) is not None:
         return list(known.reshape(-1).tolist())
-    is_widening = isinstance(tensor.primitive, p.Cast) and tensor.dtype is DType.i64
-    if (is_widening and tensor.operands[0].dtype.is_signed) or isinstance(tensor.primitive, p.Reshape):
-        if _is_short(tensor.operands[0]):
-            return _elements(tensor.operands[0])
-    elif tensor.primitive == p.Concat(0):
-        return [element for part in tensor.operands for element in _elements(part)]
+    primitive, operands = tensor.primitive, tensor.operands
+    is_widening = isinstance(primitive, p.Cast) and tensor.dtype is DType.i64 and operands[0].dtype.is_signed
+    moves = isinstance(primitive, p.Reshape | p.Transpose | p.Slice | p.Concat | p.Broadcast)
+    if primitive and (is_widening or moves) and all(map(_is_short, operands)):
+        parts = list(map(_elements, operands))
+        numbers = np.split(np.arange(sum(map(len, parts))), list(accumulate(map(len, parts[:-1]))))
+        shaped = [each.reshape(p.static(x.shape)) for each, x in zip(numbers, operands, strict=True)]
+        if not (isinstance(primitive, p.Slice) and variables(*primitive.starts, *primitive.steps)):
+            flat = [element for part in parts for element in part]
+            return [flat[number] for number in compute(primitive, shaped, {}).flat]
     (count,) = p.static([tensor.type.count])
     return [tensor.reshape((count,)).slice(0, n, 1).reshape(()).cast(DType.i64) for n in range(count)]
+
+
+def _rounded_down(element: _Element) -> _Element:
+    """PyTorch writes `(size - 1) // 4` as a `Div`, which rounds toward zero and so does not fold.
+
+    It means sizes at which the two agree, so that becomes a requirement.
+    """
+    dividends: list[Dim] = []
+
+    def size(x: _Element, depth: int) -> Dim | None:
+        if not isinstance(x, Tensor):
+            return x
+        if (known := x.known) is not None:
+            return known.item() if known.size == 1 and x.dtype is DType.i64 else None
+        if not depth or x.type.count != 1 or x.dtype is not DType.i64:
+            return None
+        if isinstance(x.primitive, p.Reshape | p.Slice):
+            return size(x.operands[0], depth - 1)
+        kind = x.primitive.kind if isinstance(x.primitive, p.Elementwise) else ""
+        left, right = (size(each, depth - 1) for each in x.operands) if kind in _ARITHMETIC else (None, None)
+        if left is None or right is None or (kind == "div" and not at_most(1, right)):
+            return None
+        dividends.extend([left] * (kind == "div"))
+        return _ARITHMETIC[kind](left, right)
+
+    folded = size(element, 12)
+    if not isinstance(element, Tensor) or folded is None or element.builder.is_late(folded):
+        return element
+    if min(map(estimate, [folded, *dividends])) < 0:
+        return element
+    for dividend in dividends:
+        element.builder.require_at_most(0, dividend, "a size that is divided must not be negative")
+    return folded
 
 
 def _bound(element: _Element, signed: bool) -> Dim:

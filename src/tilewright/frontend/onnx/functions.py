@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from tilewright.frontend.onnx.containers import Value
-from tilewright.frontend.onnx.model_file import DEFAULT_DOMAINS
+from tilewright.frontend.onnx.model_file import domain_of
 from tilewright.frontend.onnx.standard import (
     AttributeProto,
     FunctionProto,
@@ -22,15 +22,11 @@ LocalFunctions: TypeAlias = Mapping[tuple[str, str, str], FunctionProto]
 
 
 def local_functions(model: ModelProto) -> LocalFunctions:
-    return {(_domain(each.domain), each.name, each.overload): each for each in model.functions}
+    return {(domain_of(each), each.name, each.overload): each for each in model.functions}
 
 
 def called_function(node: NodeProto, functions: LocalFunctions) -> FunctionProto | None:
-    return functions.get((_domain(node.domain), node.op_type, node.overload)) if functions else None
-
-
-def _domain(name: str) -> str:
-    return "" if name in DEFAULT_DOMAINS else name
+    return functions.get((domain_of(node), node.op_type, node.overload)) if functions else None
 
 
 def has_body(schema: Any) -> bool:
@@ -40,7 +36,7 @@ def has_body(schema: Any) -> bool:
 
 def standard_body(node: NodeProto, inputs: Sequence[Value | None], opset: int) -> FunctionProto:
     """With the schema's default attributes as its own."""
-    schema: Any = defs.get_schema(node.op_type, opset)
+    schema: Any = defs.get_schema(node.op_type, opset, domain_of(node))
     versions = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
     version = max((each for each in versions if each <= opset), default=min(versions))
     if version in schema.function_opset_versions:

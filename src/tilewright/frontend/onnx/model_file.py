@@ -8,11 +8,13 @@ from google.protobuf.message import DecodeError, Message  # type: ignore[import-
 
 from tilewright.base.errors import Error
 from tilewright.base.git_lfs import refuse_lfs_pointer
-from tilewright.frontend.onnx.standard import FunctionProto, ModelProto, defs
+from tilewright.frontend.onnx.standard import FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, defs
 
-DEFAULT_DOMAINS = ("", "ai.onnx")
-NEWEST_OPSET = min(29, defs.schema_version_map()[""][1])
-"""The newest that the ops were written against, and that the installed `onnx` has schemas for."""
+NEWEST_OPSETS = {
+    domain: min(written, defs.schema_version_map()[domain][1])
+    for domain, written in {"": 29, "ai.onnx.ml": 5}.items()
+}
+"""The newest that the standard's ops were written against, and that the installed `onnx` has schemas for."""
 
 MAX_FILE_BYTES = 2**31 - 1
 """Protocol Buffers allow no more."""
@@ -50,9 +52,17 @@ def parts_of(message: Any, kind: type[T]) -> Iterator[T]:
                 yield from parts_of(each, kind)
 
 
-def opset_of(model: ModelProto | FunctionProto) -> int:
-    """The version of the default domain, or 0 if the model does not use it."""
-    opset = max((entry.version for entry in model.opset_import if entry.domain in DEFAULT_DOMAINS), default=0)
-    if not 0 <= opset <= NEWEST_OPSET:
-        raise Error(f"the model uses opset {opset}, but the newest supported is {NEWEST_OPSET}")
-    return int(opset)
+def domain_of(message: NodeProto | FunctionProto | OperatorSetIdProto) -> str:
+    """The default domain has two names."""
+    return "" if message.domain == "ai.onnx" else str(message.domain)
+
+
+def opsets_of(model: ModelProto | FunctionProto) -> dict[str, int]:
+    """The version of each domain that it imports."""
+    entries = sorted(model.opset_import, key=lambda entry: entry.version)
+    opsets = {domain_of(entry): int(entry.version) for entry in entries}
+    for domain, newest in NEWEST_OPSETS.items():
+        if not 0 <= (opset := opsets.get(domain, 0)) <= newest:
+            which = f"opset {opset} of {domain}" if domain else f"opset {opset}"
+            raise Error(f"the model uses {which}, but the newest supported is {newest}")
+    return opsets

@@ -3,9 +3,13 @@
 Inputs are passed by position, and an omitted one takes its default. Attributes are passed by name, so a
 parameter that is not keyword-only serves both the opsets where it is an attribute and those where it is
 an input. An input annotated `Ints`, `Dims` or `Scalar` must be known when compiling, and arrives as Python
-numbers. A parameter named `node` receives a `Node`, and one for a graph attribute a `GraphProto`. Only a
-parameter annotated so receives a `TensorList` or `Nothing`. One annotated with a kind of `Attributes` stands
-for all the fields of that.
+numbers, unless it may also be a `Tensor`. Where `Dims` and `Scalar` are integers that the run computes, they
+are late symbols. A parameter named `node` receives a `Node`, and one for a graph attribute a `GraphProto`.
+Only a parameter annotated so receives a sequence or `Nothing`. One annotated with a kind of `Attributes`
+stands for all the fields of that.
+
+An op of another domain names it, so a new domain is a file under `ops/`. Where the `onnx` package has no
+schema for an op, its keyword-only parameters are its attributes, of the types that they are annotated with.
 """
 
 import inspect
@@ -18,6 +22,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 from tilewright.base.cached import cached_property
 from tilewright.base.dtypes import Array
 from tilewright.base.symbolic import Dim, Expr
+from tilewright.frontend.onnx.branching import Choices
 from tilewright.frontend.onnx.containers import Value
 from tilewright.frontend.onnx.standard import GraphProto
 from tilewright.ir.primitives import check
@@ -55,8 +60,11 @@ class Node:
     inputs: Sequence[Tensor | None]
     outputs: Sequence[str]
     """An output that is not wanted has an empty name."""
-    subgraph: Callable[[GraphProto, Sequence[Tensor]], list[Tensor]]
+    subgraph: Callable[[GraphProto, Sequence[Value]], list[Any]]
     """Builds a graph attribute on arguments, where the builder points, with the node's own names in scope."""
+    choices: Choices
+    of_graph: Callable[[Callable[[GraphProto], Any]], Any]
+    """Gives what a function finds in the model's whole graph. It calls each function once."""
 
 
 class Attributes:
@@ -71,6 +79,8 @@ FunctionT = TypeVar("FunctionT", bound=OpFunction)
 class Definition:
     since: int
     formula: OpFunction
+    domain: str
+    name: str
 
     @cached_property
     def _groups(self) -> dict[str, type]:
@@ -102,6 +112,19 @@ class Definition:
         )
 
     @cached_property
+    def sizes(self) -> list[int]:
+        """The positions of the inputs that may be symbolic."""
+        return [position for position, read in self.readers.items() if read is not _ints]
+
+    @cached_property
+    def fixed(self) -> list[int]:
+        """The positions of the inputs that a model is compiled for, one value at a time."""
+        scalars = [position for position, read in self.readers.items() if read is _scalar]
+        annotations = {position: self.inputs[position].annotation for position in self.readers}
+        others = [position for position in self.readers if position not in self.sizes or position in scalars]
+        return [position for position in others if Tensor not in typing.get_args(annotations[position])]
+
+    @cached_property
     def readers(self) -> dict[int, Reader]:
         """For each input that must be known when compiling, by position."""
         return {
@@ -113,18 +136,23 @@ class Definition:
 
 
 DEFINITIONS: dict[str, list[Definition]] = defaultdict(list)
+"""By `qualified` name."""
 
 
-def onnx_op(name: str, since: int) -> Callable[[FunctionT], FunctionT]:
-    """The function defines the op from opset `since` until a later definition takes over."""
+def qualified(domain: str, name: str) -> str:
+    return f"{domain}.{name}" if domain else name
+
+
+def onnx_op(name: str, since: int, domain: str = "") -> Callable[[FunctionT], FunctionT]:
+    """The function defines the op from its domain's opset `since` until a later definition takes over."""
 
     def register(function: FunctionT) -> FunctionT:
-        DEFINITIONS[name].append(Definition(since, function))
+        DEFINITIONS[qualified(domain, name)].append(Definition(since, function, domain, name))
         return function
 
     return register
 
 
-def definition_of(name: str, opset: int) -> Definition | None:
-    usable = [definition for definition in DEFINITIONS.get(name, ()) if definition.since <= opset]
+def definition_of(name: str, opset: int, domain: str = "") -> Definition | None:
+    usable = [each for each in DEFINITIONS.get(qualified(domain, name), ()) if each.since <= opset]
     return max(usable, key=lambda definition: definition.since, default=None)

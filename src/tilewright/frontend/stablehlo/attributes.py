@@ -16,7 +16,8 @@ from tilewright.ir import folding
 from tilewright.ir import primitives as p
 from tilewright.ir.weights import Weight
 
-DTYPES = {re.sub("^u", "ui", dtype.name): dtype for dtype in DType} | {"i1": DType.bool, "index": DType.i64}
+DTYPES = {re.sub("^u", "ui", dtype.name): dtype for dtype in DType if not dtype.is_small}
+DTYPES |= {"i1": DType.bool, "index": DType.i64}
 MAX_MEMBERS = 65_536
 RECORDS: dict[str, Any] = {
     "dot": stablehlo.DotDimensionNumbers,

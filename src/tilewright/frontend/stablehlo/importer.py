@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING, Any
 from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.base.errors import Error
-from tilewright.base.signature import TensorType
+from tilewright.base.signature import Boundary, TensorType
 from tilewright.base.symbolic import Shape, substitute, symbol, variables
 from tilewright.frontend.shapes import DeclaredShape, Shapes, resolve_shapes
 from tilewright.frontend.stablehlo import ops  # noqa: F401 (declares the ops)
 from tilewright.frontend.stablehlo.program import Block, Declared, Op, Program, Value, leaves, nest
 from tilewright.frontend.stablehlo.registry import Node, declared, definition_of, fitted
 from tilewright.frontend.stablehlo.validation import refuse_unsupported
+from tilewright.ir.complex_numbers import Complex
+from tilewright.ir.graph import ModelOp, ops_of
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import GraphBuilder, Tensor
 
@@ -47,7 +49,7 @@ def import_stablehlo(source: Path | Exported, shapes: Shapes | None = None) -> M
         ]
     resolved = resolve_shapes(builder, dict(zip(names, sizes, strict=True)), shapes)
     inputs = (
-        builder.input(TensorType(type.dtype, _at_least(program.least_size, resolved[name])))
+        _input(builder, type, _at_least(program.least_size, resolved[name]))
         for name, type in zip(names, types, strict=True)
     )
     arguments = [*leading, *(nest(each.type, inputs) for each in parameters)]
@@ -60,7 +62,26 @@ def import_stablehlo(source: Path | Exported, shapes: Shapes | None = None) -> M
     check(results, f"the function '{program.entry}' has no outputs")
     builder.nodes = ()
     output_names = _distinct([name for name, _ in results], "output")
-    return builder.finish(names, list(zip(output_names, (tensor for _, tensor in results), strict=True)))
+    stored = [x.pairs() if isinstance(x, Complex) else x for _, x in results]
+    module = builder.finish(names, list(zip(output_names, stored, strict=True)))
+    boundary = Boundary(
+        tuple(number for number, type in enumerate(types) if type.is_complex),
+        tuple(number for number, (_, x) in enumerate(results) if isinstance(x, Complex)),
+    )
+    if not isinstance(source, Path):
+        from tilewright.frontend.stablehlo.pytrees import tree_nodes  # Needs the extra.
+
+        taken = tree_nodes(source.in_tree, set(source.module_kept_var_idx))
+        boundary = replace(boundary, arguments=taken, results=tree_nodes(source.out_tree))
+    (model,) = ops_of(module, ModelOp)
+    model.record = replace(model.record, boundary=boundary)
+    return module
+
+
+def _input(builder: GraphBuilder, type: Declared, shape: Shape) -> Tensor | Complex:
+    if type.is_complex:
+        return Complex.from_pairs(builder.input(TensorType(type.dtype, (*shape, 2))))
+    return builder.input(TensorType(type.dtype, shape))
 
 
 def _read(source: Path | Exported) -> Program:
@@ -141,6 +162,8 @@ class _Scope:
 
 
 def _as_declared(result: Any, value: Value) -> Any:
+    if isinstance(result, Complex):
+        return result.map(lambda part: _as_declared(part, value))
     if not isinstance(result, Tensor):
         return result
     type = declared(value)

@@ -46,6 +46,8 @@ class Op:
     regions: list[Block]
     callees: list[str]
     results: list[Value] = field(default_factory=list)
+    result_sizes: list[Value] = field(default_factory=list)
+    """The shape of each result, which a custom call is given if any is dynamic."""
 
     @property
     def leaf_types(self) -> list[Declared | Unsupported]:

@@ -199,7 +199,7 @@ class _Reader:
             attributes = {"value": complex_constant(source, held)}
         else:
             attributes = self.plain(source, label)
-        callees = []
+        callees, sized = [], 0
         if name == "func.call":
             callees = [attributes.pop("callee")]
         elif (
@@ -216,6 +216,11 @@ class _Reader:
                 list(attributes.pop("called_computations", ())),
             )
             attributes = {k: v for k, v in attributes.items() if k not in CALL_PLUMBING and v != ""}
+            for key in ("backend_config", "mhlo.backend_config"):
+                if isinstance(attributes.get(key), dict):
+                    attributes |= attributes.pop(key)
+            if attributes.pop("indices_of_shape_operands", None) is not None:
+                sized = len(source.results)
             if name in ENCODED_CHLO:
                 name, attributes = ENCODED_CHLO[name], attributes.get("mhlo.attributes", {})
         for record in RECORD_ATTRIBUTES:
@@ -226,7 +231,8 @@ class _Reader:
         regions = [self.block(region) for region in source.regions] if name in DEFINITIONS else []
         operands = [self.values.get(each) for each in source.operands]
         check(None not in operands, f"'{label}' uses a value before it is defined")
-        op = Op(name, label, [each for each in operands if each], own, regions, callees)
+        given, end = [each for each in operands if each], len(operands) - sized
+        op = Op(name, label, given[:end], own, regions, callees, result_sizes=given[end:])
         op.results = [self.define(result, op) for result in source.results]
         return op
 

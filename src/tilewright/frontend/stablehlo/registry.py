@@ -77,7 +77,12 @@ class Node:
     @property
     def shape(self) -> tuple[int, ...]:
         """Of the last result, for ops that need it to be static."""
-        shape = declared(self.op.results[-1]).shape
+        return p.static(self.sizes_of(-1))
+
+    def sizes_of(self, result: int) -> Shape:
+        if self.op.result_sizes:
+            return dims(self.scope[self.op.result_sizes[result]])
+        shape = declared(self.op.results[result]).shape
         p.check(None not in shape, "its result must have a static shape")
         return tuple(size or 0 for size in shape)
 

@@ -1,24 +1,44 @@
 """Find everything in a program that we cannot import, before any of it is built."""
 
+import re
 from collections.abc import Iterator
 
 from tilewright.base.errors import Error
-from tilewright.frontend.stablehlo.program import Block, Declared, Op, Program, Unsupported, leaves
+from tilewright.frontend.stablehlo.program import Block, Op, Program, Unsupported, leaves
 from tilewright.frontend.stablehlo.registry import DEFINITIONS, definition_of
 from tilewright.ir.limits import MAX_NODES
 from tilewright.ir.primitives import check
 
 MAX_NESTING = 64
 """Of calls and regions inside each other. A function that calls itself passes it."""
+ADVICE = (
+    (r"callback", "A compiled model cannot call Python: take out jax.debug's calls and other callbacks."),
+    (
+        r"@(tpu_custom_call|mosaic|.*triton)",
+        "Write Pallas kernels with jax.numpy, or export them with interpret=True.",
+    ),
+    (r"@lapack_[a-z]+$|@blas_", "Export again with a current JAX, whose calls to LAPACK end in _ffi."),
+    (
+        r"@lapack_|@.*(solver|hybrid)_",
+        "Use eigh if the matrix is Hermitian, or else factor it outside the model.",
+    ),
+    (
+        r"^(all_|collective_|reduce_scatter|send|recv|sdy\.)|@SPMD|@xla\.sdy",
+        "A model runs on one device: export it without shard_map or pmap.",
+    ),
+    (
+        r"",
+        "Write what is missing with the ops in docs/stablehlo-support.md, or compute it outside the model.",
+    ),
+)
+"""What to do, for the first pattern that a fault matches."""
+TYPE_ADVICE = "Use booleans, integers of 8 to 64 bits or floats of 16 to 64 bits."
 
 
 def refuse_unsupported(program: Program) -> None:
     main = program.functions[program.entry]
     interface = [leaf for value in (*main.arguments, *main.results) for leaf in leaves(value.type)]
-    types = {
-        "complex inputs and outputs" for each in interface if isinstance(each, Declared) and each.is_complex
-    }
-    types |= {each.text for each in interface if isinstance(each, Unsupported)}
+    types = {each.text for each in interface if isinstance(each, Unsupported)}
     ops: dict[str, str] = {}
     for op in _reachable(program):
         types |= {each.text for each in op.leaf_types if isinstance(each, Unsupported)}
@@ -29,7 +49,11 @@ def refuse_unsupported(program: Program) -> None:
         ("types", sorted(types)),
     ]
     if found := [f"unsupported {kind}: {', '.join(items)}" for kind, items in lists if items]:
-        raise Error(f"the model has {'; and '.join(found)}")
+        advice = dict.fromkeys(
+            next(text for kind, text in ADVICE if re.search(kind, op)) for op in sorted(ops)
+        )
+        advice |= dict.fromkeys([TYPE_ADVICE] if types else [])
+        raise Error(f"the model has {'; and '.join(found)}. {' '.join(advice)}")
     count = _written_out(main, program, 1, {})
     check(count <= MAX_NODES, f"with its functions written out, the model has over {MAX_NODES:,} nodes")
 

@@ -18,7 +18,7 @@ Value: TypeAlias = Tensor | Complex
 Number: TypeAlias = float | Expr | Tensor
 """A scalar argument. An integer that is known only at the call is an `Expr`, and a float is a `Tensor`."""
 
-TORCH_TYPES = {dtype: getattr(torch, dtype.numpy_name) for dtype in DType}
+TORCH_TYPES = {dtype: getattr(torch, dtype.numpy_name) for dtype in DType if not dtype.is_small}
 _TYPES = {theirs: ours for ours, theirs in TORCH_TYPES.items()}
 _TYPES |= {torch.complex32: DType.f16, torch.complex64: DType.f32, torch.complex128: DType.f64}
 

@@ -16,11 +16,13 @@ from tilewright.kernels.cpu.contraction_schedule import (
     accumulators_fit,
     choose_tile,
     cycles_per_step,
+    instruction_for,
     row_blocks,
 )
-from tilewright.kernels.cpu.loops import few_or_many, share
+from tilewright.kernels.cpu.instructions import multiply_add
+from tilewright.kernels.cpu.loops import Spread, even_blocks, few_or_many, share
 from tilewright.kernels.cpu.machine import CpuMachine
-from tilewright.kernels.cpu.microkernels import Matrix, RegisterTile, Strip, sum_each
+from tilewright.kernels.cpu.microkernels import Matrix, Strip, Tile, sum_each
 from tilewright.kernels.cpu.staging import in_place, left_rows, once_for, stage_panel
 from tilewright.kernels.group import Group, probe
 from tilewright.kernels.indexing import below
@@ -32,27 +34,38 @@ DIRECT_ROWS = 4
 
 @dataclass(frozen=True)
 class AttentionSchedule:
-    scores: RegisterTile
-    mix: RegisterTile
+    scores: Tile
+    mix: Tile
     block_rows: int
     block_keys: int
     direct_rows: int
     """With no more queries than this, turning the keys into panels would cost more than it saves."""
+    spread: Spread
 
 
 def schedule_attention(group: Group, machine: CpuMachine, knobs: Knobs) -> AttentionSchedule:
     attention = Attention(group)
-    scores, width = choose_tile(attention.scores, machine, knobs), estimate(attention.mix.columns)
-    fitting = [each for each in range(1, 6) if accumulators_fit(scores.rows, each, machine.registers)]
+    dot, other = (instruction_for(each, machine) for each in (attention.scores, attention.mix))
+    dot = dot if dot == other else multiply_add(attention.scores.dtype)
+    scores, width = choose_tile(attention.scores, machine, knobs, dot), estimate(attention.mix.columns)
+    fitting = [n for n in range(1, 6) if dot.is_matrix or accumulators_fit(scores.rows, n, machine, dot)]
     vectors = min(
         fitting, key=lambda each: -(-width // (each * scores.lanes)) * cycles_per_step(scores.rows, each)
     )
     mix = replace(scores, vectors=knobs.choose("value_vectors", vectors, fitting))
-    batches = estimate(attention.mix.batches)
-    block_rows = row_blocks(attention.mix.rows, scores.rows, MAX_BLOCK_ROWS, batches, machine, knobs)
+    block_rows = row_blocks(
+        attention.mix.rows, scores.rows, MAX_BLOCK_ROWS, attention.mix.batches, machine, knobs
+    )
     keys = knobs.choose("block_keys", BLOCK_KEYS, (128, 256, 512, 1024))
     direct_rows = DIRECT_ROWS if _keys_are_whole_vectors(group, attention.scores, scores.lanes) else 0
-    return AttentionSchedule(scores, mix, block_rows, keys // scores.columns * scores.columns, direct_rows)
+    return AttentionSchedule(
+        scores,
+        mix,
+        block_rows,
+        max(keys // (step := math.lcm(scores.columns, scores.multiple)), 1) * step,
+        direct_rows,
+        Spread(4 * machine.cores, 4 * scores.rows),
+    )
 
 
 def _keys_are_whole_vectors(group: Group, scores: Contraction, lanes: int) -> bool:
@@ -66,7 +79,8 @@ def _keys_are_whole_vectors(group: Group, scores: Contraction, lanes: int) -> bo
 
 
 def generate_attention(group: Group, schedule: AttentionSchedule) -> None:
-    _Workgroup(group, schedule).write()
+    with schedule.scores.ready(group.kernel):
+        _Workgroup(group, schedule).write()
 
 
 class _Workgroup:
@@ -74,12 +88,20 @@ class _Workgroup:
         self.group, self.schedule = group, schedule
         kernel, attention = self.kernel, self.attention = group.kernel, Attention(group)
         mix, self.lanes = attention.mix, schedule.mix.lanes
-        self.batch, block = kernel.grid(mix.batches, ceil_div(mix.rows, schedule.block_rows))
-        self.first_row, self.rows = share(mix.rows, schedule.block_rows, block)
+        blocks, each = even_blocks(
+            mix.rows, schedule.block_rows, schedule.mix.rows, mix.batches, schedule.spread
+        )
+        self.batch, block = kernel.grid(mix.batches, blocks)
+        self.first_row, self.rows = share(mix.rows, each, block)
         self.width = round_up(mix.columns, schedule.mix.columns)
         self.weights = Matrix(
             kernel.scratch(mix.dtype, schedule.mix.rows * schedule.block_keys), schedule.block_keys
         )
+        self.powers = self.weights
+        """The softmax's numerators, as the instruction takes them."""
+        if schedule.mix.interleave > 1:
+            narrow = kernel.scratch(schedule.mix.instruction.left, schedule.mix.rows * schedule.block_keys)
+            self.powers = Matrix(narrow, schedule.block_keys)
         self.mixed = Matrix(kernel.scratch(mix.dtype, schedule.block_rows * self.width), self.width)
         self.sums = kernel.scratch(mix.dtype, schedule.block_rows * self.lanes)
         """A vector for each row, whose lanes are added only at the end."""
@@ -105,10 +127,10 @@ class _Workgroup:
                 self.weigh(row, rows, first_key, count)
                 for panel in kernel.loop(self.width // schedule.mix.columns):
                     b, c = (
-                        values(panel).below(first_key),
+                        values(panel).below(first_key // schedule.mix.interleave),
                         self.mixed.below(row).right_of(panel * schedule.mix.columns),
                     )
-                    schedule.mix.multiply(strip, self.weights, b, c, count, 1)
+                    schedule.mix.multiply(strip, self.powers, b, c, count, 1)
         self.finish()
 
     def score_by_panels(
@@ -138,19 +160,23 @@ class _Workgroup:
             self.weights.buffer.store(row * self.weights.stride + run * lanes + lane, folded)
 
     def padded(self, depth: Dim) -> Dim:
-        return round_up(depth, self.lanes)
+        """The rows of a staged panel."""
+        return round_up(ceil_div(depth, self.schedule.mix.interleave), self.lanes)
 
     def right_operands(self) -> tuple[Matrix, Callable[[Dim], Matrix]]:
         """The keys in panels, and each panel of values. What is staged serves the whole batch."""
         scores, mix, schedule = self.attention.scores, self.attention.mix, self.schedule
         values = in_place(self.group, mix.right, partial(mix.right_index, self.batch), mix.depth, mix.columns)
-        if self.width != mix.columns:
+        dot = schedule.mix.instruction
+        if self.width != mix.columns or mix.right.dtype is not dot.right or dot.depth > 1:
             values = None
         staged = [(scores, schedule.scores.columns), *([] if values else [(mix, schedule.mix.columns)])]
         panels = [
             Matrix(
-                self.kernel.scratch(mix.dtype, round_up(product.columns, width) * self.padded(product.depth)),
-                width,
+                self.kernel.scratch(
+                    dot.right, round_up(product.columns, width) * self.padded(product.depth) * dot.depth
+                ),
+                width * dot.depth,
             )
             for product, width in staged
         ]
@@ -170,7 +196,7 @@ class _Workgroup:
                 return product.right_index(self.batch, row, first + column)
 
             place = target.below(panel * self.padded(product.depth))
-            stage_panel(self.group, product.right, index_of, product.depth, columns, place, self.lanes)
+            stage_panel(self.group, product.right, index_of, product.depth, columns, place, self.schedule.mix)
 
     def start(self) -> None:
         kernel, dtype = self.kernel, self.attention.mix.dtype
@@ -207,8 +233,16 @@ class _Workgroup:
             total = Register(kernel, kernel.constant(0, mix.dtype, lanes))
             for position, _ in kernel.vector_loop(round_up(count, lanes), lanes):
                 power = functions.exp_below_zero(weights.buffer.load(row * weights.stride + position) - shift)
-                weights.buffer.store(row * weights.stride + position, power)
+                self.powers.buffer.store(row * weights.stride + position, power)
                 total.value += power
+            for position, _ in (
+                kernel.vector_loop(
+                    round_up(count, self.schedule.mix.multiple), lanes, ceil_div(count, lanes), True
+                )
+                if self.schedule.mix.multiple > lanes
+                else ()
+            ):
+                self.powers.buffer.store(row * weights.stride + position, kernel.constant(0, mix.dtype))
             self.sums.store(own_sum, self.sums.load(own_sum) + total.value)
 
     def finish(self) -> None:

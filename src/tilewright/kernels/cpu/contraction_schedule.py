@@ -1,13 +1,24 @@
 """The analytical model that tiles a contraction for a CPU."""
 
+import math
 from dataclasses import dataclass
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Dim, at_most, bounds, estimate
+from tilewright.base.symbolic import Dim, at_most, bounds, ceil_div, estimate
+from tilewright.graph.rewriting import scalar_value
+from tilewright.ir import primitives as p
+from tilewright.ir.formats import RUN
+from tilewright.ir.quantised import sums_in_integers
 from tilewright.kernels.contraction import Contraction
+from tilewright.kernels.cpu import splitting
+from tilewright.kernels.cpu.decoding import TABLE_LANES, format_of
 from tilewright.kernels.cpu.instructions import Instruction, multiply_add
+from tilewright.kernels.cpu.loops import Spread, planned
 from tilewright.kernels.cpu.machine import CpuMachine
-from tilewright.kernels.cpu.microkernels import RegisterTile
+from tilewright.kernels.cpu.matrix_unit import SIDE, MatrixTile
+from tilewright.kernels.cpu.microkernels import RegisterTile, Tile
+from tilewright.kernels.cpu.runs import run_length
+from tilewright.kernels.cpu.staging import has_contiguous_rows, is_left_in_place
 from tilewright.kernels.group import Group
 from tilewright.kernels.knobs import Knobs
 from tilewright.kernels.sums import LONGEST_CHAIN
@@ -18,6 +29,9 @@ MAX_TILE_ROWS = 8
 PANEL_BYTES = 32 << 10
 """Of a panel at a time. Each piece prefetches the next, so a kernel waits only for its first. On Ice Lake
 this ran ResNet-50 6% faster than 320 KiB, and 3% faster than 24 KiB."""
+
+CACHED_PANEL_BYTES = 128 << 10
+"""Weights that stay in the cache need no such pieces. On Zen 5, fewer passes gained their convolutions 5%."""
 
 MAX_BLOCK_ROWS = 192
 """With this many rows for each pass over the weights, even weights in main memory arrive in time."""
@@ -37,7 +51,7 @@ CALL_STEPS = 4
 
 @dataclass(frozen=True)
 class ContractionSchedule:
-    tile: RegisterTile
+    tile: Tile
     block_rows: int
     """A workgroup computes this many rows of one panel of `tile.columns`."""
     block_depth: int
@@ -49,11 +63,25 @@ class ContractionSchedule:
     prefetches: bool
     streamed_rows: int
     """A product with no more rows than this is bound by reading its weights, and streams them as they are."""
+    spread: Spread
+    run: int
+    """If not 0, the left operand is read through a table of runs of this length."""
+    split: MatrixTile | None = None
+    """What multiplies f32 operands as pieces, wherever they suit that."""
+    scaled_group: int = 0
+    """If not 0, the left operand is codes with a scale for so many, and groups are summed as integers."""
+    permutes: bool = False
+
+    @property
+    def widest(self) -> Tile:
+        return self.split or self.tile
 
 
-def accumulators_fit(rows: int, vectors: int, registers: int) -> bool:
+def accumulators_fit(rows: int, vectors: int, machine: CpuMachine, instruction: Instruction) -> bool:
     """One register is kept for the broadcast of A and one for each vector of B."""
-    return rows * vectors + vectors + 1 <= registers
+    each = vectors * instruction.rows
+    others = 1 + (not instruction.accumulates)
+    return -(-rows // instruction.rows) * each + each + others <= machine.registers
 
 
 def cycles_per_step(rows: int, vectors: int) -> float:
@@ -62,7 +90,7 @@ def cycles_per_step(rows: int, vectors: int) -> float:
     return max(rows * vectors / 2, loads / 2, 4) + loads / 16
 
 
-def cycles_per_panel(rows: int, tile: RegisterTile) -> float:
+def cycles_per_panel(rows: int, tile: Tile) -> float:
     """For one step of the depth."""
     whole, rest = divmod(rows, tile.rows)
     return whole * cycles_per_step(tile.rows, tile.vectors) + bool(rest) * cycles_per_step(rest, tile.vectors)
@@ -80,14 +108,14 @@ def best_tile(
     """`sharers` is how many cores must get their work from the panels alone."""
     instruction = instruction or multiply_add(dtype)
     lanes = machine.lanes(dtype) if instruction.depth > 1 else machine.choose_lanes(dtype, knobs)
-    registers = machine.registers - (not instruction.accumulates)
 
     def heights(vectors: int, most: int) -> list[int]:
-        return [each for each in range(1, min(rows, most) + 1) if accumulators_fit(each, vectors, registers)]
+        counts = range(instruction.rows, min(rows + instruction.rows - 1, most) + 1, instruction.rows)
+        return [each for each in counts if accumulators_fit(each, vectors, machine, instruction)]
 
     def cycles(shape: tuple[int, int]) -> float:
         return -(-columns // (shape[1] * lanes * sharers)) * cycles_per_panel(
-            rows, RegisterTile(*shape, lanes, 1, instruction)
+            rows, RegisterTile(*shape, lanes, instruction)
         )
 
     shapes = [(height, vectors) for vectors in range(1, 6) for height in heights(vectors, MAX_TILE_ROWS)]
@@ -97,20 +125,62 @@ def best_tile(
     height = knobs.choose("rows", height, heights(vectors, 14))
     # Narrow vectors do so little in a step that the loop's own instructions would crowd them out.
     unroll = knobs.choose("unroll", 1 if machine.vector_bytes >= 64 else 2, (1, 2, 4))
-    return RegisterTile(height, vectors, lanes, unroll, instruction)
+    return RegisterTile(height, vectors, lanes, instruction, unroll)
 
 
-def choose_tile(contraction: Contraction, machine: CpuMachine, knobs: Knobs) -> RegisterTile:
+def choose_tile(
+    contraction: Contraction, machine: CpuMachine, knobs: Knobs, instruction: Instruction | None = None
+) -> Tile:
     """It gives the same answer before and after the weights are packed."""
-    types, run = (contraction.left.dtype, contraction.right.dtype), contraction.depth_shape[-1]
-    fitting = (each for each in machine.instructions if each.takes(*types) and run % each.depth == 0)
-    instruction = (
-        next(fitting, None) if contraction.has_constant_weights and contraction.is_quantised else None
-    )
-    rows, columns = max(estimate(contraction.rows), 1), max(estimate(contraction.columns), 1)
+    rows, columns = planned(contraction.rows, MAX_BLOCK_ROWS), planned(contraction.columns, FEW_ROWS)
+    instruction = instruction or instruction_for(contraction, machine)
+    if instruction.is_matrix:
+        width = 4 * SIDE if columns >= 4 * SIDE * machine.cores or columns == 4 * SIDE else 2 * SIDE
+        return MatrixTile.of(instruction, min(columns, SIDE * knobs.choose("vectors", width // SIDE, (2, 4))))
     fewest_rows = int(max(bounds(contraction.rows)[0], 0))  # A difference of symbols has no lower bound.
     sharers = machine.cores if keeps_rows_together(contraction, machine, fewest_rows) else 1
     return best_tile(rows, columns, contraction.dtype, machine, knobs, instruction, sharers)
+
+
+def instruction_for(contraction: Contraction, machine: CpuMachine) -> Instruction:
+    left = contraction.right if isinstance(contraction.result.primitive, p.Attend) else contraction.left
+    sums = DType.f32 if left.dtype.is_float else DType.i32
+    small_pairs = isinstance(contract := contraction.result.primitive, p.Contract) and contract.small_pairs
+    fitting = (x for x in machine.instructions if x.takes(left.dtype, contraction.right.dtype, small_pairs))
+    suits = contraction.dtype is sums and not isinstance(contraction.right.primitive, p.Decode)
+    return (next(fitting, None) if suits else None) or multiply_add(contraction.dtype)
+
+
+def _scaled_groups(contraction: Contraction, machine: CpuMachine) -> tuple[int, Instruction | None]:
+    left, form, group = contraction.left, format_of(contraction), contraction.depth_shape[-1]
+    if not (form and isinstance(left.primitive, p.Dequantize) and len(contraction.depth_shape) == 2):
+        return 0, None
+    if len(left.operands) == 1 or not isinstance(group, int):
+        return 0, None
+    codes, zero, scales = left.operands
+    dot = next(
+        (x for x in machine.instructions if x.rows == 1 and x.takes(codes.dtype, DType.i8, form.bits < 7)),
+        None,
+    )
+    suits = dot and scalar_value(zero) in (0, 128) and sums_in_integers(contraction.right)
+    suits = suits and group % (RUN // 2) == 0 and not any(each % group for each in form.groups)
+    return (
+        (group, dot)
+        if suits and scales.shape == (*left.shape[:-1], 1) == (*codes.shape[:-1], 1)
+        else (0, None)
+    )
+
+
+def _split_tile(contraction: Contraction, machine: CpuMachine, knobs: Knobs) -> MatrixTile | None:
+    """Six products on a matrix unit are about twice as fast as one with FMAs."""
+    unit = next((each for each in machine.instructions if each.is_matrix and each.left is DType.bf16), None)
+    if not unit or contraction.dtype is not DType.f32 or instruction_for(contraction, machine).depth > 1:
+        return None
+    is_large = min(planned(each, FEW_ROWS) for each in (contraction.depth, contraction.columns)) >= FEW_ROWS
+    if not knobs.switch("splits", is_large and planned(contraction.rows, FEW_ROWS) >= splitting.LEAST_ROWS):
+        return None
+    is_whole = contraction.right.dtype is DType.bf16 or contraction.stored.dtype.size == 1
+    return MatrixTile.of(unit, 2 * SIDE, (splitting.PIECES, 1 if is_whole else splitting.PIECES))
 
 
 def is_heavy(contraction: Contraction, machine: CpuMachine) -> bool:
@@ -126,13 +196,14 @@ def keeps_rows_together(contraction: Contraction, machine: CpuMachine, rows: Dim
 
 
 def row_blocks(
-    rows: Dim, tile_rows: int, most_rows: int, others: int, machine: CpuMachine, knobs: Knobs
+    rows: Dim, tile_rows: int, most_rows: int, others: Dim, machine: CpuMachine, knobs: Knobs
 ) -> int:
     """The height of even blocks of rows, each of which makes `others` workgroups.
 
-    A few workgroups for each core let the faster ones take over from the slower.
+    A few workgroups for each core let the faster ones take over from the slower. Where sizes are dynamic,
+    this is only the most: `even_blocks` cuts them during the run.
     """
-    count = max(estimate(rows), 1)
+    count = planned(rows, most_rows)
 
     def height(blocks: int) -> int:
         return -(-count // (blocks * tile_rows)) * tile_rows
@@ -140,31 +211,54 @@ def row_blocks(
     options = [each * tile_rows for each in BLOCK_TILES]
     if isinstance(rows, int):
         options = [height(-(-count // each)) for each in options]
+    if not (isinstance(rows, int) and isinstance(others, int)):
+        return knobs.choose("block_rows", -(-min(count, most_rows) // tile_rows) * tile_rows, options)
     blocks = max(-(-count // most_rows), -(-4 * machine.cores // max(others, 1)))
     return knobs.choose("block_rows", height(blocks), options)
 
 
 def schedule_contraction(group: Group, machine: CpuMachine, knobs: Knobs) -> ContractionSchedule:
     contraction = Contraction(group.anchors[0])
-    tile = choose_tile(contraction, machine, knobs)
-    size = 1 if tile.interleave > 1 else contraction.dtype.size
+    scaled_group, dot = _scaled_groups(contraction, machine)
+    split = None if dot else _split_tile(contraction, machine, knobs)
+    tile = (
+        RegisterTile(split.rows // 4, split.vectors, split.lanes, multiply_add(contraction.dtype))
+        if split
+        else choose_tile(contraction, machine, knobs, dot)
+    )
+    size = 1 if tile.instruction.right is DType.i16 and tile.interleave > 1 else tile.instruction.right.size
+    height, form = (split or tile).rows, format_of(contraction)
     depth = max(estimate(contraction.depth), 1)
-    panels = estimate(contraction.batches) * -(-estimate(contraction.columns) // tile.columns)
+    panels = contraction.batches * ceil_div(contraction.columns, tile.columns)
     weights_stay_cached = depth * estimate(contraction.columns) * size <= machine.l2_bytes // 4
     most_rows, is_constant = MAX_BLOCK_ROWS, contraction.has_constant_weights
-    if weights_stay_cached and is_constant:
+    is_widened = contraction.right.dtype.size < size or contraction.stored.dtype.size == 1 < size or form
+    if weights_stay_cached and is_constant and not is_widened:
         # Nothing is gained by tall blocks, and short ones keep their staged rows and results close by.
-        most_rows = max(SHORT_BLOCK_BYTES // ((depth + estimate(contraction.columns)) * size), 4 * tile.rows)
+        most_rows = max(
+            SHORT_BLOCK_BYTES // ((depth + estimate(contraction.columns)) * size), min(4 * height, 64)
+        )
     if keeps_rows_together(contraction, machine, contraction.rows):
         most_rows, panels = FEW_ROWS, 4 * machine.cores
-    block_rows = row_blocks(
-        contraction.rows, tile.rows, min(most_rows, MAX_BLOCK_ROWS), panels, machine, knobs
-    )
-    panel_bytes = knobs.choose("panel_kib", PANEL_BYTES >> 10, (8, 16, 24, 32, 64, 128, 256, 512)) << 10
-    step = max(tile.lanes, 4)
+    if split:  # A block's pieces stay in the cache while all panels pass.
+        most_rows = min(most_rows, max(machine.l2_bytes // (4 * splitting.PIECES * depth), 2 * height))
+    block_rows = row_blocks(contraction.rows, height, min(most_rows, MAX_BLOCK_ROWS), panels, machine, knobs)
+    panel_kib = (CACHED_PANEL_BYTES if weights_stay_cached and is_constant else PANEL_BYTES) >> 10
+    panel_bytes = knobs.choose("panel_kib", panel_kib, (8, 16, 24, 32, 64, 128, 256, 512)) << 10
+    step = math.lcm(tile.lanes, 4, (split or tile).multiple, RUN if form else 1, scaled_group or 1)
     block_depth = max(panel_bytes // (tile.columns * size) // step, 1) * step
     if contraction.dtype.is_float and not at_most(contraction.depth, MAX_CHAIN):
-        block_depth = min(block_depth, 2 * LONGEST_CHAIN)
+        block_depth = min(block_depth, max(2 * LONGEST_CHAIN * tile.interleave // step, 1) * step)
+    stages_left, run = knobs.switch("stages_left", False), 0
+    stages_left |= bool(split) and not has_contiguous_rows(group, contraction)
+    is_direct = contraction.left.dtype is tile.instruction.left and not stages_left
+    is_direct &= not (split or form or tile.instruction.is_matrix)
+    streams = is_constant and is_heavy(contraction, machine) and not tile.instruction.is_matrix
+    streams &= not form or contraction.depth % RUN == 0
+    if is_direct and not is_left_in_place(group, contraction, tile):
+        run = run_length(group, contraction, block_depth, tile.interleave)
+    if run:
+        step, block_depth = run, max(block_depth // run, 1) * run
     if isinstance(contraction.depth, int):
         block_depth = -(-depth // (-(-depth // block_depth) * step)) * step
     return ContractionSchedule(
@@ -172,9 +266,14 @@ def schedule_contraction(group: Group, machine: CpuMachine, knobs: Knobs) -> Con
         block_rows,
         block_depth,
         knobs.switch("panels_outermost", False, estimate(contraction.columns) > tile.columns),
-        knobs.switch("stages_left", False),
+        stages_left,
         knobs.switch("prefetches", is_constant or is_heavy(contraction, machine)),
-        min(STREAMED_ROWS, tile.rows) if is_constant and is_heavy(contraction, machine) else 0,
+        min(STREAMED_ROWS, tile.rows) if streams else 0,
+        Spread(4 * machine.cores, FEW_ROWS // 2 if is_heavy(contraction, machine) else 2 * tile.rows),
+        run,
+        split,
+        scaled_group,
+        machine.permutes and tile.lanes == TABLE_LANES,
     )
 
 
@@ -184,7 +283,7 @@ def predicted_cycles(group: Group, schedule: ContractionSchedule, machine: CpuMa
     sizes = contraction.batches, contraction.rows, contraction.columns, contraction.depth
     batches, rows, columns, depth = (max(estimate(size), 1) for size in sizes)
     blocks, passes = -(-rows // schedule.block_rows), -(-depth // schedule.block_depth)
-    steps = depth / tile.interleave + CALL_STEPS * passes
+    steps = depth / tile.instruction.speed + CALL_STEPS * passes
     multiplying = steps * cycles_per_panel(min(rows, schedule.block_rows), tile)
     fetching = depth * tile.columns * contraction.stored.dtype.size / BYTES_PER_CYCLE / blocks
     rounds = -(-batches * blocks * -(-columns // tile.columns) // machine.cores)

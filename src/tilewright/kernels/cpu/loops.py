@@ -1,18 +1,22 @@
 """Loop nests that several generators share."""
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from tilewright.base.symbolic import (
     Atom,
     Dim,
     Shape,
     at_most,
+    bounds,
     ceil_div,
     estimate,
+    maximum,
     minimum,
     product,
     round_up,
     unravel,
+    variables,
 )
 from tilewright.kernels.builder import KernelBuilder
 from tilewright.kernels.group import probe
@@ -45,7 +49,8 @@ def vector_axes(shape: Shape, lanes: int, scattered: Callable[[Shape, Atom], int
         outer = tuple(probe(f"outer{number}", size).expr for number, size in enumerate(shape[:axis]))
         gathers = scattered(outer + unravel(position.expr, shape[axis:]), position)
         size = max(estimate(count), 1)
-        costs[axis] = (1 + GATHER_COST * gathers) * -(-size // lanes) / size
+        divisions = sum(each != 1 for each in shape[axis:]) - 1 if gathers else 0
+        costs[axis] = (1 + GATHER_COST * (gathers + divisions)) * -(-size // lanes) / size
     return min(costs, key=costs.__getitem__, default=0)
 
 
@@ -61,12 +66,27 @@ def few_or_many(count: Dim, few: int) -> tuple[Guard, Guard]:
     return (below(count, few + 1), below(few, count)) if few else ((-1,), ())
 
 
-def even_blocks(count: Dim, most: int, multiple: int) -> tuple[Dim, Dim]:
-    """How many blocks of at most `most` it takes, and a length that shares the count evenly among them."""
-    blocks = ceil_div(count, most)
-    return blocks, most if isinstance(count, int) else minimum(
-        round_up(ceil_div(count, blocks), multiple), most
-    )
+class Spread(NamedTuple):
+    """How a call whose sizes turn out small is still cut into enough workgroups."""
+
+    workgroups: int = 1
+    least_rows: int = 1
+
+
+def even_blocks(count: Dim, most: int, multiple: int, others: Dim, spread: Spread) -> tuple[Dim, Dim]:
+    """How many blocks of at most `most` it takes, and their even length. Each makes `others` workgroups."""
+    if isinstance(count, int) and isinstance(others, int):
+        return ceil_div(count, most), most
+    wanted = minimum(ceil_div(spread.workgroups, maximum(others, 1)), count // spread.least_rows)
+    blocks = maximum(maximum(ceil_div(count, most), wanted), 1)
+    each = minimum(maximum(round_up(ceil_div(count, blocks), multiple), multiple), most)
+    return ceil_div(count, each), each
+
+
+def planned(size: Dim, least: int) -> int:
+    """An estimate that is no less than the size may well be. A chain of strides takes a plain one to 0."""
+    is_told = any(each.typical for each in variables(size))
+    return max(estimate(size), 0 if is_told else int(min(least, bounds(size)[1])), 1)
 
 
 def rows_of_workgroup(

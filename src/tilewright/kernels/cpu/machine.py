@@ -16,6 +16,8 @@ class CpuMachine:
     """Work is cut finely enough for this many threads. Any other number gives the same results."""
     instructions: tuple[Instruction, ...] = ()
     """Beside the plain multiply-add of each type."""
+    permutes: bool = False
+    """Whether one instruction picks each of 16 lanes by an index."""
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.computed_as.size, 4)

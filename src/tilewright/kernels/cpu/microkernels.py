@@ -1,6 +1,8 @@
 """The inner loops of contractions. Each is compiled once and called by every kernel that needs it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -9,12 +11,13 @@ from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, ceil_div, minimum
 from tilewright.kernels.builder import Buffer, KernelBuilder, Register
 from tilewright.kernels.cpu.instructions import Instruction
+from tilewright.kernels.cpu.runs import Runs
 from tilewright.kernels.indexing import below
 from tilewright.kernels.sums import settled
 from tilewright.kernels.values import Value
 
 LINE_BYTES = 64
-STREAM_BYTES = 4096
+STREAM_BYTES = 8192
 """How far ahead a streaming tile prefetches."""
 
 
@@ -45,17 +48,19 @@ class Strip(NamedTuple):
 
 
 @dataclass(frozen=True)
-class RegisterTile:
-    """`rows` by `vectors` accumulators. Each step broadcasts a column of A and loads a row of B."""
+class Tile(ABC):
+    """The totals that are computed at once: `rows` of `vectors`."""
 
     rows: int
     vectors: int
     lanes: int
-    unroll: int
     instruction: Instruction
     """The elements of the depth that it takes at once lie together in B's rows too."""
-    streams: bool = False
-    """Whether B is read only once, so that its arrival from memory sets the pace."""
+
+    @property
+    def multiple(self) -> int:
+        """Both operands have zeros up to a multiple of this in their depth."""
+        return self.interleave
 
     @property
     def interleave(self) -> int:
@@ -74,10 +79,15 @@ class RegisterTile:
             height = self.rows if rests == {0} else minimum(self.rows, rows - number * self.rows)
             yield Strip(number, count, number * self.rows, height, heights)
 
+    def ready(self, kernel: KernelBuilder) -> AbstractContextManager[None]:
+        """Around all of a workgroup's calls."""
+        return nullcontext()
+
+    @abstractmethod
     def multiply(
         self,
         strip: Strip,
-        a: Matrix,
+        a: Matrix | Runs,
         b: Matrix,
         c: Matrix,
         depth: Dim,
@@ -88,61 +98,130 @@ class RegisterTile:
 
         Packed weights are used in the order in which they lie, so strips share out what follows `packed`.
         """
-        kernel, steps, is_transposed = c.buffer.kernel, depth // self.interleave, a.step != 1
+
+
+@dataclass(frozen=True)
+class RegisterTile(Tile):
+    """Each step broadcasts a column of A and loads a row of B."""
+
+    unroll: int = 1
+    streams: bool = False
+    """Whether B is read only once, so that its arrival from memory sets the pace."""
+
+    def multiply(
+        self,
+        strip: Strip,
+        a: Matrix | Runs,
+        b: Matrix,
+        c: Matrix,
+        depth: Dim,
+        accumulate: Dim,
+        packed: Buffer | None = None,
+    ) -> None:
+        kernel, steps = c.buffer.kernel, ceil_div(depth, self.interleave)
         pace = ceil_div(self.columns * self.interleave, strip.strips) if packed else 0
         ahead = packed.view(depth * self.columns + steps * strip.number * pace) if packed else b.buffer
-        buffers, strides = (
-            (a.buffer, b.buffer, c.buffer, ahead),
-            (a.step if is_transposed else a.stride, b.stride, c.stride),
-        )
-        types = [buffer.dtype for buffer in buffers]
-        verb = ("stream" if self.streams else "multiply") + "_across" * is_transposed
+        spacing: Dim
+        if isinstance(a, Runs):
+            layout, left, spacing, sizes = (
+                "runs",
+                a.table,
+                a.stride,
+                [depth // a.length, a.length // self.interleave],
+            )
+        else:
+            layout, left, sizes = "rows" if a.step == 1 else "across", a.buffer, [steps]
+            spacing = a.stride if a.step == 1 else a.step
+        buffers = left, b.buffer, c.buffer, ahead
+        types = [a.dtype if isinstance(a, Runs) else left.dtype, *(buffer.dtype for buffer in buffers[1:])]
+        verb = f"{'stream' if self.streams else 'multiply'}_{layout}"
         for height in strip.heights:
             name = f"{verb}_{height}x{self.vectors}x{self.lanes}_by{self.unroll}_{self.instruction}_"
             is_needed = below(height - 1, strip.rows) + below(strip.rows, height + 1)
             for _ in kernel.maybe(is_needed) if height <= self.rows else ():
-                define = partial(replace(self, rows=height)._define, is_transposed, types)
-                kernel.call(
-                    name + "_".join(map(str, types)), define, *buffers, *strides, steps, accumulate, pace
-                )
+                define = partial(replace(self, rows=height)._define, layout, types)
+                arguments = *buffers, spacing, b.stride, c.stride, accumulate, pace, *sizes
+                kernel.call(name + "_".join(map(str, types)), define, *arguments)
 
-    def _define(self, is_transposed: bool, types: Sequence[DType], kernel: KernelBuilder) -> None:
-        (a, b, c, ahead), (_, b_type, dtype, _) = map(kernel.buffer_argument, types), types
-        a_stride, b_stride, c_stride, depth, accumulate, ahead_step = (
-            kernel.size_argument() for _ in range(6)
-        )
-        columns = [vector * self.lanes + kernel.lane(self.lanes) for vector in range(self.vectors)]
-        zero = kernel.constant(0, dtype, self.lanes)
-        totals = {(row, column): Register(kernel, zero) for row in range(self.rows) for column in columns}
+    def _define(self, layout: str, types: Sequence[DType], kernel: KernelBuilder) -> None:
+        a_type, b_type, dtype, _ = types
+        a, b, c, ahead = map(kernel.buffer_argument, [DType.i64 if layout == "runs" else a_type, *types[1:]])
+        a_stride, b_stride, c_stride, accumulate, ahead_step = (kernel.size_argument() for _ in range(5))
+        runs, depth = kernel.size_argument() if layout == "runs" else 1, kernel.size_argument()
+        totals = Accumulators(kernel, self, dtype)
 
-        def step(position: Dim) -> None:
+        def step(starts: Sequence[Buffer], panel: Buffer, position: Dim) -> None:
             if self.streams:
                 for start in range(0, self.columns * self.interleave, LINE_BYTES // b_type.size):
-                    b.prefetch(position * b_stride + start + STREAM_BYTES // b_type.size)
-            size = self.lanes * self.interleave
-            places = (position * b_stride + n * size + kernel.lane(size) for n in range(self.vectors))
-            right = [b.load(place).convert(self.instruction.right) for place in places]
+                    panel.prefetch(position * b_stride + start + STREAM_BYTES // b_type.size)
             along = position * self.interleave + kernel.lane(self.interleave)
-            for row in range(self.rows):
-                left = a.load(row + along * a_stride if is_transposed else row * a_stride + along)
-                for column, vector in zip(columns, right, strict=True):
-                    totals[row, column].value = self.instruction.apply(
-                        left, vector, totals[row, column].value
-                    )
+            rows = range(self.rows)
+            offsets = (
+                row + along * a_stride if layout == "across" else row * a_stride + along for row in rows
+            )
+            left = [(start, along) for start in starts] or [(a, offset) for offset in offsets]
+            totals.step(left, panel, position * b_stride)
 
-        for turn in kernel.loop(depth // self.unroll):
-            if not self.streams:
-                ahead.prefetch(turn * self.unroll * ahead_step)
-            for offset in range(self.unroll):
-                step(turn * self.unroll + offset)
-        for position in kernel.loop(depth, depth // self.unroll * self.unroll):
-            step(position)
+        for run in kernel.loop(runs):
+            addresses = [a.load(run * a_stride + row) for row in range(self.rows) if layout == "runs"]
+            starts, panel = (
+                [kernel.buffer_at(each, a_type) for each in addresses],
+                b.view(run * depth * b_stride),
+            )
+            for turn in kernel.loop(depth // self.unroll):
+                if not self.streams:
+                    ahead.prefetch((run * depth + turn * self.unroll) * ahead_step)
+                for offset in range(self.unroll):
+                    step(starts, panel, turn * self.unroll + offset)
+            for position in kernel.loop(depth, depth // self.unroll * self.unroll):
+                step(starts, panel, position)
         # Adding C last makes each call's depth a block of its own, which rounds less than one long chain.
         with kernel.when(below(0, accumulate)):
-            for (row, column), total in totals.items():
-                total.value += c.load(row * c_stride + column)
-        for (row, column), total in totals.items():
-            c.store(row * c_stride + column, total.value)
+            for row, column, total in totals.results():
+                c.store(row * c_stride + column, total + c.load(row * c_stride + column))
+        with kernel.when(below(accumulate, 1)):
+            for row, column, total in totals.results():
+                c.store(row * c_stride + column, total)
+
+
+class Accumulators:
+    """A register tile's totals, as its instruction holds them."""
+
+    def __init__(self, kernel: KernelBuilder, tile: Tile, dtype: DType) -> None:
+        self.kernel, self.tile, self.dot = kernel, tile, tile.instruction
+        self.columns = [vector * tile.lanes + kernel.lane(tile.lanes) for vector in range(tile.vectors)]
+        zero, count = kernel.constant(0, dtype, tile.lanes), tile.vectors * self.dot.rows
+        self.totals = [
+            [Register(kernel, zero) for _ in range(count)] for _ in range(0, tile.rows, self.dot.rows)
+        ]
+
+    def restart(self, values: Sequence[Value]) -> None:
+        for row in self.totals:
+            for total, value in zip(row, values, strict=True):
+                total.value = value
+
+    def step(self, left: Sequence[tuple[Buffer, Dim]], panel: Buffer, start: Dim) -> None:
+        """`left` says where each row's elements lie."""
+        dot, size = self.dot, self.tile.lanes * self.dot.depth // self.dot.rows
+
+        def load(buffer: Buffer, offset: Dim) -> Value:
+            return buffer.load_raw(offset) if dot.depth > 1 else buffer.load(offset)
+
+        places = (start + n * size + self.kernel.lane(size) for n in range(len(self.totals[0])))
+        right = [load(panel, place).convert(dot.right) for place in places]
+        for number, row in enumerate(self.totals):
+            own = [load(*left[min(number * dot.rows + n, len(left) - 1)]) for n in range(dot.rows)]
+            for total, vector in zip(row, right, strict=True):
+                total.value = dot.apply(own, vector, total.value)
+
+    def results(self) -> Iterator[tuple[int, Dim, Value]]:
+        together, lanes = self.dot.rows, self.tile.lanes
+        width = lanes // together
+        for row in range(self.tile.rows):
+            for n, column in enumerate(self.columns):
+                first, *others = (x.value for x in self.totals[row // together][n * together :][:together])
+                picks = [k // width * lanes + row % together * width + k % width for k in range(lanes)]
+                yield row, column, first.shuffle(picks, *others)
 
 
 def widen(source: Buffer, target: Buffer, vectors: Dim, lanes: int) -> None:

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
+from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Shape, at_most, ceil_div, evaluate, product, ravel, substitute, unravel
 from tilewright.kernels.cpu.loops import choose_grain, rows_of_workgroup, share, vector_axes
 from tilewright.kernels.cpu.machine import CpuMachine
+from tilewright.kernels.cpu.squares import rows_of_square
 from tilewright.kernels.elements import Elements
-from tilewright.kernels.group import Group, probe
-from tilewright.kernels.indexing import Guard
+from tilewright.kernels.group import Group, is_plain, probe, stride
+from tilewright.kernels.indexing import Guard, below
 from tilewright.kernels.knobs import Knobs
 
 MAX_INTERLEAVED = 4
@@ -20,6 +22,8 @@ class PointwiseSchedule:
     first_vector_axis: int
     interleaves: bool = False
     """Vectors run along the axes before a short last one, and are shuffled together to be stored."""
+    square_axis: int | None = None
+    """Operands that are contiguous along this outer axis are loaded in squares, and transposed."""
 
 
 def schedule_pointwise(group: Group, machine: CpuMachine, knobs: Knobs) -> PointwiseSchedule:
@@ -42,12 +46,37 @@ def schedule_pointwise(group: Group, machine: CpuMachine, knobs: Knobs) -> Point
             elements.source, index, last
         ):
             return PointwiseSchedule(lanes, choose_grain(knobs), len(shape) - 2, interleaves=True)
-    return PointwiseSchedule(lanes, choose_grain(knobs), vector_axes(shape, lanes, elements.scattered))
+    axis, square = vector_axes(shape, lanes, elements.scattered), None
+    if lanes > 1 and not elements.serial_axes and elements.result.dtype is not DType.bool:
+        axis, square = _square_axes(elements, lanes) or (axis, None)
+    return PointwiseSchedule(lanes, choose_grain(knobs), axis, square_axis=square)
+
+
+def _square_axes(elements: Elements, lanes: int) -> tuple[int, int] | None:
+    """The first of the vector axes and an outer one, if squares of those turn gathers into plain loads."""
+    shape, costs = elements.shape, dict[tuple[int, int], tuple[int, int]]()
+    probes = [probe(f"axis{axis}", size) for axis, size in enumerate(shape)]
+    for first in (
+        axis for axis in range(1, len(shape)) if not at_most(product(shape[axis:]), lanes // 2 - 1)
+    ):
+        position = probe("position", product(shape[first:]))
+        index = (*(each.expr for each in probes[:first]), *unravel(position.expr, shape[first:]))
+        offsets = [
+            n for n, _ in elements.group.loads(elements.source, index) if not is_plain(stride(n, position))
+        ]
+        if not (scattered := elements.scattered(index, position)):
+            return None
+        for across in (axis for axis in range(first) if not at_most(shape[axis], lanes // 2 - 1)):
+            if turned := sum(stride(n, probes[across]) == 1 for n in offsets):
+                costs[first, across] = scattered - turned, sum(stride(n, position) is None for n in offsets)
+    return min(costs, key=costs.__getitem__, default=None)
 
 
 def generate_pointwise(group: Group, schedule: PointwiseSchedule) -> None:
     kernel, elements, lanes = group.kernel, Elements.of(group), schedule.lanes
     outer, inner = elements.shape[: schedule.first_vector_axis], elements.shape[schedule.first_vector_axis :]
+    if schedule.square_axis is not None:
+        return _write_squares(elements, outer, inner, schedule.square_axis, schedule)
     inner = inner[:-1] if schedule.interleaves else inner
     size, each = product(inner), max(schedule.grain // elements.work // lanes, 1) * lanes
     pieces = 1 if at_most(size, each) else ceil_div(size, each)
@@ -56,6 +85,27 @@ def generate_pointwise(group: Group, schedule: PointwiseSchedule) -> None:
         for position, guard in kernel.vector_loop(count, lanes, whole=size % lanes == 0):
             index = unravel(row, outer) + unravel(first + position, inner)
             _interleave(group, index, guard, lanes) if schedule.interleaves else elements.write(index, guard)
+
+
+def _write_squares(
+    elements: Elements, outer: Shape, inner: Shape, axis: int, schedule: PointwiseSchedule
+) -> None:
+    """A workgroup takes some strips of rows, each a few squares long."""
+    kernel, lanes, size = elements.kernel, schedule.lanes, product(inner)
+    others, squares = outer[:axis] + outer[axis + 1 :], max(4 * schedule.grain // lanes**2, 1)
+    across = -(-size // lanes) if isinstance(size, int) and size < squares * lanes else squares
+    each, height = across * lanes, squares // across * lanes
+    number, piece, block = kernel.grid(product(others), ceil_div(size, each), ceil_div(outer[axis], height))
+    (first, count), (start, down), rest = (
+        share(size, each, piece),
+        share(outer[axis], height, block),
+        unravel(number, others),
+    )
+    for vector, strip in kernel.loops((ceil_div(count, lanes), ceil_div(down, lanes))):
+        position, (top, rows) = first + vector * lanes + kernel.lane(lanes), share(down, lanes, strip)
+        guard = below(position, size) if size % lanes != 0 else ()
+        for row in rows_of_square(elements.group, lanes if outer[axis] % lanes == 0 else rows, lanes):
+            elements.write((*rest[:axis], start + top + row, *rest[axis:], *unravel(position, inner)), guard)
 
 
 def _interleave(group: Group, index: Shape, guard: Guard, lanes: int) -> None:

@@ -18,6 +18,8 @@ from tilewright.kernels.rows import Rows
 from tilewright.kernels.sums import Totals
 from tilewright.kernels.values import Value
 
+MAX_WIDE_OPS = 24
+
 
 @dataclass(frozen=True)
 class ReductionSchedule:
@@ -34,6 +36,10 @@ def schedule_reduction(group: Group, machine: CpuMachine, knobs: Knobs) -> Reduc
     rows, source = Rows(group), group.anchors[0].operands[0]
     lanes, grain = machine.choose_lanes(source.dtype, knobs), choose_grain(knobs)
     if not rows.innermost:
+        # Several vectors side by side hide an addition's latency, and read runs of several lines.
+        lanes *= next(
+            (n for n in (4, 2) if rows.kept[-1] % (n * lanes) == 0 and len(group.tensors) < MAX_WIDE_OPS), 1
+        )
         return ReductionSchedule(lanes, grain, None, accumulators=1, keep_rows=False)
     row = rows.probe_row()
     axis = vector_axes(

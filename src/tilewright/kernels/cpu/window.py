@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from tilewright.base.symbolic import Shape, ceil_div, estimate, product, unravel
+from tilewright.base.late_sizes import variable_of
+from tilewright.base.symbolic import Shape, at_most, ceil_div, product, symbol, unravel, variables
 from tilewright.ir import primitives as p
-from tilewright.kernels.cpu.loops import choose_grain, rows_of_workgroup, share
+from tilewright.kernels.cpu.loops import choose_grain, planned, rows_of_workgroup, share
 from tilewright.kernels.cpu.machine import CpuMachine
-from tilewright.kernels.group import Group
+from tilewright.kernels.group import Group, probe, stride
 from tilewright.kernels.indexing import below
 from tilewright.kernels.knobs import Knobs
 from tilewright.kernels.rows import Rows
@@ -25,15 +26,40 @@ class WindowSchedule:
 
 def is_window(group: Group, machine: CpuMachine) -> bool:
     rows = Rows(group)
-    return len(group.anchors) == 1 and not rows.innermost and not rows.full_results and len(rows.kept) > 1
+    slides = any(isinstance(tensor.primitive, p.Window) for tensor in group.tensors)
+    return (
+        slides
+        and len(group.anchors) == 1
+        and not rows.innermost
+        and not rows.full_results
+        and len(rows.kept) > 1
+    )
 
 
 def schedule_window(group: Group, machine: CpuMachine, knobs: Knobs) -> WindowSchedule:
     """Up to eight accumulators keep the FMA units busy. Of the counts near that, the least wasteful wins."""
-    width = max(estimate(Rows(group).kept[-2]), 1)
+    width = planned(Rows(group).kept[-2], 56)
     positions = min(range(8, 0, -1), key=lambda count: -(-width // count) * (count + 2))
     positions = knobs.choose("positions", positions, range(1, min(width, machine.registers // 2) + 1))
     return WindowSchedule(machine.choose_lanes(group.anchors[0].dtype, knobs), choose_grain(knobs), positions)
+
+
+def _stops_at_edge(group: Group, rows: Rows) -> bool:
+    """Whether padding keeps every read inside its buffer, for positions past the last too."""
+    *outer, _, channel = rows.probe_row()
+    position, taps = (
+        symbol("%position"),
+        tuple(probe(f"tap{n}", size).expr for n, size in enumerate(rows.reduced)),
+    )
+    for offset, guard in group.loads(
+        group.anchors[0].operands[0], rows.index((*outer, position, channel), taps)
+    ):
+        limits = (stride(condition, variable_of(position)) for condition in guard)
+        if variables(position) <= variables(offset) and not any(
+            n is not None and at_most(n, -1) for n in limits
+        ):
+            return False
+    return True
 
 
 def generate_window(group: Group, schedule: WindowSchedule) -> None:
@@ -46,6 +72,7 @@ def generate_window(group: Group, schedule: WindowSchedule) -> None:
     if rows.reduced and isinstance(last := rows.reduced[-1], int) and last <= MAX_UNROLLED_TAPS:
         looped, unrolled = rows.reduced[:-1], [(tap,) for tap in range(last)]
     runs = (*outer, ceil_div(width, positions))
+    overhangs = width % positions != 0 and not _stops_at_edge(group, rows)
     lane, results = kernel.lane(lanes), kernel.local(dtype, positions * lanes)
 
     for number, _ in rows_of_workgroup(kernel, product(runs), positions * channels, schedule.grain):
@@ -58,7 +85,7 @@ def generate_window(group: Group, schedule: WindowSchedule) -> None:
             for taps in kernel.loops(looped):
                 for n, part in enumerate(totals.parts):
                     position, total = run * positions + n, part.value
-                    inside = guard + (below(position, width) if width % positions != 0 and n else ())
+                    inside = guard + (below(position, width) if overhangs and n else ())
                     for tap in unrolled:
                         index = rows.index((*row, position, channel), taps + tap)
                         total = group.accumulate(reduction.kind, total, source, index, inside)

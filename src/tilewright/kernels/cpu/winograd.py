@@ -67,7 +67,7 @@ class _Workgroup:
         self.x, self.panels = self.result.operands[0], self.result.operands[1].operands[0]
         self.channels, self.counts = self.x.shape[-1], tile_counts(self.result.shape, self.size)
         self.tiles = product(self.counts)
-        blocks, each = even_blocks(self.tiles, schedule.block_tiles, 1)
+        blocks, each = even_blocks(self.tiles, schedule.block_tiles, 1, self.panels.shape[0], schedule.spread)
         self.block, self.panel = kernel.grid(blocks, self.panels.shape[0])
         self.first, self.count = share(self.tiles, each, self.block)
         self.counts_of_blocks = [each, self.tiles % each]

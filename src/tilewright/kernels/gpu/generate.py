@@ -12,6 +12,7 @@ from tilewright.kernels.gpu.attention import generate_attention, schedule_attent
 from tilewright.kernels.gpu.boxes import Unmappable
 from tilewright.kernels.gpu.contraction import generate_contraction
 from tilewright.kernels.gpu.contraction_schedule import predicted_time, schedule_contraction
+from tilewright.kernels.gpu.forest import generate_forest, schedule_forest
 from tilewright.kernels.gpu.machine import GpuMachine
 from tilewright.kernels.gpu.pointwise import generate_pointwise, schedule_pointwise
 from tilewright.kernels.gpu.reduction import generate_reduction, schedule_reduction
@@ -92,4 +93,5 @@ GENERATORS: Generators = {
     "reduce": [Generator("rows", schedule_reduction, generate_reduction)],
     "contract": [Generator("tiles", _choose_contraction, _write, _time)],
     "attend": [Generator("online softmax", _choose_attention, _write, _time)],
+    "forest": [Generator("walks", schedule_forest, generate_forest)],
 }

@@ -14,7 +14,7 @@ _PURE = "nounwind willreturn memory(none)"
 class CpuEmitter(Emitter):
     def __init__(self, machine: CpuMachine, features: tuple[str, ...], tuning: str) -> None:
         super().__init__()
-        self.features = features
+        self.features, self.vector_bytes = features, machine.vector_bytes
         bits = 8 * machine.vector_bytes
         self.attributes = (
             f'noinline nounwind "tune-cpu"="{tuning}" "no-builtins" '
@@ -46,27 +46,47 @@ class CpuEmitter(Emitter):
         match op:
             case tile.SpecialOp():
                 return f"%{op.record.name}"
+            case tile.AddressOp():
+                return self.assign(
+                    f"ptrtoint {self.address(*operands)} to {self.describe('', op.results[0]).type}"
+                )
+            case tile.BufferAtOp():
+                return self.assign(f"inttoptr {operands[0]} to ptr")
             case tile.PrefetchOp():
                 read, second_level, data = map(i32, (0, 2, 1))
                 self.intrinsic("llvm.prefetch.p0", "void", self.address(*operands), read, second_level, data)
                 return None
             case tile.IntrinsicOp():
-                return self.intrinsic(
-                    f"llvm.{op.record.name}", self.describe("", op.results[0]).type, *operands
-                )
+                result = self.describe("", op.results[0]).type
+                return self.intrinsic(f"llvm.{op.record.name}", result, *map(self._as_declared, operands))
+            case tile.EffectOp():
+                self.intrinsic(f"llvm.{op.record.name}", "void", *operands)
+                return None
             case tile.CallOp() if (name := op.record.name) not in self.defined:
                 self.declarations[name] = f"declare void @{name}({', '.join(o.type for o in operands)})"
         return super().operation(op, operands)
+
+    def _as_declared(self, value: Operand) -> Operand:
+        type = f"<{value.lanes} x bfloat>"
+        return (
+            Operand(self.assign(f"bitcast {value} to {type}"), type) if value.dtype is DType.bf16 else value
+        )
 
     def load(self, result: Operand, aligned: bool, address: Operand, mask: Operand | None = None) -> str:
         """LLVM 22 can drop the mask of a load whose user has the same one, and so read past a buffer.
 
         Hiding where the value comes from costs no instruction, but only a whole register can be hidden.
         """
-        if not mask or result.lanes == 1 or address.lanes > 1 or "avx512f" not in self.features:
+        if (
+            not mask
+            or result.lanes == 1
+            or address.lanes > 1
+            or mask.lanes == 1
+            or "avx512f" not in self.features
+        ):
             return super().load(result, aligned, address, mask)
         nbytes = result.lanes * result.dtype.size
-        if nbytes not in (16, 32, 64):
+        if nbytes not in (16, 32, self.vector_bytes):
             return super().load(result, aligned, address, self._opaque(mask))
         words = f"<{nbytes // 8} x i64>"
         value = self.assign(
@@ -88,6 +108,3 @@ class CpuEmitter(Emitter):
         one = self.assign(f'call i32 asm "", "=r,0"(i32 1) {_PURE}')
         true = self.splat(typed(self.assign(f"trunc i32 {one} to i1"), DType.bool), mask.lanes)
         return typed(self.assign(f"and {mask}, {true.name}"), DType.bool, mask.lanes)
-
-    def masks_cheaply(self, value: Operand) -> bool:
-        return "avx512bw" in self.features

@@ -329,10 +329,8 @@ class Emitter:
         size = result.dtype.size
         if mask is None and address.lanes == 1:
             return self.assign(f"load {result.type}, {address}, align {size}")
-        if result.lanes == 1 or (
-            mask and mask.lanes == address.lanes == 1 and not self.masks_cheaply(result)
-        ):
-            self.declarations["zeros"] = "@zeros = private constant [256 x i8] zeroinitializer, align 64"
+        if result.lanes == 1 or (mask and mask.lanes == address.lanes == 1):
+            self.declarations["zeros"] = "@zeros = private constant [512 x i8] zeroinitializer, align 64"
             source = self.assign(f"select {mask}, {address}, ptr @zeros")
             return self.assign(f"load {result.type}, ptr {source}, align {size}")
         zeros = Operand("zeroinitializer", result.type)
@@ -346,10 +344,6 @@ class Emitter:
             return
         with self.when(mask):
             self.lines.append(f"store {value}, {address}, align {value.dtype.size}")
-
-    def masks_cheaply(self, value: Operand) -> bool:
-        """Whether a masked load is one instruction. If not, a uniform mask selects an address instead."""
-        return False
 
     def _masked_name(self, kind: str, value: Operand, address: Operand) -> str:
         pointers = "p0" if address.lanes == 1 else f"v{address.lanes}p0"

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.onnx_models import check_op, op_model, random, run_op
+from support.onnx_models import check_model, check_op, i64, make_model, node, op_model, random, run_op
 from xdsl.context import Context
 
 import tilewright as tw
@@ -36,6 +36,33 @@ def test_masked_attention_is_fused():
     for each in (Simplify(), FuseAttention()):
         each.apply(Context(), module)
     assert "graph.attend" in str(module)
+
+
+@pytest.mark.parametrize("kept", [None, 4])
+def test_scores_that_are_cut_or_spelled_anew_are_fused(kept):
+    """The keys are `past + new` long and the mask `total`, as in an exported decoder. Or some are dropped."""
+    total = kept or 7
+    inputs = {"q": Q, "old": random(2, 1, 8, 2), "new": random(2, 1, 8, 5), "mask": random(2, 1, 1, total)}
+    inputs |= {"v": random(2, 6, total, 9), "gain": random(6, 5, 1)}
+    nodes = [
+        node("Concat", "old new", "k", axis=3),
+        node("MatMul", "q k", "raw"),
+        node("Mul", "raw gain", "scaled"),
+        node("Slice", "scaled start end axes step", "cut") if kept else node("Identity", "scaled", "cut"),
+        node("Add", "cut mask", "scores"),
+        node("Softmax", "scores", "weights"),
+        node("MatMul", "weights v", "y"),
+    ]
+    shapes = {"old": (2, 1, 8, "past"), "new": (2, 1, 8, "new"), "mask": (2, 1, 1, "total")}
+    constants = {"start": i64([1, 6]), "end": i64([4, -9]), "axes": i64([2, 3]), "step": i64([1, -2])}
+    model = make_model(nodes, inputs, constants, shapes=None if kept else shapes | {"v": (2, 6, "total", 9)})
+    module = import_onnx(model)
+    for each in (Simplify(), FuseAttention()):
+        each.apply(Context(), module)
+    assert "graph.attend" in str(module)
+    check_model(model, inputs)
+    if not kept:
+        check_model(model, inputs | {"old": random(2, 1, 8, 0), "new": random(2, 1, 8, 1)})
 
 
 def test_heads_that_make_no_groups_are_refused():

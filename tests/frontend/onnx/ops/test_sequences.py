@@ -60,10 +60,10 @@ def test_a_position_fed_at_run_time():
 @pytest.mark.parametrize(
     ("last", "message"),
     [
-        (node("SequenceAt", "list one", "y"), r"no position \[1\] in a sequence of 1"),
+        (node("SequenceAt", "list one", "y"), r"no position 1 in a sequence of 1"),
         (node("Neg", "list", "y"), "cannot be a sequence"),
         (node("SequenceLength", "x", "y"), "cannot be of type f32"),
-        (node("Identity", "list", "y"), "cannot leave a graph"),
+        (node("Identity", "list", "y"), "cannot leave a model"),
     ],
 )
 def test_misuse(last, message):

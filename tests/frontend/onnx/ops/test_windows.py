@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.onnx_models import Const, check_op, f32, random, run_op
+from support.onnx_models import Const, assert_close, check_op, f32, op_model, random, run_onnxruntime, run_op
 
 from tilewright import Error
 
@@ -82,3 +82,18 @@ def test_an_average_on_which_runtimes_disagree_is_refused():
     check_op("AveragePool", random(1, 2, 6), **options)
     with pytest.raises(Error, match="give pads, even of 0"):
         check_op("AveragePool", random(1, 2, 7), **options)
+
+
+@pytest.mark.parametrize(("op", "outputs"), [("AveragePool", 1), ("MaxPool", 2)])
+def test_a_window_far_larger_than_the_image_visits_only_the_image(op, outputs):
+    """A visit to each of the 10^12 taps would not end."""
+    x, side = random(2, 3, 7, 5), [10**6] * 2
+    options = {"kernel_shape": side, "strides": side, "ceil_mode": 1, "outputs": outputs}
+    expected = run_onnxruntime(*op_model(op, x, kernel_shape=[7, 5], outputs=outputs))
+    for form in ("static", "dynamic", "constant"):
+        assert_close(run_op(op, x, form=form, **options), expected)
+
+
+def test_a_huge_window_that_fits_one_axis_and_overhangs_the_other():
+    x = random(1, 2, 90, 9)
+    check_op("AveragePool", x, kernel_shape=[40, 40], strides=[40, 40], pads=[3, 2, 1, 0], ceil_mode=1)

@@ -1,7 +1,7 @@
-"""A file for each family of ops. Importing the package declares them all."""
+"""A file for each family of ops, and a folder for each further domain. Importing this declares them all."""
 
 import importlib
 import pkgutil
 
-for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
+for _family in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_family.name)

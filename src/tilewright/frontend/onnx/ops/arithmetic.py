@@ -1,4 +1,4 @@
-"""Arithmetic on elements, and casts."""
+"""Arithmetic on elements."""
 
 from functools import partial, reduce
 
@@ -6,10 +6,9 @@ import numpy as np
 
 from tilewright.base.dtypes import DType
 from tilewright.frontend.onnx.registry import onnx_op
-from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir.composites import clamp, where, widened
 from tilewright.ir.mathematics import exp_minus_one, larger, log_one_plus, log_sum_of_shifted, sign, smaller
-from tilewright.ir.primitives import Bitcast, Elementwise, Reduce, check
+from tilewright.ir.primitives import Elementwise, Reduce, check
 from tilewright.ir.tensor import Tensor, elementwise
 
 MAX_MULTIPLIED_POWER = 8
@@ -108,22 +107,3 @@ def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Te
         if bound is not None:
             x = elementwise(kind, x, bound.reshape(()))
     return x
-
-
-@onnx_op("Cast", since=6)
-def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    """`saturate` and `round_mode` apply only to 8-bit floats, which are refused."""
-    return x.cast(dtype_of(to))
-
-
-@onnx_op("CastLike", since=15)
-def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return x.cast(like.dtype)
-
-
-@onnx_op("BitCast", since=26)
-def bit_cast(x: Tensor, *, to: int) -> Tensor:
-    """A boolean is a byte, and any byte but 0 is true."""
-    dtype = dtype_of(to)
-    source = x.cast(DType.u8) if x.dtype is DType.bool else x
-    return source.apply(Bitcast(DType.u8 if dtype is DType.bool else dtype)).cast(dtype)

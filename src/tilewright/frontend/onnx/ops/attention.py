@@ -38,7 +38,7 @@ def attention(
     check(min(left_window_size, right_window_size) >= -1, "a window size cannot be below -1")
     check((past_keys is None) == (past_values is None), "past_key and past_value must be given together")
     check(past_keys is None or lengths is None, "nonpad_kv_seqlen cannot be given with past_key")
-    q, k, v = _by_head(queries, q_num_heads), _by_head(keys, kv_num_heads), _by_head(values, kv_num_heads)
+    q, k, v = by_head(queries, q_num_heads), by_head(keys, kv_num_heads), by_head(values, kv_num_heads)
     offset: Operand = 0
     if past_keys is not None and past_values is not None:
         k, v, offset = concat([past_keys, k], 2), concat([past_values, v], 2), past_keys.shape[2]
@@ -65,29 +65,39 @@ def attention(
         hidden = elementwise("equal", bias.reduce("max", [3]), -math.inf)
         result, weights = where(hidden, 0, result), where(hidden, 0, weights)
     if queries.rank == 3:
-        result = result.move_axis(1, 2).reshape((result.shape[0], q.shape[2], q.shape[1] * v.shape[3]))
+        result = joined_heads(result)
     return result, k, v, [raw, capped, scores, weights][qk_matmul_output_mode].cast(q.dtype)
 
 
 def _scaled_product(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
     """Narrow floats take half of the scale each, as the standard has it, so that no score overflows."""
-    scalar, wide = q.builder.scalar, q.dtype.computed_as
-    factor = 1 / elementwise("sqrt", scalar(q.shape[3], wide)) if scale is None else scalar(scale, wide)
-    if q.dtype is wide:
+    factor = score_factor(q, scale)
+    if q.dtype is factor.dtype:
         return matmul(q, k.move_axis(2, 3)) * factor
     root = elementwise("sqrt", factor).cast(q.dtype)
     return matmul(q * root, (k * root).move_axis(2, 3))
 
 
-def _by_head(x: Tensor, heads: int | None) -> Tensor:
+def score_factor(q: Tensor, scale: float | None) -> Tensor:
+    scalar, wide = q.builder.scalar, q.dtype.computed_as
+    return 1 / elementwise("sqrt", scalar(q.shape[3], wide)) if scale is None else scalar(scale, wide)
+
+
+def by_head(x: Tensor, heads: int | None) -> Tensor:
     """To `[batch, heads, sequence, head size]`."""
     if x.rank == 4:
         x.builder.unify(x.shape[1], heads or x.shape[1], "an input must have the stated number of heads")
         return x
     check(x.rank == 3, f"an input must have three or four axes, not the shape {x.shape}")
     count = heads or 0
-    check(count > 0, "inputs with three axes need q_num_heads and kv_num_heads")
+    check(count > 0, "inputs with three axes need their numbers of heads, such as q_num_heads")
     return x.reshape((*x.shape[:2], count, x.shape[2] // count)).move_axis(2, 1)
+
+
+def joined_heads(x: Tensor) -> Tensor:
+    """To `[batch, sequence, hidden size]`."""
+    batch, heads, length, size = x.shape
+    return x.move_axis(1, 2).reshape((batch, length, heads * size))
 
 
 def _bias(mask: Tensor | None, scores: Tensor) -> Tensor | None:

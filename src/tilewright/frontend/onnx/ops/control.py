@@ -1,59 +1,60 @@
 """Branches and loops."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, maximum
 from tilewright.frontend.onnx.axes import checked_axis
+from tilewright.frontend.onnx.branching import carrying_loop
+from tilewright.frontend.onnx.containers import Value
 from tilewright.frontend.onnx.registry import Ints, Node, onnx_op
 from tilewright.frontend.onnx.standard import GraphProto
 from tilewright.ir.composites import take
-from tilewright.ir.control import bind_size, if_else
+from tilewright.ir.control import bind_size
 from tilewright.ir.primitives import check
-from tilewright.ir.stacking import stacking_loop
 from tilewright.ir.tensor import Tensor, elementwise
 
-_Results = tuple[Sequence[Tensor], Sequence[Tensor]]
+_Results = tuple[Sequence[Any], Sequence[Any]]
 
 
 @onnx_op("If", since=1)
 def branch(
     condition: Tensor, *, node: Node, then_branch: GraphProto, else_branch: GraphProto
-) -> list[Tensor]:
-    return if_else(condition, lambda: node.subgraph(then_branch, []), lambda: node.subgraph(else_branch, []))
+) -> Sequence[Value]:
+    return node.choices.either(
+        condition, lambda holds: node.subgraph(then_branch if holds else else_branch, [])
+    )
 
 
 @onnx_op("Loop", since=1)
 def loop(
     trips: Tensor | None = None,
     condition: Tensor | None = None,
-    *initial: Tensor,
+    *initial: Value,
     node: Node,
     body: GraphProto,
-) -> list[Tensor]:
+) -> list[Value]:
     """With a trip count and no condition, the standard has the body's condition ignored."""
     builder, kept = node.builder, 1 + len(initial)
     going = builder.scalar(1, DType.bool) if condition is None else condition.reshape(())
     check(len(body.output) >= kept, f"its body needs at least {kept} outputs, not {len(body.output)}")
 
-    def step(number: Tensor, *carried: Tensor) -> _Results:
+    def step(number: Tensor, *carried: Value) -> _Results:
         results = node.subgraph(body, [number, *carried])
+        check(isinstance(results[0], Tensor), "its body's condition must be a tensor")
         return [results[0].reshape(()), *results[1:kept]], results[kept:]
 
-    def counted_step(number: Tensor, *carried: Tensor) -> _Results:
+    def counted_step(number: Tensor, *carried: Value) -> _Results:
         results = node.subgraph(body, [number, going, *carried])
         return results[1:kept], results[kept:]
 
-    def keep_going(number: Tensor, flag: Tensor, *_: Tensor) -> Tensor:
+    def keep_going(number: Tensor, flag: Tensor, *_: Value) -> Tensor:
         return flag if trips is None else flag & (number < trips.reshape(()))
 
     if trips is not None and (condition is None or (going.known == 1 and _passes_condition_on(body))):
-        carried, stacks = stacking_loop(
-            builder, bind_size(elementwise("max", trips, 0)), counted_step, initial
-        )
-        return carried + stacks
-    carried, stacks = stacking_loop(builder, keep_going, step, [going, *initial])
-    return carried[1:] + stacks
+        return carrying_loop(builder, bind_size(elementwise("max", trips, 0)), counted_step, initial)
+    return carrying_loop(builder, keep_going, step, [going, *initial])[1:]
 
 
 def _passes_condition_on(body: GraphProto) -> bool:
@@ -81,7 +82,7 @@ def scan_batches(
             *rows, node=node, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions
         )
 
-    return stacking_loop(node.builder, _common_length(inputs), step, [])[1]
+    return carrying_loop(node.builder, _common_length(inputs), step, [])
 
 
 @onnx_op("Scan", since=9)
@@ -106,10 +107,10 @@ def scan(
         results = node.subgraph(body, [*state, *(take(x, number, 0) for x in scanned)])
         return results[:kept], results[kept:]
 
-    state, stacks = stacking_loop(node.builder, _common_length(scanned), step, inputs[:kept])
-    return state + [
+    results = carrying_loop(node.builder, _common_length(scanned), step, inputs[:kept])
+    return results[:kept] + [
         _ordered(x, backwards).move_axis(0, checked_axis(axis, x.rank))
-        for x, axis, backwards in _with_settings(stacks, scan_output_axes, scan_output_directions)
+        for x, axis, backwards in _with_settings(results[kept:], scan_output_axes, scan_output_directions)
     ]
 
 

@@ -16,7 +16,7 @@ from tilewright.ir.tensor import Tensor, elementwise
 
 @onnx_op("Softmax", since=1)
 def softmax_of_trailing_axes(x: Tensor, *, axis: int = 1) -> Tensor:
-    return composites.softmax(x, _axes_from(axis, x))
+    return composites.softmax(x, axes_from(axis, x))
 
 
 @onnx_op("Softmax", since=13)
@@ -26,7 +26,7 @@ def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
 
 @onnx_op("LogSoftmax", since=1)
 def log_softmax_of_trailing_axes(x: Tensor, *, axis: int = 1) -> Tensor:
-    return mathematics.log_softmax(x, _axes_from(axis, x))
+    return mathematics.log_softmax(x, axes_from(axis, x))
 
 
 @onnx_op("LogSoftmax", since=13)
@@ -44,23 +44,23 @@ def layer_normalization(
     epsilon: float = 1e-5,
     stash_type: int = TensorProto.FLOAT,
 ) -> Sequence[Tensor]:
-    normal, average, reciprocal = _standardize(_stashed(x, stash_type), _axes_from(axis, x), epsilon)
+    normal, average, reciprocal = standardize(stashed(x, stash_type), axes_from(axis, x), epsilon)
     stash = dtype_of(stash_type)
-    return _affine(normal, scale, bias).cast(x.dtype), average.cast(stash), reciprocal.cast(stash)
+    return affine(normal, scale, bias).cast(x.dtype), average.cast(stash), reciprocal.cast(stash)
 
 
 @onnx_op("RMSNormalization", since=23)
 def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = TensorProto.FLOAT
 ) -> Tensor:
-    wide = _stashed(x, stash_type)
-    return _affine(wide * _reciprocal_rms(wide, _axes_from(axis, x), epsilon), scale, None).cast(scale.dtype)
+    wide = stashed(x, stash_type)
+    return affine(wide * reciprocal_rms(wide, axes_from(axis, x), epsilon), scale, None).cast(scale.dtype)
 
 
 @onnx_op("InstanceNormalization", since=6)
 def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
-    normal, _, _ = _standardize(widened(x), range(2, x.rank), epsilon)
-    return _affine(normal, _per_channel(scale, x), _per_channel(bias, x)).cast(x.dtype)
+    normal, _, _ = standardize(widened(x), range(2, x.rank), epsilon)
+    return affine(normal, _per_channel(scale, x), _per_channel(bias, x)).cast(x.dtype)
 
 
 @onnx_op("GroupNormalization", since=18)
@@ -81,9 +81,9 @@ def group_normalization(
     stash_type: int = TensorProto.FLOAT,
 ) -> Tensor:
     scale, bias = _per_channel(scale, x), _per_channel(bias, x)
-    groups = _grouped(_stashed(x, stash_type), num_groups)
-    normal, _, _ = _standardize(groups, range(2, groups.rank), epsilon)
-    return _affine(normal.reshape(x.shape), scale, bias).cast(x.dtype)
+    groups = _grouped(stashed(x, stash_type), num_groups)
+    normal, _, _ = standardize(groups, range(2, groups.rank), epsilon)
+    return affine(normal.reshape(x.shape), scale, bias).cast(x.dtype)
 
 
 @onnx_op("BatchNormalization", since=7)
@@ -108,13 +108,13 @@ def batch_normalization(
         factor = gain / elementwise("sqrt", spread + epsilon)
         return [(wide * factor + (offset - centre * factor)).reshape(x.shape).cast(x.dtype)]
     axes = [0, *range(2, wide.rank)]
-    normal, batch_centre, _ = _standardize(wide, axes, epsilon)
+    normal, batch_centre, _ = standardize(wide, axes, epsilon)
     deviation, _ = deviations(wide, axes)
     running = [
         (old * momentum + new * (1 - momentum)).reshape(average.shape).cast(average.dtype)
         for old, new in ((centre, batch_centre), (spread, mean(deviation * deviation, axes)))
     ]
-    return [_affine(normal, gain, offset).reshape(x.shape).cast(x.dtype), *running]
+    return [affine(normal, gain, offset).reshape(x.shape).cast(x.dtype), *running]
 
 
 @onnx_op("MeanVarianceNormalization", since=9)
@@ -149,29 +149,29 @@ def _grouped(x: Tensor, groups: int) -> Tensor:
     return x.reshape((batch, groups, channels // groups, *spatial))
 
 
-def _axes_from(axis: int, x: Tensor) -> range:
+def axes_from(axis: int, x: Tensor) -> range:
     return range(checked_axis(axis, x.rank), x.rank)
 
 
-def _stashed(x: Tensor, stash_type: int) -> Tensor:
+def stashed(x: Tensor, stash_type: int) -> Tensor:
     """In a type at least as precise as the one asked for."""
     stash = dtype_of(stash_type)
     check(stash.is_float, f"stash_type must be a float, not {stash}")
     return x.cast(stash) if stash is DType.f64 else widened(x)
 
 
-def _standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
     """With the mean and the reciprocal of the deviation."""
     centred, average = deviations(x, axes)
-    reciprocal = _reciprocal_rms(centred, axes, epsilon)
+    reciprocal = reciprocal_rms(centred, axes, epsilon)
     return centred * reciprocal, average, reciprocal
 
 
-def _reciprocal_rms(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+def reciprocal_rms(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
     return 1 / elementwise("sqrt", mean(x * x, axes) + epsilon)
 
 
-def _affine(x: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
+def affine(x: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
     scaled = x * scale.cast(x.dtype).stretchable_to(x.shape)
     return scaled if bias is None else scaled + bias.cast(x.dtype).stretchable_to(x.shape)
 

@@ -17,6 +17,9 @@ Activation: TypeAlias = Callable[[Tensor], Tensor]
 Inputs: TypeAlias = tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None, Sequence[Tensor | None]]
 """X, W, R, B, the lengths, and the initial states."""
 
+Product: TypeAlias = Callable[[Tensor, Tensor, int], Tensor]
+"""Multiplies rows by the matrix of the direction with that index."""
+
 DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 """Whether each pass runs backward."""
 ACTIVATION_OPS = {
@@ -54,6 +57,10 @@ def _affine(x: Tensor, alpha: float = 1, beta: float = 0) -> Tensor:
 
 def _scaled_tanh(x: Tensor, alpha: float = 1, beta: float = 1) -> Tensor:
     return alpha * elementwise("tanh", beta * x)
+
+
+def _plain_product(rows: Tensor, matrix: Tensor, _: int) -> Tensor:
+    return matmul(rows, matrix)
 
 
 def _shaped(x: Tensor, shape: Shape, name: str) -> Tensor:
@@ -100,6 +107,7 @@ class Layer(Attributes):
         gates: int,
         defaults: Sequence[str],
         make: Callable[[Direction], tuple[Tensor, Cell]],
+        project: Product = _plain_product,
     ) -> list[Tensor]:
         """`make` gives a direction's cell, and the bias that goes with the projected input."""
         given, w, r, b, lengths, initial = inputs
@@ -127,7 +135,7 @@ class Layer(Attributes):
             halves = [biases[index].slice(0, start, gates * size) for start in (0, gates * size)]
             recurrence, mine = recurrences[index].transpose((1, 0)), functions[index * len(defaults) :]
             bias, cell = make(Direction(index, size, recurrence, halves[0], halves[1], mine, self.clip))
-            projected = matmul(x, weights[index].transpose((1, 0))) + bias
+            projected = project(x, weights[index].transpose((1, 0)), index) + bias
             ends = lengths and _checked_lengths(lengths, *projected.shape[:2])
             results.append(over_time(cell, projected, [state[index] for state in states], backward, ends))
         outputs, *finals = zip(*results, strict=True)
@@ -197,12 +205,23 @@ def lstm(
     layer: Layer,
     input_forget: int = 0,
 ) -> Sequence[Tensor]:
+    return run_lstm((x, w, r, b, lengths, [initial_h, initial_c]), peepholes, layer, input_forget)
+
+
+def run_lstm(
+    inputs: Inputs,
+    peepholes: Tensor | None,
+    layer: Layer,
+    input_forget: int,
+    project: Product = _plain_product,
+    recall: Product = _plain_product,
+) -> Sequence[Tensor]:
     def make(d: Direction) -> tuple[Tensor, Cell]:
         shape = (len(DIRECTIONS[layer.direction]), 3 * d.size)
         peeks = peepholes and widened(_shaped(peepholes, shape, "P")).slice(0, d.index, 1)
 
         def cell(now: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-            total = now + matmul(h, d.recurrence)
+            total = now + recall(h, d.recurrence, d.index)
 
             def gate(index: int, memory: Tensor) -> Tensor:
                 opening = d.gates(total, index)
@@ -214,4 +233,4 @@ def lstm(
 
         return d.input_bias + d.recurrent_bias, cell
 
-    return layer.run((x, w, r, b, lengths, [initial_h, initial_c]), 4, ["Sigmoid", "Tanh", "Tanh"], make)
+    return layer.run(inputs, 4, ["Sigmoid", "Tanh", "Tanh"], make, project)

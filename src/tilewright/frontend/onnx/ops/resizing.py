@@ -1,7 +1,7 @@
 """Resize and Upsample, one axis after another. Source coordinates are exact fractions of integers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import reduce
 from typing import Annotated, TypeAlias
@@ -17,6 +17,8 @@ from tilewright.ir.primitives import check
 from tilewright.ir.resampling import Resampling, along, cubic_weight, repeated
 from tilewright.ir.tensor import Tensor, elementwise
 
+MANY_CHANNELS = 16
+"""With so many, vectors run along the channels, and read whole pixels rather than gather."""
 MAX_SIMPLE_DENOMINATOR = 4096
 CENTRED = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
 TRANSFORMS = (*CENTRED, "align_corners", "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize")
@@ -123,6 +125,16 @@ def _resized(x: Tensor, stretches: Sequence[Stretch], how: Filter) -> Tensor:
     check(transform in TRANSFORMS, f"unknown coordinate_transformation_mode '{transform}'")
     check(rounding in ROUNDINGS, f"unknown nearest_mode '{rounding}'")
     real = dtype.computed_as if dtype.is_float else DType.f32 if dtype.size < 4 else DType.f64
+    changed = [each.axis for each in stretches if each.up != each.down or transform.startswith("tf_")]
+    if (
+        x.rank > 2
+        and changed
+        and min(changed) >= 2
+        and max(changed) == x.rank - 1
+        and at_most(MANY_CHANNELS, x.shape[1])
+    ):
+        moved = [replace(each, axis=each.axis - 1) for each in stretches if each.axis in changed]
+        return _resized(x.move_axis(1, -1), moved, how).move_axis(-1, 1)
     masks = []
     for stretch in stretches:
         axis, length = stretch.axis, x.shape[stretch.axis]

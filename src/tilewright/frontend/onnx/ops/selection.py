@@ -1,5 +1,6 @@
 """Ops that keep as many elements as the data decides."""
 
+import math
 from collections.abc import Sequence
 
 from tilewright.base.dtypes import DType
@@ -8,7 +9,7 @@ from tilewright.frontend.onnx.axes import checked_axis
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import argsort, concat, positions_along, take, take_along, where
-from tilewright.ir.control import nonzero, while_loop
+from tilewright.ir.control import bind_size, nonzero, while_loop
 from tilewright.ir.ordering import inverted, lexical_order, order_key, runs_of
 from tilewright.ir.places import flat, unravelled
 from tilewright.ir.primitives import check
@@ -65,12 +66,17 @@ def non_max_suppression(
         return builder.scalar(0, DType.i64).broadcast_to((0, 3))
     most = max_output_boxes_per_class.reshape(())
     most_overlap = 0 if iou_threshold is None else iou_threshold.reshape(())
-    order = argsort(~order_key(scores), 2)
-    places = positions_along(scores, 2)
-    edges = [edge.apply(p.Gather((0, -1), scores.shape), order) for edge in _edges(boxes, center_point_box)]
+    count = scores.shape[2]
+    if score_threshold is not None:  # Few boxes pass it, so only so many are sorted and compared.
+        scores = where(scores > score_threshold.reshape(()), scores, -math.inf)
+        passing = (scores > -math.inf).cast(DType.i64).reduce("add", [2]).reduce("max", [0, 1])
+        count = bind_size(elementwise("max", passing, 0), count)
+    order = argsort(~order_key(scores), 2, count)
+    places = positions_along(order, 2)
+    edges = [edge.apply(p.Gather((0, -1), order.shape), order) for edge in _edges(boxes, center_point_box)]
 
     def step(number: Tensor, left: Tensor, chosen: Tensor) -> list[Tensor]:
-        best = where(left, places, scores.shape[2]).reduce("min", [2])
+        best = where(left, places, count).reduce("min", [2])
         is_best = elementwise("equal", places, best)
         overlap = _overlap(edges, [take_along(edge, best, 2) for edge in edges])
         return [number + 1, left & ~is_best & ~(overlap > most_overlap), chosen | is_best]
@@ -78,10 +84,10 @@ def non_max_suppression(
     def keep_going(number: Tensor, left: Tensor, _: Tensor) -> Tensor:
         return left.reduce("max", [0, 1, 2]) & (number < most)
 
-    nothing = builder.scalar(0, DType.bool).broadcast_to(scores.shape)
-    left = ~nothing if score_threshold is None else take_along(scores, order, 2) > score_threshold.reshape(())
+    nothing = builder.scalar(0, DType.bool).broadcast_to(order.shape)
+    left = ~nothing if score_threshold is None else take_along(scores, order, 2) > -math.inf
     positions = nonzero(flat(while_loop(keep_going, step, [builder.scalar(0, DType.i64), left, nothing])[2]))
-    columns = [*unravelled(positions, scores.shape)[:2], take(flat(order), positions, 0)]
+    columns = [*unravelled(positions, order.shape)[:2], take(flat(order), positions, 0)]
     return concat([column.reshape((*column.shape, 1)) for column in columns], 1)
 
 

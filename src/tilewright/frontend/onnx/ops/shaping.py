@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Expr, at_most, product, variables
+from tilewright.base.symbolic import product
 from tilewright.frontend.onnx.axes import checked_axes
 from tilewright.frontend.onnx.containers import Value
 from tilewright.frontend.onnx.registry import Dims, Ints, Node, onnx_op
-from tilewright.frontend.specialization import NeedsValuesError
 from tilewright.ir.composites import where, widened
 from tilewright.ir.primitives import check
 from tilewright.ir.random import uniform
-from tilewright.ir.tensor import Tensor, broadcast_shapes
+from tilewright.ir.tensor import Tensor, broadcast_shapes, elementwise
 
 
 @onnx_op("Identity", since=1)
@@ -66,13 +65,10 @@ def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
 
 
 @onnx_op("Squeeze", since=1)
-def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
+def squeeze(x: Tensor, axes: Ints | None = None, *, node: Node) -> Tensor:
     if axes is None:
-        if unsure := [size for size in x.shape if isinstance(size, Expr) and not at_most(2, size)]:
-            raise NeedsValuesError(
-                "which axes have size 1", symbols=sorted(v.name for v in variables(*unsure))
-            )
-        return x.reshape([size for size in x.shape if size != 1])
+        ones = [elementwise("equal", x.builder.scalar(size, DType.i64), 1) for size in x.shape]
+        axes = tuple(axis for axis, is_one in enumerate(ones) if node.choices.decide(is_one))
     dropped = checked_axes(axes, x.rank)
     for axis in dropped:
         x = x.slice(axis, 0, x.builder.unify(x.shape[axis], 1, "the size of a squeezed axis must equal one"))

@@ -9,6 +9,7 @@ from tilewright.frontend.onnx.axes import checked_axes, checked_axis
 from tilewright.frontend.onnx.registry import Dims, Ints, Node, onnx_op
 from tilewright.ir import composites
 from tilewright.ir.composites import positions_along, take, where
+from tilewright.ir.control import shortened
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 
@@ -58,7 +59,7 @@ def slice_axes(x: Tensor, starts: Dims, ends: Dims, axes: Ints | None = None, st
         else:
             first = _position(start, size, 0, size - 1)
             distance = first - _position(end, size, -1, size - 1)
-        count = maximum(ceil_div(distance, abs(step)), 0)
+        count = shortened(x.builder, maximum(ceil_div(distance, abs(step)), 0))
         x = x.slice(axis, 0, 0) if count == 0 else x.slice(axis, first, count, 1 if count == 1 else step)
     return x
 

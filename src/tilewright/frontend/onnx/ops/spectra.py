@@ -60,7 +60,10 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Tensor:
-    check(signal.rank == 3, f"the signal must have three axes, not the shape {signal.shape}")
+    """PyTorch writes a real signal without its last axis, and ONNX Runtime takes that."""
+    check(signal.rank in (2, 3), f"the signal must have two or three axes, not the shape {signal.shape}")
+    if signal.rank == 2:
+        signal = signal.reshape((*signal.shape, 1))
     check(window is None or window.rank == 1, "the window must be a vector")
     check(len(frame_step) == 1 and frame_step[0] > 0, "frame_step must be one positive number")
     length = _only(frame_length or (window.shape if window else signal.shape[1:2]), "frame_length")
@@ -75,7 +78,23 @@ def stft(
         frames = take(widened(signal), starts + signal.builder.iota(length), 1)
     if window is not None:
         frames *= widened(window).reshape((length, 1))
-    return transform(frames, length, length // 2 + 1 if onesided else length, -1).cast(signal.dtype)
+    spectra = transform(frames, length, length // 2 + 1 if onesided else length, -1)
+    if signal.shape[2] == 1 and isinstance(length, int) and length.bit_count() > 1:
+        spectra = _without_exact_zeros(spectra)
+    return spectra.cast(signal.dtype)
+
+
+def _without_exact_zeros(spectra: Tensor) -> Tensor:
+    """Unless its frame is silent, a zero becomes a positive number far below rounding error.
+
+    PyTorch exports `atan2(y, x)` as `atan(y / x)` with the test `y > 0`. So exact zeros give NaN, or -pi
+    where PyTorch gives pi. ONNX Runtime has them only if the length is a power of two, and published vocoders
+    rely on that: with them, Kokoro is a fifth too quiet, or NaN throughout.
+    """
+    re, first_re, first_im = (
+        elementwise("abs", spectra.slice(2, n, 1).slice(3, part, 1)) for n, part in [(0, 0), (1, 0), (1, 1)]
+    )
+    return where(elementwise("equal", spectra, 0), (re + first_re + first_im) * 2.0**-50, spectra)
 
 
 def _window(

@@ -6,7 +6,15 @@ from dataclasses import dataclass
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape, ceil_div, maximum, minimum, product
 from tilewright.frontend.onnx.registry import Attributes, Ints, Node, onnx_op
-from tilewright.ir.composites import convolve, mean, positions_along, reduce_taps, where, widened, windows
+from tilewright.ir.composites import (
+    convolve,
+    mean,
+    pooling_windows,
+    positions_along,
+    reduce_taps,
+    where,
+    widened,
+)
 from tilewright.ir.primitives import check, static
 from tilewright.ir.tensor import Operand, Tensor, elementwise
 
@@ -146,7 +154,11 @@ def _taps_below(limit: Dim, starts: Tensor, sweep: Sweep) -> Tensor:
 
 @onnx_op("LpPool", since=2)
 def lp_pool(x: Tensor, *, p: int = 2, window: Sliding) -> Tensor:
-    return _norm(x, p, lambda powers: _pooled(_taps(powers, window.sweeps(x), 0), "add"))
+    return _norm(x, p, lambda powers: window_sums(powers, window))
+
+
+def window_sums(x: Tensor, window: Sliding) -> Tensor:
+    return _pooled(_taps(x, window.sweeps(x), 0), "add")
 
 
 @onnx_op("GlobalLpPool", since=2)
@@ -183,7 +195,7 @@ def with_positions(x: Tensor, sweeps: Sequence[Sweep]) -> Shape:
 
 def _taps(x: Tensor, sweeps: Sequence[Sweep], fill: Operand) -> Tensor:
     """From channels first to `[batch, positions.., taps.., channels]`."""
-    taps = windows(x.move_axis(1, -1), [sweep.taps for sweep in sweeps], *geometry(sweeps), fill)
+    taps = pooling_windows(x.move_axis(1, -1), [sweep.taps for sweep in sweeps], *geometry(sweeps), fill)
     return taps.with_sizes(with_positions(taps, sweeps))
 
 

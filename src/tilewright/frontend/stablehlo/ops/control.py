@@ -10,6 +10,15 @@ from tilewright.ir import primitives as p
 from tilewright.ir.control import if_else, while_loop
 from tilewright.ir.tensor import Tensor
 
+ANNOTATIONS = (
+    "optimization_barrier",
+    "@LayoutConstraint",
+    "@Sharding",
+    "@annotate_device_placement",
+    "sdy.reshard",
+    "sdy.sharding_constraint",
+)
+
 
 @hlo_op("func.call", "composite", elementwise=True)
 @hlo_op("func.call", "composite", elementwise=True, on_complex=True)
@@ -91,8 +100,8 @@ def after_all(*tokens: tuple[()]) -> tuple[()]:
     return ()
 
 
-@hlo_op("optimization_barrier", "@Sharding", "@LayoutConstraint", "sdy.sharding_constraint", elementwise=True)
-def unchanged(*operands: Any, sharding: object = None) -> list[Any]:
+@hlo_op(*ANNOTATIONS, elementwise=True)
+def unchanged(*operands: Any, sharding: object = None, backend_config: object = None) -> list[Any]:
     return list(operands)
 
 

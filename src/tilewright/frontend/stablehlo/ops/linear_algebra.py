@@ -1,25 +1,47 @@
 """Factoring and solving."""
 
-from tilewright.frontend.stablehlo.registry import fitted, hlo_op
-from tilewright.ir.composites import widened
+import math
+from collections.abc import Callable
+
+from tilewright.frontend.stablehlo.registry import FunctionT, fitted, hlo_op
+from tilewright.ir.composites import where, widened
 from tilewright.ir.linear_algebra import elimination
-from tilewright.ir.linear_algebra.matrices import flipped
-from tilewright.ir.tensor import Tensor
+from tilewright.ir.linear_algebra.elements import (
+    Matrix,
+    conjugate,
+    each,
+    real,
+)
+from tilewright.ir.linear_algebra.matrices import diagonal, flipped, lower_triangle
+from tilewright.ir.mathematics import is_nan
 
 
-@hlo_op("cholesky")
-def cholesky(x: Tensor, *, lower: bool = False) -> Tensor:
-    """The other triangle is not read, and is zero in the result."""
-    a = flipped(widened(fitted(x, (*x.shape[:-1], x.shape[-2]))), not lower)
-    return flipped(elimination.cholesky(a), not lower).cast(x.dtype)
+def matrix_op(*names: str) -> Callable[[FunctionT], FunctionT]:
+    """Declares an op for real and for complex values."""
+    return lambda function: hlo_op(*names, on_complex=True)(hlo_op(*names)(function))
 
 
-@hlo_op("triangular_solve")
+def square(x: Matrix) -> Matrix:
+    return each(x, lambda part: fitted(part, (*x.shape[:-1], x.shape[-2])))
+
+
+@matrix_op("cholesky")
+def cholesky(x: Matrix, *, lower: bool = False) -> Matrix:
+    """The other triangle is not read, and is zero in the result. As in XLA, a failure makes all of it NaN."""
+    factor = elimination.cholesky(flipped(each(square(x), widened), not lower))
+    failed = is_nan(diagonal(real(factor))).reduce("max", [-2])
+    return flipped(lower_triangle(each(factor, lambda part: where(failed, math.nan, part))), not lower).cast(
+        x.dtype
+    )
+
+
+@matrix_op("triangular_solve")
 def triangular_solve(
-    a: Tensor, b: Tensor, *, left_side: bool, lower: bool, unit_diagonal: bool, transpose_a: str
-) -> Tensor:
+    a: Matrix, b: Matrix, *, left_side: bool, lower: bool, unit_diagonal: bool, transpose_a: str
+) -> Matrix:
+    a = conjugate(a) if transpose_a == "ADJOINT" else a
     flip = (transpose_a != "NO_TRANSPOSE") == left_side
-    sides = flipped(widened(b), not left_side)
-    matrix = fitted(flipped(widened(a), flip), (*sides.shape[:-1], sides.shape[-2]))
+    sides: Matrix = flipped(each(b, widened), not left_side)
+    matrix = each(flipped(a, flip), lambda part: fitted(widened(part), (*sides.shape[:-1], sides.shape[-2])))
     solution = elimination.solve_triangular(matrix, sides, lower != flip, unit_diagonal)
     return flipped(solution, not left_side).cast(b.dtype)

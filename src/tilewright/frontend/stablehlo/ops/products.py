@@ -1,10 +1,11 @@
 """Matrix products and convolutions."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import product
-from tilewright.frontend.stablehlo.ops.reduction import padding_pairs
+from tilewright.base.symbolic import Dim, product
+from tilewright.frontend.stablehlo.ops.reduction import any_windows, padding_pairs
 from tilewright.frontend.stablehlo.ops.shaping import dilate, reverse
 from tilewright.frontend.stablehlo.registry import Ints, Node, fitted, hlo_op, without
 from tilewright.ir import primitives as p
@@ -110,6 +111,26 @@ def einsum(*operands: Tensor, node: Node, einsum_config: str) -> Tensor:
     return x.transpose([without(letters, gone).index(letter) for letter in wanted])
 
 
+def _convolve_any(
+    x: Tensor,
+    weights: Tensor,
+    strides: Ints,
+    dilations: Ints,
+    padding: Sequence[tuple[Dim, Dim]],
+    groups: int,
+) -> Tensor:
+    """`convolve` for filters of dynamic size, as the gradient of a filter has them."""
+    *sizes, channels, filters = weights.shape
+    count = len(sizes)
+    x = x.pad((0, *(low for low, _ in padding), 0), (0, *(high for _, high in padding), 0))
+    taps = any_windows(x, 1, sizes, strides, dilations)
+    taps = taps.reshape((*taps.shape[:-1], groups, channels))
+    grouped = weights.reshape((*sizes, channels, groups, filters // groups))
+    summed = [*range(1 + count, 1 + 2 * count), taps.rank - 1], range(count + 1)
+    result = contract(taps, grouped, ([taps.rank - 2], [count + 1]), summed, x.dtype).move_axis(0, -2)
+    return result.reshape((*result.shape[:-2], filters))
+
+
 @hlo_op("convolution", "dynamic_conv")
 def convolution(
     x: Tensor,
@@ -151,6 +172,7 @@ def convolution(
     x = dilate(x, (1, *(lhs_dilation or ones), 1), x.builder.scalar(0, dtype))
     pairs = padding_pairs(dynamic_padding or padding, x, len(ones))
     groups = feature_group_count * batch_group_count
-    result = convolve(x, weights, window_strides or ones, rhs_dilation or ones, pairs, groups)
+    method = convolve if all(isinstance(size, int) for size in weights.shape) else _convolve_any
+    result = method(x, weights, window_strides or ones, rhs_dilation or ones, pairs, groups)
     layout = p.Transpose((output_batch_dimension, *output_spatial_dimensions, output_feature_dimension))
     return result.cast(node.dtype).transpose(layout.inverse)

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Dim, at_most, product
+from tilewright.base.symbolic import Dim, at_most, maximum, product
 from tilewright.frontend.stablehlo.bodies import extreme_kind, fold_axis, plain_kinds
 from tilewright.frontend.stablehlo.ops.indexing import scatter_with
 from tilewright.frontend.stablehlo.ops.shaping import dilate, reverse
@@ -21,7 +22,8 @@ from tilewright.frontend.stablehlo.registry import (
     without,
 )
 from tilewright.ir import primitives as p
-from tilewright.ir.composites import where
+from tilewright.ir.composites import positions_along, take, where
+from tilewright.ir.control import while_loop
 from tilewright.ir.tensor import Tensor, elementwise
 
 
@@ -80,6 +82,18 @@ def padding_pairs(padding: Tensor | p.Primitive | None, like: Tensor, rank: int)
     return list(zip(amounts[::2], amounts[1::2], strict=True))
 
 
+def any_windows(x: Tensor, first: int, sizes: Dims, strides: Ints, dilations: Ints) -> Tensor:
+    """The primitive `Window`, or a gather in its place if the sizes are dynamic."""
+    if all(isinstance(size, int) for size in sizes):
+        return x.apply(p.Window(first, p.static(sizes), tuple(strides), tuple(dilations)))
+    for done, (size, stride, dilation) in enumerate(zip(sizes, strides, dilations, strict=True)):
+        axis = first + done
+        count = maximum((x.shape[axis] - (size - 1) * dilation - 1) // stride + 1, 0)
+        places = x.builder.iota(count).reshape((count, 1)) * stride + x.builder.iota(size) * dilation
+        x = take(x, places, axis).move_axis(axis + 1, first + len(sizes) + done)
+    return x
+
+
 @dataclass(frozen=True)
 class _Sweep:
     """How a window moves. Each field has an entry for each axis."""
@@ -103,11 +117,11 @@ class _Sweep:
         if first == end:
             return x, range(0)
         padded = x.pad([low for low, _ in self.padding], [high for _, high in self.padding], fill)
-        fields = (p.static(each[first:end]) for each in (self.sizes, self.strides, self.dilations))
-        return padded.apply(p.Window(first, *fields)), range(end, 2 * end - first)
+        fields = self.sizes[first:end], self.strides[first:end], self.dilations[first:end]
+        return any_windows(padded, first, *fields), range(end, 2 * end - first)
 
-    def scan(self, x: Tensor, kind: str) -> Tensor | None:
-        """The result, if each window holds all the elements up to its position, or all from there on."""
+    def scanned_axis(self, x: Tensor) -> int | None:
+        """That on which each window holds all the elements up to its position, or all from there on."""
         if len(self.moving) != 1:
             return None
         (axis,), (size,) = self.moving, [self.sizes[a] for a in self.moving]
@@ -118,12 +132,34 @@ class _Sweep:
         if isinstance(size, int) and not at_most(x.shape[axis], size):
             return None
         x.builder.require_at_most(x.shape[axis], size, "a window of dynamic size must cover its axis")
-        backward = [axis] if self.padding[axis][0] == 0 else []
-        return reverse(reverse(x, dimensions=backward).apply(p.Scan(kind, axis)), dimensions=backward)
+        return axis
 
     def permuted(self, order: Ints) -> "_Sweep":
         sizes, padding = [self.sizes[a] for a in order], [self.padding[a] for a in order]
         return _Sweep(sizes, [self.strides[a] for a in order], [self.dilations[a] for a in order], padding)
+
+
+def _scan(
+    body: Body, inputs: Sequence[Tensor], initial: Sequence[Tensor], axis: int, backward: bool
+) -> list[Tensor]:
+    """With any body, each element takes in the one at a distance that doubles."""
+    if kinds := plain_kinds(body.block):
+        turned = partial(reverse, dimensions=[axis] if backward else [])
+        return [turned(turned(x).apply(p.Scan(kind, axis))) for x, kind in zip(inputs, kinds, strict=True)]
+    builder, length = inputs[0].builder, inputs[0].shape[axis]
+
+    def step(distance: Tensor, *own: Tensor) -> list[Tensor]:
+        offset = distance if backward else -distance
+        others = [take(x, builder.iota(length) + offset, axis) for x in own]
+        combined = body.each(*own, *others) if backward else body.each(*others, *own)
+        places = positions_along(own[0], axis) + offset
+        exists = (places >= 0) & (places < length)
+        return [distance * 2, *(where(exists, new, old) for new, old in zip(combined, own, strict=True))]
+
+    _, *totals = while_loop(
+        lambda distance, *_: distance < length, step, [builder.scalar(1, DType.i64), *inputs]
+    )
+    return body.each(*initial, *totals)
 
 
 @hlo_op("reduce_window")
@@ -142,9 +178,10 @@ def reduce_window(
     inputs = [dilate(x, base_dilations or ones, fill) for x, fill in zip(inputs, initial, strict=True)]
     pairs = padding_pairs(padding, inputs[0], rank)
     sweep = _Sweep(window_dimensions, window_strides or ones, window_dilations or ones, pairs)
-    match plain_kinds(body.block):
-        case [kind] if _is_identity(initial[0], kind) and (scanned := sweep.scan(inputs[0], kind)):
-            return [scanned]
+    kinds = plain_kinds(body.block)
+    is_neutral = kinds is None or all(map(_is_identity, initial, kinds))
+    if is_neutral and (axis := sweep.scanned_axis(inputs[0])) is not None:
+        return _scan(body, inputs, initial, axis, backward=pairs[axis][0] == 0)
     channels_first = rank > 2 and min(sweep.moving, default=0) >= 2 and rank - 1 in sweep.moving
     order = p.Transpose((0, *range(2, rank), 1) if channels_first else tuple(range(rank)))
     sweep = sweep.permuted(order.permutation)

@@ -12,6 +12,12 @@ def constant(*, node: Node, value: p.Primitive) -> Tensor:
     return node.builder.apply(value).broadcast_to(node.shape)
 
 
+@hlo_op("@AllocateBuffer")
+def allocate(*, node: Node) -> Tensor:
+    """Its elements may be anything."""
+    return node.builder.scalar(0, node.dtype).broadcast_to(node.sizes_of(0))
+
+
 @hlo_op("iota", "dynamic_iota")
 def iota(sizes: Tensor | None = None, *, node: Node, iota_dimension: int) -> Tensor:
     shape, axis = result_shape(sizes) if sizes else node.shape, iota_dimension

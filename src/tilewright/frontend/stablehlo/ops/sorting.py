@@ -43,11 +43,37 @@ def _ranks(comparator: Body, inputs: Sequence[Tensor], axis: int) -> Tensor:
 def sort(*operands: Tensor, node: Node, dimension: int = -1, is_stable: bool = False) -> list[Tensor]:
     """Always stable."""
     inputs, axis = [fitted(x, operands[0].shape) for x in operands], dimension % operands[0].rank
-    *leading, last = _integer_keys(node.bodies[0], inputs, axis)
-    order = argsort(last, axis)
-    for key in reversed(leading):
-        order = take_along(order, argsort(take_along(key, order, axis), axis), axis)
+    return _first(node.bodies[0], inputs, axis, inputs[0].shape[axis])
+
+
+def _first(comparator: Body, inputs: Sequence[Tensor], axis: int, count: Dim) -> list[Tensor]:
+    keys, order = _integer_keys(comparator, inputs, axis), None
+    while keys:
+        key = keys.pop()
+        step = argsort(take_along(key, order, axis) if order else key, axis, None if keys else count)
+        order = take_along(order, step, axis) if order else step
+    assert order is not None
     return [take_along(x, order, axis) for x in inputs]
+
+
+@hlo_op("@ApproxTopK", "@stablehlo.dynamic_approx_top_k")
+def approx_top_k(
+    *operands: Tensor,
+    node: Node,
+    reduction_dim: int,
+    top_k: int = 0,
+    recall_target: float = 1,
+    aggregate_to_topk: bool = True,
+    reduction_input_size_override: int = -1,
+    is_fallback: bool = False,
+) -> list[Tensor]:
+    """Exact, as XLA's is off a TPU. The options decide only how many elements the results have."""
+    inputs = [fitted(x, operands[0].shape) for x in operands[: len(node.op.results)]]
+    count = node.sizes_of(0)[reduction_dim]
+    node.builder.require_at_most(
+        count, inputs[0].shape[reduction_dim], "k cannot be more than the number of elements"
+    )
+    return _first(node.bodies[0], inputs, reduction_dim, count)
 
 
 @hlo_op("chlo.top_k")

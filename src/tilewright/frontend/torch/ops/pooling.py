@@ -8,7 +8,7 @@ from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape, at_most, ceil_div, maximum, product
 from tilewright.frontend.torch.images import channels_first, channels_last, spatial_rank
 from tilewright.frontend.torch.registry import Node, aten_op
-from tilewright.ir.composites import reduce_taps, scatter, where, widened, windows
+from tilewright.ir.composites import pooling_windows, reduce_taps, scatter, where, widened
 from tilewright.ir.primitives import Gather, Scatter, check, static
 from tilewright.ir.resampling import Resampling, along, repeated, summed_runs
 from tilewright.ir.tensor import Operand, Tensor, broadcast_shapes, elementwise
@@ -39,8 +39,8 @@ class _Sliding:
         ends = zip(self.sizes, self.positions, self.kernel, self.strides, self.dilations, strict=True)
         excess = [(count - 1) * step + (taps - 1) * gap + 1 - size for size, count, taps, step, gap in ends]
         padding = [(low, maximum(both - low, low)) for low, both in zip(self.padding, excess, strict=True)]
-        taps = windows(x, self.kernel, self.strides, self.dilations, padding, fill)
-        return taps.with_sizes((x.shape[0], *self.positions, *self.kernel, x.shape[-1]))
+        taps = pooling_windows(x, self.kernel, self.strides, self.dilations, padding, fill)
+        return taps.with_sizes((x.shape[0], *self.positions, *taps.shape[x.rank - 1 :]))
 
     def divided(self, sums: Tensor, counts_padding: bool, divisor: Dim | None) -> Tensor:
         """By the number of elements in each window."""

@@ -5,14 +5,15 @@ A word is 64 bits, and serves as a signed integer, an address or a truth value.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from llvmlite import ir
 
 WORD = ir.IntType(64)
 Operand: TypeAlias = "Word | int"
+Case = TypeVar("Case", bound=int)
 
 
 def _arithmetic(instruction: str) -> Callable[[Word, Operand], Word]:
@@ -30,7 +31,7 @@ def _comparison(predicate: str) -> Callable[[Word, Operand], Word]:
 
 
 def _value(operand: Operand) -> Any:
-    return operand.value if isinstance(operand, Word) else WORD(operand)
+    return operand.value if isinstance(operand, Word) else WORD(int(operand))
 
 
 class Word:
@@ -42,6 +43,7 @@ class Word:
     __add__, __sub__, __mul__ = _arithmetic("add"), _arithmetic("sub"), _arithmetic("mul")
     __floordiv__, __mod__ = _arithmetic("udiv"), _arithmetic("urem")
     __and__, __or__ = _arithmetic("and_"), _arithmetic("or_")
+    __xor__ = _arithmetic("xor")
     __lshift__, __rshift__ = _arithmetic("shl"), _arithmetic("lshr")
     __lt__, __ge__ = _comparison("<"), _comparison(">=")
     equals, differs = _comparison("=="), _comparison("!=")
@@ -55,6 +57,19 @@ class Word:
 
     def __setitem__(self, index: Operand, value: Operand) -> None:
         self.code.builder.store(_value(value), self.at(index)._pointer(), align=8)
+
+    def byte(self) -> Word:
+        """At this address."""
+        builder = self.code.builder
+        return self.code.widen(builder.load(builder.inttoptr(self.value, ir.IntType(8).as_pointer())))
+
+    def checked(self, operation: str, other: Word) -> tuple[Word, Word]:
+        """The result of `sadd` or `smul`, and whether it overflowed."""
+        builder = self.code.builder
+        both = getattr(builder, f"{operation}_with_overflow")(self.value, other.value)
+        return Word(self.code, builder.extract_value(both, 0)), self.code.widen(
+            builder.extract_value(both, 1)
+        )
 
     def load(self, ordering: str) -> Word:
         return Word(self.code, self.code.builder.load_atomic(self._pointer(), ordering, 8))
@@ -100,6 +115,9 @@ class Function:
 
     def minimum(self, left: Word, right: Operand) -> Word:
         return self.select(left < right, left, right)
+
+    def maximum(self, left: Word, right: Operand) -> Word:
+        return self.select(left < right, right, left)
 
     def stack(self, words: Operand) -> Word:
         """The address of new words on the stack. A variable number must be asked for outside loops."""
@@ -150,6 +168,18 @@ class Function:
         yield
         self._exits.pop()
         self.builder.branch(start)
+        self.builder.position_at_end(end)
+
+    def cases(self, word: Word, values: Iterable[Case]) -> Iterator[Case]:
+        """Use as `for value in code.cases(word, values)`: the body is written for each."""
+        end = self.builder.append_basic_block()
+        switch = self.builder.switch(word.value, end)
+        for value in values:
+            switch.add_case(int(value), block := self.builder.append_basic_block())
+            self.builder.position_at_end(block)
+            yield value
+            if not self.builder.block.is_terminated:
+                self.builder.branch(end)
         self.builder.position_at_end(end)
 
     def leave_if(self, condition: Word) -> None:

@@ -1,57 +1,85 @@
 """The CPU as a device. Buffers are host memory, and a submission has ended when `submit` returns."""
 
-import ctypes
-import mmap
-import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import cast
 
 import llvmlite.binding as llvm
 
-from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
-from tilewright.runtime import hal, memory
-from tilewright.runtime.buffer_pool import BufferPool
-from tilewright.runtime.drivers.cpu.commands import CpuCommandBuffer, Template
+from tilewright.runtime import hal
+from tilewright.runtime.drivers.cpu.buffers import CpuBuffer, allocate
 from tilewright.runtime.drivers.cpu.cores import usable_cores
+from tilewright.runtime.drivers.cpu.host_code import HostCode, code_of
+from tilewright.runtime.drivers.cpu.host_program import HostProgram, KernelError
 from tilewright.runtime.drivers.cpu.linker import Library, check_runs_here
-from tilewright.runtime.drivers.cpu.native import MAX_THREADS, STATUS_MASK
+from tilewright.runtime.drivers.cpu.native import MAX_THREADS
 from tilewright.runtime.drivers.cpu.pool import POOL
-from tilewright.runtime.program import Binary, Command, Dispatch
+from tilewright.runtime.outputs import late_output
+from tilewright.runtime.program import Allocate, Barrier, Binary, Command, Program, references, symbols_in
 
-MARGIN_PAGES = 64
 
+class CpuCommandBuffer(hal.CommandBuffer):
+    """Each command ends before the next starts, so a barrier needs no code."""
 
-class CpuBuffer(hal.Buffer):
-    __slots__ = ("address", "array", "nbytes")
+    def __init__(self, program: HostProgram, commands: Sequence[Command], sizes: hal.Sizes) -> None:
+        self.program, self.commands, self.symbols = program, commands, program.packed(sizes)
 
-    def __init__(self, array: Array) -> None:
-        self.array, self.address, self.nbytes = array, array.ctypes.data, array.nbytes
-
-    @staticmethod
-    def at(address: int) -> "CpuBuffer":
-        """For a kernel's argument alone. The caller keeps the memory alive, and has checked its size."""
-        buffer = CpuBuffer.__new__(CpuBuffer)
-        buffer.address = address
-        return buffer
-
-    def download(self, array: hal.AnyArray) -> None:
-        if array is not self.array:
-            assert not isinstance(array, hal.DeviceArray) and array.nbytes == self.nbytes
-            ctypes.memmove(array.ctypes.data, self.address, self.nbytes)
+    def spans(self, log: Sequence[int]) -> list[hal.Span]:
+        lengths, clock, spans = (end - start for _, start, end in self.program.events(log)), 0, []
+        for command in self.commands:
+            spans.append(
+                hal.Span(clock, clock := clock + (0 if isinstance(command, Barrier) else next(lengths)))
+            )
+        return spans
 
 
 class CpuEvent(hal.Event):
-    def __init__(self, spans: Sequence[hal.Span] = (), failure: tuple[Dispatch, int] | None = None) -> None:
+    def __init__(self, spans: Sequence[hal.Span] = (), failure: str = "") -> None:
         self.spans, self.failure = spans, failure
 
     def wait(self) -> Sequence[hal.Span]:
         if self.failure:
-            raise hal.kernel_failure(*self.failure)
+            raise Error(self.failure)
         return self.spans
 
 
 _SUCCESS = CpuEvent()
+
+
+class CpuFlow(hal.Flow):
+    def __init__(self, host: HostProgram, program: Program) -> None:
+        self._host, self._outputs = host, program.outputs
+
+    def run(
+        self, table: list[hal.Buffer], outputs: list[hal.AnyArray], sizes: hal.Sizes, trace: hal.Trace | None
+    ) -> None:
+        def provide(number: int, shape: list[int]) -> CpuBuffer:
+            array = outputs[number] = late_output(shape, self._outputs[number][1].dtype.numpy)
+            buffer = table[number - len(outputs)] = CpuBuffer(array)
+            return buffer
+
+        log: list[int] = []
+        self._host.run(
+            self._host.packed(sizes), cast("list[CpuBuffer]", table), provide, log if trace else None
+        )
+        if trace:
+            self._read(log, sizes, trace)
+
+    def _read(self, log: Sequence[int], sizes: hal.Sizes, trace: hal.Trace) -> None:
+        """A submission is all the commands between two changes of a symbol."""
+        commands, spans = list[Command](), list[hal.Span]()
+        for subject, first, last in self._host.events(log):
+            if isinstance(subject, str):
+                commands, spans, sizes = [], [], hal.Sizes({**sizes.symbols, subject: first})
+            elif isinstance(subject, Allocate):
+                trace.working_bytes[subject.slot] = max(first, trace.working_bytes.get(subject.slot, 0))
+            elif isinstance(subject, Command):
+                if not commands:
+                    trace.submissions.append(hal.Submitted(commands, sizes, spans))
+                start = spans[-1].end if spans else 0
+                commands.append(subject)
+                spans.append(hal.Span(start, start + last - first))
 
 
 class CpuDevice(hal.Device):
@@ -59,18 +87,9 @@ class CpuDevice(hal.Device):
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self._scratch = BufferPool(CpuDevice.allocate)
         POOL.compile()
 
-    @staticmethod
-    def allocate(nbytes: int) -> CpuBuffer:
-        """A padded window's loads start outside a tensor, with their lanes masked off. Where no page is
-        present, that slowed a small depthwise convolution 2.3 times on Zen 5. Reading a page makes it so."""
-        margin = min(nbytes // 4 // mmap.PAGESIZE, MARGIN_PAGES) * mmap.PAGESIZE
-        block = memory.allocate(nbytes + 2 * margin)
-        for edge in (block[:margin], block[margin + nbytes :]) if margin else ():
-            edge[:: mmap.PAGESIZE].any()
-        return CpuBuffer(block[margin : margin + nbytes])
+    allocate = staticmethod(allocate)
 
     def upload(self, array: hal.AnyArray) -> CpuBuffer:
         return CpuBuffer(array)  # type: ignore[arg-type]  # This device borrows no `DeviceArray`.
@@ -83,12 +102,21 @@ class CpuDevice(hal.Device):
 
     def record(
         self, executable: hal.Executable, commands: Sequence[Command], sizes: hal.Sizes
-    ) -> CpuCommandBuffer:
+    ) -> hal.CommandBuffer:
         return self.recorder(executable, commands)(sizes)
 
-    def recorder(self, executable: hal.Executable, commands: Sequence[Command]) -> Template:
+    def recorder(
+        self, executable: hal.Executable, commands: Sequence[Command]
+    ) -> Callable[[hal.Sizes], hal.CommandBuffer]:
+        """The native code works out the sizes, so all recordings share it."""
         assert isinstance(executable, Library)
-        return Template(executable, commands)
+        slots = max((each.slot + 1 for command in commands for each in references(command)), default=0)
+        code = HostCode(commands, symbols_in(commands), slots)
+        return partial(CpuCommandBuffer, HostProgram(code, executable, self.threads, self.allocate), commands)
+
+    def flow(self, executable: hal.Executable, program: Program) -> CpuFlow:
+        assert isinstance(executable, Library)
+        return CpuFlow(HostProgram(code_of(program), executable, self.threads, self.allocate), program)
 
     def submit(
         self,
@@ -97,25 +125,16 @@ class CpuDevice(hal.Device):
         after: Sequence[hal.Event] = (),
         timed: bool = False,
     ) -> hal.Event:
-        assert isinstance(commands, CpuCommandBuffer) and len(table) >= commands.slots
+        assert isinstance(commands, CpuCommandBuffer)
         for event in after:
             if cast(CpuEvent, event).failure:
                 return event
-        addresses = struct.pack(f"{len(table)}q", *[b.address for b in cast("Sequence[CpuBuffer]", table)])
-        times = (ctypes.c_int64 * (len(commands.encoded) + 1))() if timed else None
-        scratch = self._scratch.take(commands.scratch_stride * self.threads)
-        state = POOL.state(self.threads)
-        stop = POOL.advance(state, self.threads, commands.address, addresses, scratch.address, times, None)
-        while stop and not stop & STATUS_MASK:  # A pause, in which Python runs its signal handlers.
-            state, first = POOL.state(self.threads), stop >> 32
-            stop = POOL.advance(
-                state, self.threads, commands.address, addresses, scratch.address, times, first
-            )
-        self._scratch.give_back(scratch)
-        if stop:
-            dispatch = cast(Dispatch, commands.encoded[stop >> 32])
-            return CpuEvent(failure=(dispatch, ctypes.c_int32(stop).value))
-        return _SUCCESS if times is None else CpuEvent(commands.spans(times[:]))
+        program, log = commands.program, list[int]() if timed else None
+        try:
+            program.run(commands.symbols, table[: program.code.given_slots], None, log)  # type: ignore[arg-type]
+        except KernelError as failure:
+            return CpuEvent(failure=str(failure))
+        return _SUCCESS if log is None else CpuEvent(commands.spans(log))
 
 
 class CpuDriver(hal.Driver):

@@ -17,19 +17,25 @@ from tilewright.runtime.program import Binary
 
 free_at_fork(llvm.ffi.lib._lock._lock)  # llvmlite holds it around every call.
 _process = ctypes.CDLL(None)
+_REQUEST_TILES = 158, 0x1023, 18
+"""`arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)`"""
 
 
 def host_machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    features = ",".join(f"+{feature}" for feature in sorted(_host_features()))
+    features = ",".join(f"+{feature}" for feature in sorted(host_features()))
     return target.create_target_machine(features=features, opt=1, reloc="pic", codemodel="small")
 
 
 @cache
-def _host_features() -> frozenset[str]:
-    return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+def host_features() -> frozenset[str]:
+    """Those that this process may use. Linux wants to be asked for AMX's registers, and may refuse."""
+    names = {name for name, present in llvm.get_host_cpu_features().items() if present}
+    if "amx-tile" in names and _process.syscall(*map(ctypes.c_long, _REQUEST_TILES)):
+        return frozenset(name for name in names if not name.startswith("amx"))
+    return frozenset(names)
 
 
 def check_runs_here(binary: Binary) -> None:
@@ -38,7 +44,7 @@ def check_runs_here(binary: Binary) -> None:
     wanted, found = llvm.get_triple_parts(binary.architecture), llvm.get_triple_parts(host)
     if (binary.driver, wanted.Arch, wanted.ObjectFormat) != ("cpu", found.Arch, found.ObjectFormat):
         raise Error(f"the model was compiled for {binary.architecture}, but this CPU is {host}: {advice}")
-    if missing := sorted(set(binary.features) - _host_features()):
+    if missing := sorted(set(binary.features) - host_features()):
         raise Error(f"the model needs {', '.join(missing)}, which this CPU lacks: {advice}")
 
 

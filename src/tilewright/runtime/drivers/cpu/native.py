@@ -1,4 +1,4 @@
-"""The native half of the CPU driver: replaying commands, the workers, and the fill and copy kernels.
+"""The native half of the CPU driver: the thread pool, and the fill and copy kernels.
 
 The thread that submits leads. For each command it gives every thread a lane, which holds a contiguous
 range of units (a unit is one workgroup, unless there are too many to count in a lane). A thread claims
@@ -18,15 +18,13 @@ from typing import Any
 from llvmlite import ir
 
 from tilewright.runtime.drivers.cpu.builder import Function, Operand, Word
+from tilewright.runtime.drivers.cpu.host_code import TRANSFER_BYTES, Job
 
 MAX_THREADS = 1024
 UNIT_BITS = 26
 MAX_UNITS = (1 << UNIT_BITS) - 1
-TRANSFER_BYTES = 64 << 10
-"""What one workgroup of a fill or a copy writes."""
 IDLE_NANOSECONDS = 1_000_000
 SPINS_BETWEEN_YIELDS = 2048
-STATUS_MASK = (1 << 32) - 1
 
 
 class Pool(IntEnum):
@@ -34,11 +32,10 @@ class Pool(IntEnum):
 
     BUSY = 0
     EPOCH = 16
-    COMMAND = 17
-    BINDINGS = 18
-    SCRATCH = 19
-    SCRATCH_STRIDE = 20
-    STATUS = 21
+    JOB = 17
+    SCRATCH = 18
+    SCRATCH_STRIDE = 19
+    STATUS = 20
     UNREPORTED = 32
     LANES = 48
 
@@ -55,40 +52,14 @@ class Lane(IntEnum):
     WORDS = 64
 
 
-class Header(IntEnum):
-    """Word offsets in a command buffer."""
-
-    COUNT = 0
-    MOST_BINDINGS = 1
-    SCRATCH_STRIDE = 2
-    COMMANDS = 3
-
-
-class Encoded(IntEnum):
-    """Word offsets in a command. A slot and an offset for each binding follow, then the dims."""
-
-    WORDS = 0
-    KERNEL = 1
-    WORKGROUPS = 2
-    UNITS = 3
-    WORKGROUPS_PER_UNIT = 4
-    BINDING_COUNT = 5
-    BINDINGS = 6
-
-
-ENTRY_POINTS = ("tw_advance", "tw_worker", "tw_fill", "tw_copy")
-
-
 def build_module(triple: str) -> Any:
     module = ir.Module("pool")
     module.triple = triple
     _now(Function(module, "tw_now", 0))
-    _run(Function(module, "tw_run", 6))
+    _run(Function(module, "tw_run", 5))
     _work(Function(module, "tw_work", 3))
     _worker(Function(module, "tw_worker", 1))
-    _share(Function(module, "tw_share", 7))
-    _advance(Function(module, "tw_advance", 7))
-    _replay(Function(module, "tw_replay", 6))
+    _share(Function(module, "tw_share", 6))
     _fill(Function(module, "tw_fill", 5))
     _copy(Function(module, "tw_copy", 5))
     return module
@@ -106,10 +77,10 @@ def _now(code: Function) -> None:
 
 def _run(code: Function) -> None:
     """Run the workgroups of a range of units in ascending order."""
-    command, bindings, scratch, status, first, end = code.arguments
-    kernel, grain = command[Encoded.KERNEL], command[Encoded.WORKGROUPS_PER_UNIT]
-    dims = command.at(command[Encoded.BINDING_COUNT] * 2 + Encoded.BINDINGS)
-    with code.loop(first * grain, code.minimum(end * grain, command[Encoded.WORKGROUPS])) as workgroup:
+    job, scratch, status, first, end = code.arguments
+    kernel, grain, bindings = job[Job.KERNEL], job[Job.WORKGROUPS_PER_UNIT], job.at(Job.OPERANDS)
+    dims = job[Job.DIMS]
+    with code.loop(first * grain, code.minimum(end * grain, job[Job.WORKGROUPS])) as workgroup:
         code.call(kernel, bindings, dims, workgroup, scratch, status)
     code.give()
 
@@ -135,8 +106,7 @@ def _work(code: Function) -> None:
                 with code.when(started[0].differs(pool[Pool.EPOCH])):
                     started[0], scratch[0] = pool[Pool.EPOCH], 0
                 start = code.select(distance, end - count, first)
-                command, bindings, status = pool[Pool.COMMAND], pool[Pool.BINDINGS], pool[Pool.STATUS]
-                code.call("tw_run", command, bindings, scratch, status, start, start + count)
+                code.call("tw_run", pool[Pool.JOB], scratch, pool[Pool.STATUS], start, start + count)
                 done[0] += count
         with code.when(done[0]):
             pool.at(Pool.UNREPORTED).subtract(done[0], "release")
@@ -198,12 +168,12 @@ def _wake(code: Function, lane: Word) -> None:
 
 def _share(code: Function) -> None:
     """Run a command on several threads. False if the pool is busy and nothing was done."""
-    pool, threads, command, bindings, scratch, stride, status = code.arguments
+    pool, threads, job, scratch, stride, status = code.arguments
     with code.when(pool.at(Pool.BUSY).replace(0, 1).equals(0)):
         code.give(0)
-    epoch, units = pool[Pool.EPOCH] + 1, command[Encoded.UNITS]
+    epoch, units = pool[Pool.EPOCH] + 1, job[Job.UNITS]
     pool.at(Pool.EPOCH).store(epoch, "monotonic")
-    pool[Pool.COMMAND], pool[Pool.BINDINGS], pool[Pool.STATUS] = command, bindings, status
+    pool[Pool.JOB], pool[Pool.STATUS] = job, status
     pool[Pool.SCRATCH], pool[Pool.SCRATCH_STRIDE] = scratch, stride
     pool.at(Pool.UNREPORTED).store(units, "monotonic")
     with code.loop(0, threads) as thread:
@@ -219,51 +189,6 @@ def _share(code: Function) -> None:
         code.leave_if(_spin(code, pool.at(Pool.UNREPORTED), 0, until_equal=True))
     pool.at(Pool.BUSY).store(0, "release")
     code.give(1)
-
-
-def _advance(code: Function) -> None:
-    """Run the commands from `first` on. Give 0 at the end, or a command's index above a 32-bit status.
-
-    With a status, that command failed. With none, it is the next to run: this pauses whenever a new second
-    has begun, so that the caller can answer a signal. `time` is the one clock that is cheap on every system.
-    If `times` is not null, it gets the clock before the first command and after each one.
-    """
-    pool, most_threads, header, table, scratch, times, first = code.arguments
-    bindings, stride = code.stack(header[Header.MOST_BINDINGS]), header[Header.SCRATCH_STRIDE]
-    status, cursor = code.variable(0), code.variable(header.at(Header.COMMANDS))
-    with code.loop(0, first):
-        cursor[0] = cursor[0].at(cursor[0][Encoded.WORDS])
-    with code.when(times.differs(0) & first.equals(0)):
-        times[0] = code.call("tw_now")
-    second = code.call("time", 0)
-    with code.loop(first, header[Header.COUNT]) as index:
-        with code.when(index.differs(first) & code.call("time", 0).differs(second)):
-            code.give(index << 32)
-        command = cursor[0]
-        with code.loop(0, command[Encoded.BINDING_COUNT]) as binding:
-            reference = command.at(binding * 2 + Encoded.BINDINGS)
-            bindings[binding] = table[reference[0]] + reference[1]
-        threads, shared = code.minimum(most_threads, command[Encoded.UNITS]), code.variable(0)
-        with code.when(threads >= 2):
-            shared[0] = code.call("tw_share", pool, threads, command, bindings, scratch, stride, status)
-        with code.when(shared[0].equals(0)):
-            scratch[0] = 0
-            code.call("tw_run", command, bindings, scratch, status, 0, command[Encoded.UNITS])
-        with code.when(status[0]):
-            code.give((index << 32) | status[0])
-        with code.when(times):
-            times[index + 1] = code.call("tw_now")
-        cursor[0] = command.at(command[Encoded.WORDS])
-    code.give()
-
-
-def _replay(code: Function) -> None:
-    """`tw_advance` over all commands, for an exported model, which has no reason to pause."""
-    stop = code.variable(0)
-    with code.forever():
-        stop[0] = code.call("tw_advance", *code.arguments, stop[0] >> 32)
-        code.leave_if(stop[0].equals(0) | (stop[0] & STATUS_MASK))
-    code.give(stop[0])
 
 
 def _fill(code: Function) -> None:

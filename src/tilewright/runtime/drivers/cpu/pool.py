@@ -10,12 +10,12 @@ import threading
 import llvmlite.binding as llvm
 
 from tilewright.base.errors import Error
-from tilewright.runtime.drivers.cpu import native
+from tilewright.runtime.drivers.cpu import interpreter, native
 from tilewright.runtime.drivers.cpu.linker import Library, host_machine
 from tilewright.runtime.drivers.cpu.native import Lane, Pool
 
 _Address = ctypes.c_void_p
-_Advance = ctypes.CFUNCTYPE(ctypes.c_int64, *[_Address] * 7)
+_Advance = ctypes.CFUNCTYPE(ctypes.c_int64, *[_Address] * 5)
 """Every argument is a word, and ctypes converts a number to an address sooner than to an integer."""
 _libc = ctypes.CDLL(None)
 _libc.calloc.restype = _Address
@@ -36,8 +36,8 @@ class ThreadPool:
         """Make `addresses` and `advance` ready."""
         with self._lock:
             if not self.addresses:
-                module = llvm.parse_assembly(str(native.build_module(llvm.get_process_triple())))
-                library = Library([host_machine().emit_object(module)], native.ENTRY_POINTS)
+                module = llvm.parse_assembly(str(interpreter.build_module(llvm.get_process_triple())))
+                library = Library([host_machine().emit_object(module)], interpreter.ENTRY_POINTS)
                 library.keep_forever()
                 self.advance = _Advance(library.addresses["tw_advance"])
                 self.addresses = library.addresses

@@ -1,33 +1,34 @@
-/* The CPU. Work has ended when its wrapper returns. It runs on the thread pool that is in @name@.o. */
+/* The CPU. The host program's interpreter and the thread pool are in @name@.o, and are those that Python calls. */
 
 #include <pthread.h>
 #include <sched.h>
 
 enum { SHARES_HOST_MEMORY = true };
-enum { /* The pool's limits, and its offsets in words. */
+enum { /* Limits, and offsets in words. */
 @pool_layout@};
 
 typedef void cpu_kernel(void **buffers, int64_t *dims, int64_t workgroup, void *scratch, int32_t *status);
-cpu_kernel PRIVATE(tw_fill), PRIVATE(tw_copy);
 void *PRIVATE(tw_worker)(void *lane);
-int64_t PRIVATE(tw_replay)(int64_t *pool, int64_t threads, int64_t *commands, const int64_t *table,
-    void *scratch, int64_t *times);
-
+int64_t PRIVATE(tw_advance)(int64_t *pool, int64_t threads, const int64_t *code, int64_t *frame,
+    const int64_t *given);
 @kernel_declarations@
-static const struct kernel {
-    const char *name;
-    cpu_kernel *code;
-    int buffers;
-} kernels[KERNELS + 1] = {
-@kernels@    {NULL, NULL, 0}
-};
+static const int64_t host_code[] = {
+@host_code@};
+
+static const int64_t first_frame[] = {
+@first_frame@};
+
+static const char *subject_at(int64_t place) {
+    switch (place) {
+@subjects@    default: return "a size";
+    }
+}
 
 struct device {
     int threads; /* The caller, and the workers that have started. */
     int64_t *pool;
-    void *scratch;
-    int64_t scratch_stride;
     pthread_t workers[MAX_THREADS];
+    int64_t frame[sizeof first_frame / sizeof *first_frame];
 };
 
 #ifdef __x86_64__
@@ -52,11 +53,18 @@ static bool has_bit(unsigned leaf, unsigned subleaf, int word, int bit) {
 #define HAS_avx512vl has_bit(7, 0, 1, 31)
 #define HAS_avx512vnni has_bit(7, 0, 2, 11)
 #define HAS_avxvnni has_bit(7, 1, 0, 4)
+#define HAS_avx512bf16 has_bit(7, 1, 0, 5)
+#define HAS_amx_bf16 has_bit(7, 0, 3, 22)
+#define HAS_amx_int8 has_bit(7, 0, 3, 25)
+/* Linux wants to be asked for the tiles' registers: arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA). */
+#define HAS_amx_tile (has_bit(7, 0, 3, 24) && !syscall(158, 0x1023L, 18L))
 #define HAS_lzcnt has_bit(0x80000001, 0, 2, 5)
 #else
 #include <sys/auxv.h>
 #define HAS_neon (getauxval(AT_HWCAP) & HWCAP_ASIMD)
 #define HAS_dotprod (getauxval(AT_HWCAP) & HWCAP_ASIMDDP)
+#define HAS_i8mm (getauxval(AT_HWCAP2) & HWCAP2_I8MM)
+#define HAS_bf16 (getauxval(AT_HWCAP2) & HWCAP2_BF16)
 #endif
 
 #define REQUIRE(feature) \
@@ -94,7 +102,8 @@ static void open_device(int threads) {
     if (!threads) threads = usable_cores();
     struct device *device = current->device = allocate_zeros(sizeof *device);
     if (!device || !(device->pool = allocate_zeros(8 * (POOL_LANES + LANE_WORDS * threads)))) return;
-    for (device->threads = 1; device->threads < threads; device->threads++) {
+    memcpy(device->frame, first_frame, sizeof first_frame);
+@kernels@    for (device->threads = 1; device->threads < threads; device->threads++) {
         int64_t *lane = lane_of(device->threads);
         lane[LANE_POOL] = (intptr_t)device->pool;
         pthread_mutex_init((pthread_mutex_t *)(lane + LANE_MUTEX), NULL);
@@ -118,9 +127,11 @@ static void close_device(void) {
         pthread_join(device->workers[thread], NULL);
     }
     free(device->pool);
-    free(device->scratch);
+    free((void *)(intptr_t)device->frame[FRAME_SCRATCH]);
+    for (int slot = GIVEN_SLOTS; slot < SLOTS; slot++) free((void *)(intptr_t)device->frame[FRAME_SLOTS + 2 * slot]);
 }
 
+static void synchronize(void) {}
 static void enter_device(void) {}
 static void leave_device(void) {}
 static void *allocate_on_device(size_t bytes) { return allocate_on_host(bytes); }
@@ -128,58 +139,34 @@ static void free_on_device(void *memory) { free(memory); }
 static void upload(void *target, const void *source, size_t bytes) { memcpy(target, source, bytes); }
 static void download(void *target, const void *source, size_t bytes) { memcpy(target, source, bytes); }
 
-/* `words` has the addresses of the buffers, and then the dims. */
-static void dispatch(cpu_kernel *code, int64_t workgroups, int64_t scratch_bytes, const int64_t *words,
-    int buffers, int count) {
+/* Gives a slot the memory that the host program stopped for, and a quarter more than it had. */
+static void grow(int64_t *frame) {
+    int64_t *slot = frame + frame[FRAME_SUBJECT], bytes = larger(frame[FRAME_BYTES], slot[1] + slot[1] / 4);
+    free((void *)(intptr_t)slot[0]);
+    slot[0] = (intptr_t)allocate_on_host(bytes);
+    slot[1] = slot[0] ? bytes : -1;
+}
+
+static void run_host(void **buffers, const int64_t *sizes) {
     struct device *device = current->device;
-    if (failure || workgroups < 1) return;
-    int64_t stride = (larger(scratch_bytes, 1) + 127) & -128;
-    if (stride > device->scratch_stride) {
-        free(device->scratch);
-        device->scratch = allocate_on_host(stride * device->threads);
-        device->scratch_stride = device->scratch ? stride : 0;
-        if (failure) return;
+    int64_t *frame = device->frame, given[SYMBOLS + GIVEN_SLOTS], *table = given + SYMBOLS;
+    for (int n = 0; n < SYMBOLS; n++) given[n] = sizes[n];
+    table[0] = (intptr_t)current->weights;
+    table[1] = (intptr_t)take(TEMPORARY, @arena_bytes@);
+    for (int slot = 2; slot < GIVEN_SLOTS; slot++) table[slot] = (intptr_t)buffers[slot - 2];
+    for (const int64_t *start = given; !failure; start = NULL) {
+        int64_t stop = PRIVATE(tw_advance)(device->pool, device->threads, host_code, frame, start);
+        const int64_t *instruction = host_code + frame[FRAME_PLACE], *operands = instruction + 2;
+        if (!stop) return;
+        if (stop == STOP_NEEDS_MEMORY) grow(frame);
+        if (stop == STOP_KERNEL_FAILED) fail_in_kernel();
+        if (stop == STOP_OVERFLOWED) overflowed();
+        if (stop == STOP_CHECK_FAILED)
+            tilewrightCheck(frame[operands[0]], frame[operands[1]], frame[operands[2]], subject_at(frame[FRAME_PLACE]));
+        if (stop == STOP_NEEDS_OUTPUT) {
+            int64_t shape[MOST_AXES] = {0};
+            for (int axis = 0; axis < instruction[1] - 4; axis++) shape[axis] = frame[operands[2 + axis]];
+            frame[operands[0]] = (intptr_t)tilewrightProvide(operands[1], shape);
+        }
     }
-    int64_t header[HEADER_COMMANDS + ENCODED_BINDINGS + buffers + count], *command = header + HEADER_COMMANDS;
-    header[HEADER_COUNT] = 1;
-    header[HEADER_MOST_BINDINGS] = buffers;
-    header[HEADER_SCRATCH_STRIDE] = device->scratch_stride;
-    command[ENCODED_WORDS] = ENCODED_BINDINGS + buffers + count;
-    command[ENCODED_KERNEL] = (intptr_t)code;
-    command[ENCODED_WORKGROUPS] = workgroups;
-    command[ENCODED_WORKGROUPS_PER_UNIT] = (workgroups - 1) / MAX_UNITS + 1;
-    command[ENCODED_UNITS] = (workgroups - 1) / command[ENCODED_WORKGROUPS_PER_UNIT] + 1;
-    command[ENCODED_BINDING_COUNT] = buffers;
-    int64_t *next = command + ENCODED_BINDINGS;
-    for (int slot = 0; slot < buffers; slot++) *next++ = slot, *next++ = 0;
-    memcpy(next, words + buffers, 8 * (count - buffers));
-    if (PRIVATE(tw_replay)(device->pool, device->threads, header, words, device->scratch, NULL)) fail_in_kernel();
-}
-
-static void fill(void *target, uint64_t bits, int width, int64_t count) {
-    for (int filled = 8 * width; filled < 64; filled *= 2) bits |= bits << filled;
-    int64_t words[] = {(intptr_t)target, count * width, (int64_t)bits};
-    dispatch(PRIVATE(tw_fill), (count * width - 1) / TRANSFER_BYTES + 1, 0, words, 1, 3);
-}
-
-void mgpuMemcpy(void *target, void *source, int64_t bytes, void *stream) {
-    (void)stream;
-    int64_t words[] = {(intptr_t)source, (intptr_t)target, bytes};
-    if (bytes > 0) dispatch(PRIVATE(tw_copy), (bytes - 1) / TRANSFER_BYTES + 1, 0, words, 2, 3);
-}
-
-void mgpuStreamSynchronize(void *stream) { (void)stream; }
-
-void *mgpuModuleGetFunction(void *module, const char *name) {
-    (void)module;
-    return bsearch(name, kernels, KERNELS, sizeof *kernels, compare_with_name);
-}
-
-void mgpuLaunchKernel(const struct kernel *kernel, intptr_t blocks, intptr_t blocks_y, intptr_t blocks_z,
-    intptr_t threads, intptr_t threads_y, intptr_t threads_z, int32_t scratch_bytes, void *stream,
-    void **arguments, void **extra, size_t count) {
-    (void)blocks_y, (void)blocks_z, (void)threads, (void)threads_y, (void)threads_z, (void)stream, (void)extra;
-    int64_t words[count];
-    for (size_t n = 0; n < count; n++) memcpy(&words[n], arguments[n], 8);
-    dispatch(kernel->code, blocks, scratch_bytes, words, kernel->buffers, (int)count);
 }

@@ -1,0 +1,12 @@
+// RUN: tilewright opt %s -p graph-split-long-rows | filecheck %s
+
+// CHECK: graph.sort({{.*}} : !graph.tensor<[1, 16, 5], i64>
+// CHECK: graph.sort({{.*}} : !graph.tensor<[1, 5], i64>
+// CHECK: graph.scan({{.*}} : !graph.tensor<[1, 16, 16384], i32>
+// CHECK: graph.scan({{.*}} : !graph.tensor<[1, 16, 1], i32>
+graph.model() {inputs = ["x"], outputs = ["least", "sums"]} ({
+^bb0(%x: !graph.tensor<[250000], i32>):
+  %least = graph.sort(%x) {count = 5} : !graph.tensor<[5], i64>
+  %sums = graph.scan(%x) {kind = "add", axis = 0} : !graph.tensor<[250000], i32>
+  graph.yield(%least, %sums)
+})
