@@ -13,6 +13,7 @@ import pytest
 from support.decoder import decoder
 from support.graphs import AVAILABLE, build
 from support.onnx_models import check_op, make_model, node, random
+from support.tiny_chat import write_folder
 
 import tilewright as tw
 from tilewright.cli import main
@@ -25,6 +26,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEEDS = {
     # words in an example, and whether what they need is here
     "torch.": find_spec("torch"),
+    "jax.": find_spec("jax"),
     'device="cuda"': "cuda" in AVAILABLE,
     "rocm:": find_linker(),
     "--target vulkan": "vulkan" in AVAILABLE,
@@ -69,6 +71,8 @@ def names(tmp_path, monkeypatch):
     for each in llm.graph.node:
         each.input[:] = [renamed.get(name, name) for name in each.input]
     onnx.save(llm, "llm.onnx")
+    (folder := Path("HuggingFaceTB/SmolLM2-135M-Instruct")).mkdir(parents=True)  # It comes before the hub.
+    write_folder(folder)
     return {"tw": tw, "ids": ids, "mask": np.ones_like(ids), "positions": ids - 1, "x": x, "small": small}
 
 
@@ -88,6 +92,14 @@ def run_page(page, names):
                 names["model"] = (
                     small if "onnx_backend" in code else tw.compile(small, "cuda:sm_80", device="cuda-sim")
                 )
+            if "jax." in code:
+                import jax
+
+                def train_step(params, state, batch, rate):
+                    return {"w": params["w"] - rate * batch}, state + 1, batch.sum()
+
+                x = random(3)
+                names |= {"jax": jax, "train_step": train_step, "params": {"w": x}, "state": x, "batch": x}
             if "torch." in code:
                 import torch
 
@@ -101,6 +113,12 @@ def test_examples_run(page, names):
     left_out = run_page(page, names)
     if lacking := [code for code in left_out if 'device="cuda"' not in code]:
         pytest.skip(f"this machine lacks what an example needs: {lacking[0].splitlines()[0]}")
+
+
+def test_a_function_gives_an_op_its_body(names):
+    exec(next(code for code in examples(ROOT / "docs" / "onnx.md") if "Snake" in code), names)
+    x = random(37)
+    np.testing.assert_allclose(names["model"](x)[0], x + np.sin(2 * x) ** 2 / 2, 1e-5, 1e-6)
 
 
 def test_the_new_op_and_pass_do_what_they_say(names):
