@@ -1,165 +1,198 @@
-"""SmolLM2-135M-Instruct beside ONNX Runtime and transformers.
+"""Language models beside llama.cpp and transformers.
 
-pip install '.[benchmarks]'
-python benchmarks/generation.py speed      # prefill and decoding, and the share of the memory's bandwidth
-python benchmarks/generation.py tokens     # greedy tokens against transformers, also on cuda-sim
-python benchmarks/generation.py w8         # what precision="w8" costs in accuracy
+pip install '.[benchmarks,text]' llama-cpp-python      # built from source, for this processor
+python benchmarks/generation.py speed [--model billion]  # prefill and decoding, from the same GGUF file
+python benchmarks/generation.py memory --model billion   # the peak of a process that fills a context
+python benchmarks/generation.py batch                    # eight sequences against one
+python benchmarks/generation.py tokens                   # greedy text against transformers'
+python benchmarks/generation.py perplexity               # what each precision and format costs
 """
 
 import argparse
 import math
 import statistics
+import subprocess
 import sys
-import tempfile
 import time
-from itertools import islice
+from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from bandwidth import read_bandwidth
+from gguf_files import REPOSITORY, gguf_path
 from measure import PAUSE_SECONDS
-from models import model_path
-from peers import onnxruntime_runner
 
 import tilewright as tw
 
-from causal_lm import REPOSITORY, STATE, export_with_cache, greedy_tokens, step_inputs  # isort: skip
+STEPS = 32
+CHUNK = 512
+PROMPTS = ["Explain how a rainbow forms, in a few sentences.", "Count to twenty.", "The capital of France is"]
+Step = Callable[[list[int]], int]
+"""Takes new tokens, and gives the likeliest next one."""
 
-STEPS = 48
-PROMPTS = ["Explain how a rainbow forms, in a few sentences.", "Count to twenty."]
+_FILL = """
+import sys
+path, threads, context = sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
+if sys.argv[1] == "ours":
+    import tilewright as tw
+    tw.Generator(path, threads=threads).generate(" a" * context, max_tokens=8)
+else:
+    from llama_cpp import Llama
+    options = {"n_threads": threads, "n_threads_batch": threads, "flash_attn": True, "verbose": False}
+    Llama(path, n_ctx=context + 64, **options)(" a" * context, max_tokens=8, temperature=0)
+print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+"""
 
 
-class Passing:
-    """A session for a runtime that takes and gives its cache."""
+def ours(model: tw.Model) -> Step:
+    session = model.session()
 
-    def __init__(self, runner, model: tw.Model) -> None:
-        self.runner = runner
-        self.past = {
-            info.name: np.zeros((1, info.shape[1], 0, info.shape[3]), info.dtype) for info in model.inputs[3:]
-        }
+    def step(ids: list[int]) -> int:
+        for start in range(0, len(ids), CHUNK):
+            (logits,) = session(np.array([ids[start : start + CHUNK]]))
+        return int(logits.argmax())
 
-    def __call__(self, **inputs):
-        logits, *present = self.runner(inputs | self.past)
-        self.past = dict(zip(self.past, present, strict=True))
-        return {"logits": logits}
+    return step
 
 
-def time_tokens(session, context: int, steps: int) -> list[float]:
-    """The prompt's seconds, then each token's."""
-    ids = np.random.default_rng(0).integers(1000, 40000, (1, context))
-    times = [time.perf_counter()]
-    times += [time.perf_counter() for _ in islice(greedy_tokens(session, ids, np.ones_like(ids)), steps + 1)]
+def theirs(llama) -> Step:
+    llama.reset()
+
+    def step(ids: list[int]) -> int:
+        llama.eval(ids)
+        return int(np.ctypeslib.as_array(llama._ctx.get_logits_ith(-1), (llama.n_vocab(),)).argmax())
+
+    return step
+
+
+def seconds_of(step: Step, context: int) -> list[float]:
+    """The prompt's, then each token's."""
+    ids, times = np.random.default_rng(0).integers(1000, 40000, context).tolist(), [time.perf_counter()]
+    for _ in range(STEPS + 1):
+        ids = [step(ids)]
+        times.append(time.perf_counter())
     return list(np.diff(times))
 
 
-def speed(settings) -> bool:
-    path, threads = model_path("smollm2"), settings.threads
-    models = {
-        name: tw.compile(path, state=STATE, threads=threads, precision=precision)
-        for name, precision in [("tilewright", None), ("tilewright w8", "w8")]
-    }
-    runner, plain = onnxruntime_runner(path, threads), models["tilewright"]
-    makers = {name: model.session for name, model in models.items()} | {
-        "onnxruntime": lambda: Passing(runner, plain)
-    }
-    bandwidth = read_bandwidth(threads)
-    print(f"Memory is read at {bandwidth / 1e9:.1f} GB/s on {threads} threads")
-    print("context  runtime        prefill ms  tokens/s  against onnxruntime  share of bandwidth")
-    token_bytes = sum(4 * info.shape[1] * info.shape[3] for info in plain.inputs[3:])
-    for make in makers.values():
-        time_tokens(make(), 8, 2)
-    for context in settings.contexts:
-        runs = {name: [] for name in makers}
-        for number in range(settings.rounds):
-            for name in np.roll(list(makers), number):
-                time.sleep(PAUSE_SECONDS)
-                runs[name].append(time_tokens(makers[name](), context, 24))
-        prefill = {name: statistics.median(run[0] for run in runs[name]) for name in runs}
-        token = {name: statistics.median(each for run in runs[name] for each in run[1:]) for name in runs}
-        for name in runs:
-            line = f"{context:7}  {name:13} {1e3 * prefill[name]:11.0f} {1 / token[name]:9.1f}"
-            if name in models:
-                ratios = ", ".join(f"{each['onnxruntime'] / each[name]:.2f}x" for each in (prefill, token))
-                read = streamed_bytes(models[name], plain) + context * token_bytes
-                line += f" {ratios:>20} {read / token[name] / bandwidth:19.0%}"
-            print(line, flush=True)
-    return True
+def speed(settings) -> None:
+    from llama_cpp import Llama
 
-
-def streamed_bytes(model: tw.Model, plain: tw.Model) -> int:
-    """With w8, the embedding is a table of its own, of which a token reads one row."""
-    return plain.program.weights.nbytes // (1 if model is plain else 2)
-
-
-def same_tokens(reference, model: tw.Model, ids: np.ndarray, mask: np.ndarray, title: str) -> bool:
-    import torch
-
-    options = {"max_new_tokens": STEPS, "do_sample": False, "eos_token_id": None, "pad_token_id": 0}
-    reference.generation_config.eos_token_id = None
-    expected = reference.generate(torch.tensor(ids), attention_mask=torch.tensor(mask), **options)[:, -STEPS:]
-    ours = np.stack(list(islice(greedy_tokens(model.session(), ids, mask), STEPS)), axis=1)
-    equal = ours == expected.numpy()
-    print(f"{title}: {equal.sum()} of {equal.size} tokens are equal", flush=True)
-    return bool(equal.all())
-
-
-def tokens(settings) -> bool:
-    import torch
-    from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
-
-    tokenizer = AutoTokenizer.from_pretrained(REPOSITORY, padding_side="left")
-    chats = [[{"role": "user", "content": prompt}] for prompt in PROMPTS]
-    texts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, tokenize=False)
-    batch = tokenizer(texts, padding=True, return_tensors="np")
-    ids, mask = batch["input_ids"], batch["attention_mask"]
-    reference = AutoModelForCausalLM.from_pretrained(REPOSITORY, dtype=torch.float32)
-    model = tw.compile(model_path("smollm2"), state=STATE, threads=settings.threads)
-    results = [
-        same_tokens(reference, model, ids[:1], mask[:1], "SmolLM2, alone"),
-        same_tokens(reference, model, ids, mask, "SmolLM2, in a left-padded batch"),
-    ]
-    torch.manual_seed(0)
-    sizes = {"vocab_size": 200, "hidden_size": 96, "intermediate_size": 160, "num_hidden_layers": 2}
-    heads = {"num_attention_heads": 6, "num_key_value_heads": 2}
-    small = LlamaForCausalLM(
-        LlamaConfig(**sizes, **heads, tie_word_embeddings=True, initializer_range=0.3)
-    ).eval()
-    with tempfile.TemporaryDirectory() as folder:
-        export_with_cache(small, path := Path(folder, "small.onnx"))
-        model = tw.compile(path, "cuda:sm_80", state=STATE, device="cuda-sim")
-    results.append(same_tokens(small, model, ids[:1] % 200, mask[:1], "A small model on cuda-sim, alone"))
-    results.append(same_tokens(small, model, ids % 200, mask, "A small model on cuda-sim, in that batch"))
-    return all(results)
-
-
-def w8(settings) -> bool:
-    """The text is this project's own manual."""
-    from transformers import AutoTokenizer
-
-    text = (Path(__file__).parents[1] / "docs" / "architecture.md").read_text()
-    ids = np.array([AutoTokenizer.from_pretrained(REPOSITORY)(text)["input_ids"][:1024]])
-    logs = {}
-    for precision in (None, "w8"):
-        session = tw.compile(model_path("smollm2"), state=STATE, precision=precision).session()
-        logits = session(**step_inputs(ids, np.ones_like(ids)))["logits"][0]
-        logits -= logits.max(axis=1, keepdims=True)
-        logs[precision] = logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
-        perplexity = math.exp(-logs[precision][np.arange(ids.size - 1), ids[0, 1:]].mean())
-        print(f"precision={precision}: perplexity {perplexity:.2f} over {ids.size} tokens")
-    divergence = (np.exp(logs[None]) * (logs[None] - logs["w8"])).sum(axis=1).mean()
-    agreement = (logs[None].argmax(axis=1) == logs["w8"].argmax(axis=1)).mean()
+    threads, bandwidth = settings.threads, read_bandwidth(settings.threads)
+    print(f"Tokens a second. Memory is read at {bandwidth / 1e9:.1f} GB/s on {threads} threads.\n")
     print(
-        f"KL divergence {divergence:.4f} nats; the likeliest token is the same at {agreement:.1%} of places"
+        "| Format | Context | Decode | llama.cpp | Ratio | Share of bandwidth | Prefill | llama.cpp | Ratio |"
     )
-    return True
+    print("|---" * 9 + "|")
+    for format in settings.formats:
+        path = gguf_path(settings.model, format)
+        model = tw.Generator(path, threads=threads, precision=settings.precision).model
+        options = {"n_threads": threads, "n_threads_batch": threads, "flash_attn": True, "verbose": False}
+        llama = Llama(str(path), n_ctx=max(settings.contexts) + 2 * STEPS, **options)
+        makers = [lambda model=model: ours(model), lambda llama=llama: theirs(llama)]
+        each_key = sum(4 * x.shape[1] * x.shape[3] for x in model.inputs if len(x.shape) == 4)
+        for make in makers:
+            seconds_of(make(), 8)
+        for context in settings.contexts:
+            runs = [], []
+            for number in range(settings.rounds):
+                for side in (number % 2, 1 - number % 2):
+                    time.sleep(PAUSE_SECONDS)
+                    runs[side].append(seconds_of(makers[side](), context))
+            prefill = [context / statistics.median(run[0] for run in side) for side in runs]
+            decode = [1 / statistics.median(each for run in side for each in run[1:]) for side in runs]
+            share = (model.program.weights.nbytes + context * each_key) * decode[0] / bandwidth
+            cells = [f"{a:.1f} | {b:.1f} | {a / b:.2f}" for a, b in (decode, prefill)]
+            print(f"| {format} | {context} | {cells[0]} | {share:.0%} | {cells[1]} |", flush=True)
+
+
+def memory(settings) -> None:
+    """The first start compiles, unless the cache already has the model."""
+    print("| Format | First start, MB | Second start | llama.cpp | Ratio |\n" + "|---" * 5 + "|")
+    for format in settings.formats:
+        arguments = gguf_path(settings.model, format), settings.threads, max(settings.contexts)
+        commands = (
+            [sys.executable, "-c", _FILL, side, *map(str, arguments)]
+            for side in ("ours", "ours", "llama.cpp")
+        )
+        peaks = [int(subprocess.check_output(command)) * 1024 / 1e6 for command in commands]
+        print(
+            f"| {format} | {' | '.join(f'{each:.0f}' for each in peaks)} | {peaks[1] / peaks[2]:.2f} |",
+            flush=True,
+        )
+
+
+def batch(settings) -> None:
+    print("| Source | One, tokens a second | Eight | Ratio |\n" + "|---" * 4 + "|")
+    prompts = [f"{'Then ' * n}count on: " + " ".join(map(str, range(n, n + 8))) for n in range(8)]
+    for name, source in [
+        ("safetensors", REPOSITORY),
+        *((x, gguf_path(settings.model, x)) for x in settings.formats),
+    ]:
+        llm, rates = tw.Generator(source, threads=settings.threads, precision=settings.precision), ([], [])
+        for _ in range(settings.rounds + 1):
+            for own, some in zip(rates, (prompts[:1], prompts), strict=True):
+                start = time.perf_counter()
+                texts = llm.generate_all(some, max_tokens=128)
+                seconds = time.perf_counter() - start
+                own.append(sum(len(llm.tokenizer.encode(text).ids) for text in texts) / seconds)
+        one, eight = (statistics.median(each[1:]) for each in rates)
+        print(f"| {name} | {one:.0f} | {eight:.0f} | {eight / one:.2f} |", flush=True)
+
+
+def tokens(settings) -> None:
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    for name in REPOSITORY, "distilbert/distilgpt2":
+        llm, tokenizer = tw.Generator(name, threads=settings.threads), AutoTokenizer.from_pretrained(name)
+        reference, expected = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32), []
+        for prompt in PROMPTS:
+            given = tokenizer(prompt, return_tensors="pt")
+            ids = reference.generate(**given, max_new_tokens=48, do_sample=False)[
+                0, given["input_ids"].shape[1] :
+            ]
+            expected.append(tokenizer.decode(ids, skip_special_tokens=True))
+        alone, together = (
+            [llm.generate(x, max_tokens=48) for x in PROMPTS],
+            llm.generate_all(PROMPTS, max_tokens=48),
+        )
+        print(f"{name}: equal alone {alone == expected}, in a batch {together == expected}")
+
+
+def perplexity(settings) -> None:
+    """The text is the start of the Apache License, and of this project's manual."""
+    root = Path(__file__).parents[1]
+    texts = [(root / name).read_text() for name in ("LICENSE", "docs/architecture.md")]
+    sources = [(str(each), REPOSITORY, each) for each in (None, "w8", "int8", "w4")]
+    print("| Precision or file | Licence | Manual | Weights, MB |\n" + "|---" * 4 + "|")
+    for name, source, precision in [
+        *sources,
+        *((x, gguf_path("smollm2", x), None) for x in settings.formats),
+    ]:
+        llm, cells = tw.Generator(source, precision=precision, threads=settings.threads), []
+        for text in texts:
+            ids, session, surprise = (
+                llm.tokenizer.encode(" ".join(text.split())).ids[:768],
+                llm.model.session(),
+                0.0,
+            )
+            for token, following in pairwise(ids):
+                logits = session(np.array([[token]]))[0][0].astype(np.float64)
+                surprise += math.log(np.exp(logits - logits[following]).sum())
+            cells.append(f"{math.exp(surprise / (len(ids) - 1)):.2f}")
+        print(f"| {name} | {' | '.join(cells)} | {llm.model.program.weights.nbytes / 1e6:.0f} |", flush=True)
 
 
 if __name__ == "__main__":
-    reports = {report.__name__: report for report in (speed, tokens, w8)}
+    reports = {report.__name__: report for report in (speed, memory, batch, tokens, perplexity)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("report", choices=reports)
+    parser.add_argument("--model", choices=["smollm2", "billion"], default="smollm2")
+    parser.add_argument("--formats", nargs="+", default=["Q4_0", "Q4_K_M", "Q8_0"])
+    parser.add_argument("--precision")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--contexts", type=int, nargs="+", default=[32, 512, 2048])
     arguments = parser.parse_args()
-    sys.exit(not reports[arguments.report](arguments))
+    reports[arguments.report](arguments)

@@ -14,8 +14,6 @@ from pathlib import Path
 
 import numpy as np
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
-
 FOLDER = Path(os.environ.get("TILEWRIGHT_MODELS", Path.home() / ".cache" / "tilewright-models"))
 
 
@@ -80,10 +78,49 @@ def export_gpt2(path: Path) -> None:
     export(module, {"input_ids": token_inputs(1, 128)["input_ids"]}, path)
 
 
-def export_smollm2(path: Path) -> None:
-    from causal_lm import export_pretrained
+def export_with_cache(model, path: Path) -> None:
+    """The graph takes `past.N.key` and `past.N.value` for each layer, and gives them back longer."""
+    import torch
+    from transformers import DynamicCache
 
-    export_pretrained(path)
+    class Flat(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = model
+
+        def forward(self, input_ids, attention_mask, position_ids, past):
+            cache = DynamicCache(config=model.config)
+            for layer, keys, values in zip(cache.layers, past[::2], past[1::2], strict=True):
+                layer.lazy_initialization(keys, values)
+                layer.keys, layer.values = keys, values
+            result = self.model(
+                input_ids, attention_mask, position_ids, past_key_values=cache, use_cache=True
+            )
+            return result.logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
+
+    config = model.config
+    names = [f"{layer}.{part}" for layer in range(config.num_hidden_layers) for part in ("key", "value")]
+    past = [torch.zeros(2, config.num_key_value_heads, 5, config.head_dim) for _ in names]
+    ids, mask, positions = (torch.ones(2, length, dtype=torch.int64) for length in (3, 8, 3))
+    new = {0: "batch", 1: "seq"}
+    torch.onnx.export(
+        Flat().eval(),
+        (ids, mask, positions, past),
+        path,
+        input_names=["input_ids", "attention_mask", "position_ids", *(f"past.{name}" for name in names)],
+        output_names=["logits", *(f"present.{name}" for name in names)],
+        dynamic_shapes=(new, {0: "batch", 1: "total"}, new, [{0: "batch", 2: "past"}] * len(names)),
+        dynamo=True,
+        verbose=False,
+    )
+
+
+def export_smollm2(path: Path) -> None:
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    module = AutoModelForCausalLM.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", dtype=torch.float32)
+    export_with_cache(module, path)
 
 
 def export_mobilenet(path: Path) -> None:
@@ -114,13 +151,13 @@ RECIPES: dict[str, Callable[[Path], None]] = {
 }
 
 
-def model_path(name: str) -> Path:
+def model_path(name: str, recipe: Callable[[Path], None] | None = None) -> Path:
     """The model's ONNX file. It is built in a scratch folder, so an interrupted export is not reused."""
     folder = FOLDER / name
     if not folder.exists():
         unfinished = FOLDER / f"{name}.unfinished"
         unfinished.mkdir(parents=True, exist_ok=True)
-        RECIPES[name](unfinished / "model.onnx")
+        (recipe or RECIPES[name])(unfinished / "model.onnx")
         unfinished.rename(folder)
     return folder / "model.onnx"
 

@@ -24,12 +24,13 @@ def onnxruntime_runner(path: Path, threads: int) -> Runner:
     return lambda inputs: session.run(None, inputs)
 
 
-def openvino_runner(path: Path, threads: int) -> Runner:
+def openvino_runner(path: Path, threads: int, precision: str | None = "f32") -> Runner:
+    """With no precision it chooses its own."""
     import openvino
 
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",
+        **({"INFERENCE_PRECISION_HINT": precision} if precision else {}),
         "INFERENCE_NUM_THREADS": threads,
         # Without this it takes one thread for each physical core, which may be fewer than the others get.
         "ENABLE_HYPER_THREADING": threads > physical_cores(),
