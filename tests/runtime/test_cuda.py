@@ -53,7 +53,7 @@ def test_a_steady_call_only_copies_and_launches(api):
     api.calls.clear()
     np.testing.assert_array_equal(model(B, B)[0], 2 * B)
     assert api.calls["cuGraphLaunch"] == 1
-    assert api.calls["cuMemcpyHtoDAsync"] == 2
+    assert api.calls["cuMemcpyHtoDAsync"] == 3
     assert not [name for name in api.calls if any(w in name for w in ("Alloc", "Create", "Node", "Instant"))]
 
 
@@ -149,7 +149,8 @@ def test_device_tensors_are_used_in_place_and_the_graph_follows_them(api):
         assert model.run({"ids": DeviceTensor(api, ids)}, out)["found"] is out["found"]
         np.testing.assert_array_equal(out["found"].array, TABLE[ids])
         np.testing.assert_array_equal(out["flipped"].array, TABLE[ids][::-1] + 1)
-    assert not {"cuMemcpyHtoDAsync", "cuMemcpyDtoDAsync", "cuMemAlloc", "cuGraphInstantiate"} & set(api.calls)
+    assert api.calls["cuMemcpyHtoDAsync"] == 2  # The blocks.
+    assert not {"cuMemcpyDtoDAsync", "cuMemAlloc", "cuGraphInstantiate"} & set(api.calls)
 
 
 BOX = (64, 8)
@@ -172,7 +173,7 @@ def test_tensor_maps_follow_buffers_and_sizes(monkeypatch, version):
     for seed, rows in enumerate([5, 5, 11, 5]):
         x = np.random.default_rng(seed).standard_normal((rows, 72)).astype(np.float16)
         np.testing.assert_array_equal(model(DeviceTensor(api, x))[0], expected_box(x[:, 8:], BOX, (0, 0)))
-    assert api.calls["cuGraphInstantiate"] == (2 if version >= 12000 else 0)
+    assert api.calls["cuGraphInstantiate"] == (version >= 12000)
 
 
 def test_tensor_maps_of_no_elements_and_of_too_many(api):
@@ -189,7 +190,6 @@ def test_tensor_maps_of_no_elements_and_of_too_many(api):
         ({"offset": 8}, "address is null, or no multiple of 16"),
         ({"strides": (136,)}, "stride must be"),
         ({"strides": (2**40,)}, "stride must be"),
-        ({"strides": ()}, "length"),
         ({"box": (64, 257)}, "from 1 to 256"),
         ({"box": (128, 8)}, "128 bytes"),
         ({"sizes": (64,) * 6, "strides": (16,) * 5, "box": (64,) * 6}, "rank"),

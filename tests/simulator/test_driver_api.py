@@ -22,6 +22,7 @@ from tilewright.simulator.driver_api import DriverApi
 from tilewright.simulator.driver_objects import Handle
 
 FUNCTIONS = [name for name in vars(DriverApi) if re.match("cu[A-Z]", name)]
+IN_C = {"cuTensorMapEncodeTiled"}
 HANDLES = {
     "Device": "CUdevice",
     "Context": "CUcontext",
@@ -49,22 +50,23 @@ def api():
 
 
 def test_signatures_and_results_are_nvidias(real):
-    for name in FUNCTIONS:
+    for name in sorted(set(FUNCTIONS) - IN_C):
         own, theirs = inspect.signature(getattr(DriverApi(), name)), getattr(real, name)
         assert list(own.parameters) == list(inspect.signature(theirs).parameters), name
         results = re.findall(r"^ *\w+ : (.*)", theirs.__doc__.split("Returns\n")[-1], re.MULTILINE)
-        assert len(results) == (own.return_annotation is not None), name
+        assert len(results) == (own.return_annotation is not None) + (name == "cuGetProcAddress"), name
         if handle := HANDLES.get(getattr(own.return_annotation, "__name__", "")):
             assert f".{handle}`" in results[0], name
 
 
 def test_enums_and_structs_are_nvidias(real):
     for name, own in vars(driver_types).items():
-        if name.startswith("CU") and issubclass(own, IntEnum):
+        if name.startswith("CU_"):
+            assert getattr(real, name) == own
+        elif name.startswith("CU") and issubclass(own, IntEnum):
             assert [getattr(getattr(real, name), member.name) for member in own] == list(own)
         elif name.startswith("CU"):
             assert {field.name for field in dataclasses.fields(own)} <= set(dir(getattr(real, name)))
-    assert real.CUtensorMap().getPtr()
 
 
 class Tee:
@@ -79,8 +81,6 @@ class Tee:
             return getattr(self.real, HANDLES[kind])(1)
         if isinstance(value, IntEnum):
             return getattr(getattr(self.real, kind), value.name)
-        if kind.startswith("cuuint"):
-            return getattr(self.real, kind)(value)
         if isinstance(value, list):
             return list(map(self.convert, value))
         if not dataclasses.is_dataclass(value):
@@ -115,6 +115,10 @@ def exercise_the_driver():
         event = device.submit(commands, table)
         other.submit(other.record(other.load(cuda_binary(), []), [], Sizes({})), [], [event]).wait()
         table[0].download(np.arange(8))
+    (image,) = (each.replace(b"sm_80", b"sm_90") for each in cuda_binary().images if b"entry count" in each)
+    waiting = image.replace(b"ret;", b"griddepcontrol.wait;\nret;")
+    code = device.load(dataclasses.replace(cuda_binary(), images=(waiting,)), ["count"])
+    device.submit(device.record(code, [count, Barrier(), count], Sizes({})), table).wait()
     with pytest.raises(Error):
         device.load(dataclasses.replace(cuda_binary(), images=(b".entry broken",)), ["broken"])
 

@@ -88,30 +88,6 @@ class SimulatedLibcuda:
     def cuModuleLoadData(self, image):
         return self.api.cuModuleLoadDataEx(image + b"\0", 0, [], [])
 
-    def cuTensorMapEncodeTiled(self, target, type, rank, address, sizes, strides, box, steps, *modes):
-        def array(kind, element, start, count):
-            return [kind(value) for value in (element * count).from_address(start)]
-
-        api = self.api
-        kinds = (
-            api.CUtensorMapInterleave,
-            api.CUtensorMapSwizzle,
-            api.CUtensorMapL2promotion,
-            api.CUtensorMapFloatOOBfill,
-        )
-        status, encoded = api.cuTensorMapEncodeTiled(
-            api.CUtensorMapDataType(type),
-            rank,
-            address,
-            array(api.cuuint64_t, c_uint64, sizes, rank),
-            array(api.cuuint64_t, c_uint64, strides, rank - 1),
-            *(array(api.cuuint32_t, c_int32, start, rank) for start in (box, steps)),
-            *(kind(mode) for kind, mode in zip(kinds, modes, strict=True)),
-        )
-        assert not status and target % 64 == 0
-        ctypes.memmove(target, encoded.getPtr(), 128)
-        return (status,)
-
     def cuMemcpyHtoDAsync(self, target, source, size, stream):
         """The simulator copies only pinned memory. CUDA stages other memory, and may wait to do so."""
         status = self.api.cuStreamSynchronize(stream)

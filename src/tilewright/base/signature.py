@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.base.cached import cached_property
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Dim, Shape, bounds, maximum, minimum, product
+from tilewright.base.symbolic import Dim, Shape, bounds, maximum, minimum, product, variables
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,10 @@ class TensorType:
     @property
     def bytes(self) -> Dim:
         return self.count * self.dtype.size
+
+    @cached_property
+    def symbols(self) -> frozenset[str]:
+        return frozenset(each.name for each in variables(*self.shape))
 
     def __str__(self) -> str:
         sizes = [str(size) if isinstance(size, int) else f"({size})" for size in self.shape]

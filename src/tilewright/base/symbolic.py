@@ -134,7 +134,7 @@ class Expr:
     def variables(self) -> frozenset[Variable]:
         return frozenset().union(*(atom.variables for atom in self.atoms()))
 
-    @property
+    @cached_property
     def atom(self) -> Atom | None:
         """The atom, if the expression is no more than one."""
         (monomial, coefficient), *others = self.terms.items()
@@ -388,6 +388,12 @@ OPERATORS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "min": minimum,
     "max": maximum,
 }
+_ON_NUMBERS: dict[str, Callable[[int, int], int]] = {
+    "//": lambda left, right: right and left // right,
+    "%": lambda left, right: right and left % right,
+    "min": min,
+    "max": max,
+}
 
 
 def substitute(value: Dim, values: Mapping[str, Dim]) -> Dim:
@@ -399,7 +405,7 @@ def substitute(value: Dim, values: Mapping[str, Dim]) -> Dim:
         term: Dim = coefficient
         for atom in monomial:
             if isinstance(atom, Variable):
-                term *= values[atom.name] if atom.name in values else atom.expr
+                term *= values.get(atom.name, atom.expr)
             elif atom.text in values:
                 term *= values[atom.text]
             elif isinstance(atom, Compound):
@@ -411,9 +417,17 @@ def substitute(value: Dim, values: Mapping[str, Dim]) -> Dim:
 
 
 def evaluate(value: Dim, values: Mapping[str, int]) -> int:
-    result = substitute(value, values)
-    assert isinstance(result, int), f"{result} has unbound symbols"
-    return result
+    if isinstance(value, int):
+        return value
+    total = 0
+    for monomial, term in value.terms.items():
+        for atom in monomial:
+            if isinstance(atom, Compound):
+                term *= _ON_NUMBERS[atom.operator](evaluate(atom.left, values), evaluate(atom.right, values))
+            else:
+                term *= values[atom.name]  # type: ignore[attr-defined]
+        total += term
+    return total
 
 
 @lru_cache(maxsize=1 << 12)

@@ -117,27 +117,30 @@ def bind_symbols(program: Program, shapes: Sequence[tuple[int, ...]]) -> Sizes:
     """The sizes of a run on inputs of these shapes, if the model accepts them."""
     symbols: dict[str, int] = {}
     setters: dict[str, str] = {}
-    inputs = list(zip(program.inputs.items(), shapes, strict=True))
-    for (name, tensor), shape in inputs:
-        if len(shape) != len(tensor.shape) or any(
-            isinstance(dim, int) and dim != size for dim, size in zip(tensor.shape, shape, strict=True)
-        ):
+    dynamic: list[tuple[str, tuple[int, ...], int, Dim, Variable | None]] = []
+    for (name, tensor), shape in zip(program.inputs.items(), shapes, strict=True):
+        if len(shape) != len(tensor.shape):
             raise _wrong_shape(name, shape, f"the model takes {_spell_shape(tensor.shape)}")
-        for dim, size in zip(tensor.shape, shape, strict=True):
-            if variable := _as_variable(dim):
-                setter = setters.setdefault(variable.name, name)
-                if (bound := symbols.setdefault(variable.name, size)) != size:
-                    raise _wrong_shape(name, shape, f"{setter!r} set {variable.name} to {bound}")
+        for axis, dim in enumerate(tensor.shape):
+            if not isinstance(dim, int):
+                dynamic.append((name, shape, axis, dim, _as_variable(dim)))
+            elif dim != shape[axis]:
+                raise _wrong_shape(name, shape, f"the model takes {_spell_shape(tensor.shape)}")
+    for name, shape, axis, _, variable in dynamic:
+        if variable:
+            setter = setters.setdefault(variable.name, name)
+            if (bound := symbols.setdefault(variable.name, shape[axis])) != shape[axis]:
+                raise _wrong_shape(name, shape, f"{setter!r} set {variable.name} to {bound}")
     sizes = Sizes(symbols)
-    for (name, tensor), shape in inputs:
-        for axis, (dim, size) in enumerate(zip(tensor.shape, shape, strict=True)):
-            if variable := _as_variable(dim):
-                highest = min([variable.high, *(sizes[ceiling] for ceiling in variable.ceilings)])
-                if not variable.low <= size <= highest:
-                    limit = f"at least {variable.low}" if size < variable.low else f"at most {highest}"
-                    raise _wrong_shape(name, shape, f"{variable.name} must be {limit}")
-            elif sizes[dim] != size:
-                raise _wrong_shape(name, shape, f"axis {axis} must be {_spell(dim)}, which is {sizes[dim]}")
+    for name, shape, axis, dim, variable in dynamic:
+        size = shape[axis]
+        if variable:
+            highest = min([variable.high, *map(sizes.__getitem__, variable.ceilings)])
+            if not variable.low <= size <= highest:
+                limit = f"at least {variable.low}" if size < variable.low else f"at most {highest}"
+                raise _wrong_shape(name, shape, f"{variable.name} must be {limit}")
+        elif sizes[dim] != size:
+            raise _wrong_shape(name, shape, f"axis {axis} must be {_spell(dim)}, which is {sizes[dim]}")
     for requirement in program.requirements:
         left, right = requirement.left, requirement.right
         if not requirement.holds(sizes.__getitem__):
@@ -170,7 +173,7 @@ def first_sizes(program: Program, shapes: Mapping[str, tuple[int, ...]]) -> Size
 
 def is_late(tensor: TensorType, symbols: Container[str]) -> bool:
     """Whether its shape needs more than the symbols that the inputs bind."""
-    return any(variable.name not in symbols for variable in variables(*tensor.shape))
+    return not all(map(symbols.__contains__, tensor.symbols))
 
 
 def _wrong_shape(name: str, shape: tuple[int, ...], reason: str) -> Error:

@@ -128,7 +128,7 @@ def _make_plan(
     }
     sizes.symbols = {**sizes.symbols, **rooms}
     output_shapes = tuple(
-        LATE_SHAPE if is_late(tensor, sizes.symbols) else tuple(sizes[dim] for dim in tensor.shape)
+        LATE_SHAPE if is_late(tensor, sizes.symbols) else tuple(map(sizes.__getitem__, tensor.shape))
         for _, tensor in program.outputs
     )
     for (_, tensor), shape in zip(program.outputs, output_shapes, strict=True):

@@ -51,7 +51,8 @@ class Dispatch:
 
     A GPU kernel takes each binding as a pointer (aligned to 16 bytes), each of `dims` as an int64,
     `status`, and each of `tensor_maps` as a 128-byte `CUtensorMap`. Grid and block have one dimension:
-    `workgroups` of `threads`, each with `scratch_bytes` of dynamic shared memory.
+    `workgroups` of `threads`, each with `scratch_bytes` of dynamic shared memory. A CUDA kernel of dynamic
+    sizes also reads the words after `status`: see `base/kernel_blocks.py`.
     """
 
     kernel: str

@@ -7,6 +7,7 @@ Where CUDA leaves a result undefined, this refuses. Unlike a GPU, it stays usabl
 import ctypes
 from typing import Any
 
+from tilewright.base.cached import cached_property
 from tilewright.base.errors import Error
 from tilewright.simulator import driver_types as types
 from tilewright.simulator.driver_objects import (
@@ -243,24 +244,48 @@ class DriverApi(DeviceState):
         require(0 <= value <= MAX_SHARED_BYTES - hfunc.kernel.static_shared_bytes, "it is over the limit")
         hfunc.dynamic_shared_limit = value
 
+    @entry("nothing")
+    def cuGetProcAddress(self, symbol: bytes, cudaVersion: int, flags: Size) -> int:
+        require(symbol == b"cuTensorMapEncodeTiled" and cudaVersion == 12000 and flags == 0, "it is unknown")
+        return int(ctypes.cast(self._encode_in_c, ctypes.c_void_p).value or 0)
+
+    @cached_property
+    def _encode_in_c(self) -> Any:
+        parameters = [ctypes.c_size_t, *[ctypes.c_int] * 2, *[ctypes.c_size_t] * 5, *[ctypes.c_int] * 4]
+        return ctypes.CFUNCTYPE(ctypes.c_int, *parameters)(
+            lambda *given: self.cuTensorMapEncodeTiled(*given)[0]
+        )
+
     @entry()
     def cuTensorMapEncodeTiled(
         self,
-        tensorDataType: types.CUtensorMapDataType,
+        tensorMap: Size,
+        tensorDataType: int,
         tensorRank: UInt,
         globalAddress: Size,
-        globalDim: list[types.cuuint64_t],
-        globalStrides: list[types.cuuint64_t],
-        boxDim: list[types.cuuint32_t],
-        elementStrides: list[types.cuuint32_t],
-        interleave: types.CUtensorMapInterleave,
-        swizzle: types.CUtensorMapSwizzle,
-        l2Promotion: types.CUtensorMapL2promotion,
-        oobFill: types.CUtensorMapFloatOOBfill,
-    ) -> types.CUtensorMap:
+        sizes: Size,
+        strides: Size,
+        box: Size,
+        steps: Size,
+        interleave: int,
+        swizzle: int,
+        l2Promotion: int,
+        oobFill: int,
+    ) -> None:
+        """It alone has C's signature, with pointers."""
+        require(tensorMap % 64 == 0, "the map must lie at a multiple of 64 bytes")
         require(1 <= tensorRank <= MAX_RANK, "the rank must be from 1 to 5")
-        lengths = {len(globalDim), len(globalStrides) + 1, len(boxDim), len(elementStrides)}
-        require(lengths == {tensorRank}, "an array does not have the length that the rank gives it")
+        for mode, kind in (
+            (tensorDataType, types.CUtensorMapDataType),
+            (interleave, types.CUtensorMapInterleave),
+            (swizzle, types.CUtensorMapSwizzle),
+            (l2Promotion, types.CUtensorMapL2promotion),
+            (oobFill, types.CUtensorMapFloatOOBfill),
+        ):
+            require(mode in list(kind), f"{mode} is no {kind.__name__} that the simulator has")
+        globalDim = list((ctypes.c_uint64 * tensorRank).from_address(sizes))
+        globalStrides = list((ctypes.c_uint64 * (tensorRank - 1)).from_address(strides))
+        boxDim, elementStrides = (list((ctypes.c_uint32 * tensorRank).from_address(x)) for x in (box, steps))
         require(globalAddress and globalAddress % 16 == 0, "the address is null, or no multiple of 16")
         require(all(1 <= size <= 2**32 for size in globalDim), "a size must be from 1 to 2^32")
         require(
@@ -272,7 +297,7 @@ class DriverApi(DeviceState):
         require(boxDim[0] * ELEMENT_BYTES == ROW_BYTES, "a row of the box must have the swizzle's 128 bytes")
         require(set(elementStrides) == {1}, "the element strides must be 1")
         tiled = TiledMap(globalAddress, tuple(globalDim), (ELEMENT_BYTES, *globalStrides), tuple(boxDim))
-        return types.CUtensorMap(ctypes.create_string_buffer(tiled.encode(), MAP_BYTES))
+        ctypes.memmove(tensorMap, tiled.encode().ljust(MAP_BYTES, b"\0"), MAP_BYTES)
 
     @entry()
     def cuLaunchKernel(
@@ -322,7 +347,29 @@ class DriverApi(DeviceState):
         numDependencies: Size,
         nodeParams: types.CUDA_KERNEL_NODE_PARAMS,
     ) -> Node:
-        return self._add(hGraph, dependencies, numDependencies, "kernel", self._launch(nodeParams))
+        work = self._launch(nodeParams)
+        return self._add(hGraph, dependencies, numDependencies, "kernel", work, nodeParams.func)
+
+    @entry()
+    def cuGraphAddDependencies(
+        self,
+        hGraph: Graph,
+        from_: list[Node],
+        to: list[Node],
+        edgeData: list[types.CUgraphEdgeData],
+        numDependencies: Size,
+    ) -> None:
+        """Only for dependent launches."""
+        require(numDependencies == len(from_) == len(to) == len(edgeData), "the edges are miscounted")
+        for first, second, edge in zip(from_, to, edgeData, strict=True):
+            require(first.parent is second.parent is hGraph, "a node is in another graph")
+            require(
+                first.kind == second.kind == "kernel" and edge == types.CUgraphEdgeData(1, 0, 1), "wrong edge"
+            )
+            require(
+                isinstance(second.fixed, Function) and second.fixed.kernel.waits, "the kernel never waits"
+            )
+            second.after.append(first)
 
     @entry()
     def cuGraphAddMemcpyNode(
@@ -355,7 +402,7 @@ class DriverApi(DeviceState):
     def cuGraphExecKernelNodeSetParams(
         self, hGraphExec: GraphExec, hNode: Node, nodeParams: types.CUDA_KERNEL_NODE_PARAMS
     ) -> None:
-        hGraphExec.update(hNode, "kernel", self._launch(nodeParams))
+        hGraphExec.update(hNode, "kernel", self._launch(nodeParams), nodeParams.func)
 
     @entry()
     def cuGraphExecMemcpyNodeSetParams(

@@ -138,7 +138,7 @@ class GraphExec(Handle):
 
     def update(self, node: Node, kind: str, work: Work, fixed: object = None) -> None:
         require(node in self.work and node.kind == kind, f"it is not a {kind} node of this graph")
-        require(node.fixed == fixed, "an update may not change the extent of a node")
+        require(node.fixed == fixed, "an update may not change the function or the extent of a node")
         self.work[node] = work
 
     def launch(self, stream: Stream) -> None:

@@ -1,6 +1,5 @@
 """The enums and structs of `cuda.bindings.driver` that the stand-in knows, under NVIDIA's names."""
 
-import ctypes
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -72,20 +71,18 @@ class CUtensorMapFloatOOBfill(IntEnum):
     CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE = 0
 
 
-class cuuint32_t(int):
-    pass
+class CUgraphDependencyType(IntEnum):
+    CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC = 1
 
 
-class cuuint64_t(int):
-    pass
+CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC = 1
 
 
 @dataclass(slots=True)
-class CUtensorMap:
-    opaque: "ctypes.Array[ctypes.c_char]"
-
-    def getPtr(self) -> int:
-        return ctypes.addressof(self.opaque)
+class CUgraphEdgeData:
+    from_port: int = 0
+    to_port: int = 0
+    type: int = 0
 
 
 @dataclass(slots=True)

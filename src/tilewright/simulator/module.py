@@ -56,6 +56,7 @@ class Kernel:
         self.required_block = entry.directives.get("reqntid")
         self.max_threads = min(MAX_THREADS, prod(entry.directives.get("maxntid", (MAX_THREADS,))))
         self._memory = memory
+        self.waits = any(each.text == "griddepcontrol.wait" for each in entry.body)
         self._registers = registers_at_entry(entry)
         self._shared_limit = MAX_SHARED_BYTES if 90 <= generation(target) < 110 else SM_80_SHARED_BYTES
         self._scope = Scope(entry, target, shared, addresses)

@@ -8,6 +8,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from tilewright.base.dtypes import DType
+from tilewright.base.kernel_blocks import READS_BLOCK
 from tilewright.base.symbolic import Dim
 from tilewright.ir import tile
 from tilewright.kernels.gpu.machine import GpuMachine, MatrixInstruction
@@ -19,6 +20,7 @@ from tilewright.targets.llvm.cuda_emitter import CudaEmitter
 from tilewright.targets.llvm.hopper_emitter import HopperEmitter
 
 KIB = 1024
+FIRST_DEPENDENT_LAUNCH = 90
 
 
 def _mma(name: str, operand: DType) -> MatrixInstruction:
@@ -82,10 +84,14 @@ class CudaTarget(GpuTarget):
     def assemble(self, op: tile.KernelOp | tile.FunctionOp, unroll: bool, dump: Path | None = None) -> bytes:
         _use_short_shared_pointers()
         machine = target_machine("nvptx64-nvidia-cuda", self.architecture, f"+ptx{self.ptx_version}")
-        emitter = HopperEmitter() if self.machine.warpgroups else CudaEmitter()
+        waits = int(self.architecture[3:].rstrip("a")) >= FIRST_DEPENDENT_LAUNCH
+        emitter = (HopperEmitter if self.machine.warpgroups else CudaEmitter)(waits)
         emitter.add(self.checked(op))
         text = emitter.text()
         ptx = str(machine.emit_assembly(optimised(text, machine, unroll, llvm.create_context()))).encode()
+        if waits:  # ptxas would move a load that is marked read-only before the wait.
+            ptx = ptx.replace(b"ld.global.nc.", b"ld.global.")
+        ptx += (READS_BLOCK + b"\n") * emitter.reads_block
         if dump:
             (dump / f"{op.record.name}.ll").write_text(str(optimised(text, machine, unroll)))
             (dump / f"{op.record.name}.ptx").write_bytes(ptx)

@@ -17,11 +17,11 @@ from tilewright.runtime.drivers.cpu.linker import host_features
 from tilewright.runtime.program import Program
 from tilewright.targets.kernel_cache import (
     PREFIX,
+    cache_folder,
+    compiler_version,
     evict,
     is_private,
     make_private,
-    cache_folder,
-    compiler_version,
 )
 
 MOST_BYTES = 16 << 30

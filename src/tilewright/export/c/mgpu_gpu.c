@@ -19,6 +19,9 @@ static int compare_with_name(const void *name, const void *kernel) {
 
 enum { SHARES_HOST_MEMORY = false };
 
+/* A kernel may add the words after its status to its arguments, of which CUDA allows under 32 KB. Here they are 0. */
+enum { STATUS_WORDS = (32 << 10) / 4 + 4 };
+
 @kernel_declarations@
 static const struct kernel {
     const char *name;
@@ -54,8 +57,8 @@ static void open_device(int number) {
     gpu_open(&device->gpu, number);
     enter_device();
     gpu_create_stream(&device->stream);
-    device->status = gpu_allocate(4);
-    gpu_fill(device->status, 0, 4, 1, device->stream);
+    device->status = gpu_allocate(4 * STATUS_WORDS);
+    gpu_fill(device->status, 0, 4, STATUS_WORDS, device->stream);
     for (int n = 0; kernels[n].name; n++) {
         int first = 0;
         while (kernels[first].image != kernels[n].image) first++;

@@ -93,6 +93,15 @@ def named_barrier(instruction: Instruction) -> Step:
     return in_warpgroup(step)
 
 
+@decodes("griddepcontrol")
+def control_dependents(instruction: Instruction) -> Step:
+    """Kernels run one after another."""
+    instruction.needs("sm_90")
+    instruction.expect(0)
+    instruction.require("wait", "launch_dependents")
+    return lambda batch: None
+
+
 @decodes("fence")
 def fence(instruction: Instruction) -> Step:
     instruction.needs("sm_90")

@@ -1,8 +1,9 @@
 """Kernel IR to LLVM IR for NVPTX."""
 
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation, SSAValue
 
 from tilewright.base.dtypes import DType
+from tilewright.base.kernel_blocks import FIRST_ARGUMENT_WORD, WORKGROUPS_WORD
 from tilewright.ir import tile
 from tilewright.kernels.gpu.long_sums import EARLIER_RUNS
 from tilewright.targets.llvm.emitter import Operand, Result, i32, typed
@@ -12,12 +13,51 @@ from tilewright.targets.llvm.gpu_emitter import GpuEmitter
 class CudaEmitter(GpuEmitter):
     convention = "ptx_kernel"
 
+    def __init__(self, waits: bool = False) -> None:
+        """With `waits`, the kernel may be launched while the one before it runs."""
+        super().__init__()
+        self.waits, self.reads_block = waits, False
+
+    def add(self, op: tile.KernelOp) -> None:
+        self.reads_block = bool(op.record.dims) or not isinstance(op.record.workgroups, int)
+        super().add(op)
+
+    def enter(self, body: Block) -> None:
+        if self.reads_block:
+            last = self.assign(f"add i64 {self.block_word(WORKGROUPS_WORD)}, -1")
+            own = self.assign(f"zext {self.special('workgroup')} to i64")
+            self.lines.append(
+                f"br i1 {self.assign(f'icmp ugt i64 {own}, {last}')}, label %spare, label %work"
+            )
+            self.lines += ["spare:", "ret void"]
+            self.start("work")
+            for argument in body.args:
+                self.add_to(argument, self.block_word(FIRST_ARGUMENT_WORD + argument.index))
+        if self.waits:  # Every pointer depends on the wait, so that LLVM moves no access before it.
+            text = "griddepcontrol.wait; griddepcontrol.launch_dependents; mov.u64 $0, 0;"
+            zero = self.assign(f'call i64 asm sideeffect "{text}", "=l,~{{memory}}"() convergent nounwind')
+            for argument in body.args:
+                if self.values[argument].type == self.pointer:
+                    self.add_to(argument, zero)
+
+    def block_word(self, number: int) -> str:
+        address = self.assign(f"getelementptr i64, {self.pointer} %status, i32 {number}")
+        return self.assign(f"load i64, {self.pointer} {address}, align 8, !invariant.load !{{}}")
+
+    def add_to(self, argument: SSAValue, word: str) -> None:
+        value = self.values[argument]
+        how = (
+            f"getelementptr i8, {value}, i64 {word}" if value.type == self.pointer else f"add {value}, {word}"
+        )
+        self.values[argument] = self.describe(self.assign(how), argument)
+
     def attributes(self, kernel: tile.KernelOp) -> str:
-        """Where earlier runs fill shared memory, ptxas must not spill to fit in one more workgroup."""
+        """ptxas may spill to fit in one more workgroup, if earlier runs or a block's words take registers."""
         in_runs = any(
             isinstance(op, tile.SharedOp) and op.record.name == EARLIER_RUNS for op in kernel.walk()
         )
-        return f'nounwind "nvvm.reqntid"="{kernel.record.threads}"' + ' "nvvm.minctasm"="1"' * in_runs
+        least = ' "nvvm.minctasm"="1"' * (in_runs or self.reads_block)
+        return f'nounwind "nvvm.reqntid"="{kernel.record.threads}"{least}'
 
     def nvvm(self, name: str, result: str, *arguments: Operand) -> str:
         return self.intrinsic(f"llvm.nvvm.{name}", result, *arguments)

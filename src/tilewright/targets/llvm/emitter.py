@@ -130,8 +130,12 @@ class Emitter:
             value = self.values[argument] = self.describe(f"%argument{argument.index}", argument)
             is_buffer = isinstance(argument.type, MemRefType)
             parameters.append(f"{value.type} noalias {value.name}" if is_buffer else str(value))
+        self.enter(body)
         self.block(body)
         self.define(f"{head}({', '.join([*parameters, *extra])}) {attributes}")
+
+    def enter(self, body: Block) -> None:
+        """What a function does before its body."""
 
     def define(self, signature: str) -> None:
         self.definitions += [f"define {signature} {{", "entry:", *self.locals, *self.lines, "ret void", "}"]

@@ -59,6 +59,18 @@ class Api:
         setattr(self, name, checked)
         return checked
 
+    def native(self, name: str, version: int, prototype: Callable[[int], Any]) -> Callable[..., None]:
+        """The C function of that version of CUDA, for a call that the bindings cannot make rightly."""
+        if not (address := int(self.cuGetProcAddress(name.encode(), version, 0))):
+            raise Error(f"the CUDA {self.release} driver has no {name}: upgrade the driver")
+        function = prototype(address)
+
+        def checked(*arguments: int) -> None:
+            if status := function(*arguments):
+                raise self._failure(name, self.module.CUresult(status))
+
+        return checked
+
     def _failure(self, call: str, status: Any) -> CudaError:
         unknown, text = self.module.cuGetErrorString(status)
         reason = "" if unknown else f" ({text.decode(errors='replace')})"

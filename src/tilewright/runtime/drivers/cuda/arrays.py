@@ -9,7 +9,7 @@ import numpy as np
 from tilewright.runtime import dlpack, hal
 from tilewright.runtime.drivers.cuda.executable import CudaExecutable
 from tilewright.runtime.drivers.cuda.memory import CudaBuffer, Memory
-from tilewright.runtime.drivers.cuda.operations import Launch, Place
+from tilewright.runtime.drivers.cuda.operations import Launch, Words
 
 POINTER_ALIGNMENT = 16
 THREADS = 256
@@ -65,18 +65,17 @@ class Rearranger:
                 axes = list(zip(source.shape, source.strides, target.strides, strict=True))[::-1]
                 ptx = _strided_copy(len(axes), source.dtype, target.dtype)
                 executable = self._kernels.get(ptx) or CudaExecutable(context, [ptx], ["rearrange"])
-                function = self._kernels.setdefault(ptx, executable).functions["rearrange"].handle
-                dims = (count, *(number for axis in axes for number in axis))
-                places = (Place(0, 0), Place(1, 0), Place(2, 0))
-                launch = Launch(places, function, dims, -(-count // THREADS), THREADS, 0)
-                launch.enqueue(context, [source.address, target.address, 0])
+                function = self._kernels.setdefault(ptx, executable).functions["rearrange"]
+                arguments = source.address, target.address, count, *(n for axis in axes for n in axis)
+                words, last = Words([*arguments, -(-count // THREADS), 0]), len(arguments)
+                Launch(function, THREADS, tuple(range(last)), last, last + 1).enqueue(context, words)
             context.api.cuStreamSynchronize(context.stream)
 
 
 def _strided_copy(rank: int, source: np.dtype[Any], target: np.dtype[Any]) -> bytes:
     """A thread for each element. Axes come innermost first, and strides are in bytes. Integers may widen."""
     axes = [f"{name}{axis}" for axis in range(rank) for name in ("size", "source_stride", "target_stride")]
-    parameters = ", ".join(f".param .u64 {name}" for name in ["source", "target", "count", *axes, "status"])
+    parameters = ", ".join(f".param .u64 {name}" for name in ["source", "target", "count", *axes])
     steps = "".join(
         f"""
         ld.param.u64 %number, [size{axis}];
@@ -89,8 +88,8 @@ def _strided_copy(rank: int, source: np.dtype[Any], target: np.dtype[Any]) -> by
         for axis in range(rank)
     )
     return f"""
-    .version 7.0
-    .target sm_80
+    .version 6.3
+    .target sm_75
     .address_size 64
     .visible .entry rearrange({parameters})
     {{

@@ -7,12 +7,13 @@ from typing import Any, cast
 from tilewright.base.errors import Error
 from tilewright.runtime import hal
 from tilewright.runtime.drivers.cuda.arrays import CudaArray, Rearranger
-from tilewright.runtime.drivers.cuda.commands import CudaCommandBuffer
+from tilewright.runtime.drivers.cuda.commands import CudaCommandBuffer, Recorder
 from tilewright.runtime.drivers.cuda.context import Context
 from tilewright.runtime.drivers.cuda.executable import CudaExecutable
 from tilewright.runtime.drivers.cuda.gpu import Gpu
 from tilewright.runtime.drivers.cuda.memory import CudaBuffer, Memory
 from tilewright.runtime.drivers.cuda.replay import Replay
+from tilewright.runtime.drivers.cuda.script import Script
 from tilewright.runtime.program import Binary, Command, Dispatch
 
 
@@ -61,6 +62,8 @@ class CudaEvent(hal.Event):
 class GpuDevice(hal.Device):
     """What CUDA and HIP have in common."""
 
+    script: type[Script] = Script
+
     def __init__(self, gpu: Gpu) -> None:
         self.name = gpu.name
         self._context = Context(gpu)
@@ -81,6 +84,15 @@ class GpuDevice(hal.Device):
             return cast(CudaArray, array).as_buffer()
         return self._memory.take(array.nbytes)
 
+    def record(
+        self, executable: hal.Executable, commands: Sequence[Command], sizes: hal.Sizes
+    ) -> CudaCommandBuffer:
+        return self.recorder(executable, commands)(sizes)
+
+    def recorder(self, executable: hal.Executable, commands: Sequence[Command]) -> Recorder:
+        assert isinstance(executable, CudaExecutable)
+        return Recorder(self.script, executable, commands)
+
     def submit(
         self,
         commands: hal.CommandBuffer,
@@ -88,13 +100,13 @@ class GpuDevice(hal.Device):
         after: Sequence[hal.Event] = (),
         timed: bool = False,
     ) -> CudaEvent:
-        assert isinstance(commands, CudaCommandBuffer) and len(table) >= commands.slots
-        earlier, idle = cast("Sequence[CudaEvent]", after), commands.idle[timed]
+        assert isinstance(commands, CudaCommandBuffer) and len(table) >= commands.script.slot_count
+        earlier, idle = cast("Sequence[CudaEvent]", after), commands.script.idle[timed]
         with self._context, self._submitting:
-            replay = idle.pop() if idle else Replay(self._memory, commands, timed)
+            replay = idle.pop() if idle else Replay(self._memory, commands.script, timed)
             for event in earlier:
                 event.precede(self._context)
-            replay.start(cast("Sequence[CudaBuffer]", table))
+            replay.start(commands.offsets, cast("Sequence[CudaBuffer]", table))
         return CudaEvent(self._context, replay, idle, earlier)
 
 
@@ -109,9 +121,3 @@ class CudaDevice(GpuDevice):
     def load(self, binary: Binary, kernels: Iterable[str]) -> CudaExecutable:
         self._context.gpu.check(binary)
         return CudaExecutable(self._context, binary.images, kernels)
-
-    def record(
-        self, executable: hal.Executable, commands: Sequence[Command], sizes: hal.Sizes
-    ) -> CudaCommandBuffer:
-        assert isinstance(executable, CudaExecutable)
-        return CudaCommandBuffer(executable, commands, sizes)

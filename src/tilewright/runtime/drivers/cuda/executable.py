@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from tilewright.base.errors import Error
+from tilewright.base.kernel_blocks import READS_BLOCK
 from tilewright.runtime import hal
 from tilewright.runtime.drivers.cuda.api import CudaError
 from tilewright.runtime.drivers.cuda.context import Context
@@ -16,6 +17,9 @@ class Function(NamedTuple):
     handle: Any
     most_threads: int
     most_shared_bytes: int
+    reads_block: bool = False
+    waits: bool = False
+    """Whether it waits for the kernel before it, and so may be launched while that runs."""
 
 
 class CudaExecutable(hal.Executable):
@@ -29,7 +33,10 @@ class CudaExecutable(hal.Executable):
             for image in images:
                 if held := wanted.intersection(self._kernels_in(image)):
                     module = self._compile(image)
-                    self.functions |= {name.decode(): self._function(module, name) for name in held}
+                    for name in held:
+                        self.functions[name.decode()] = self._function(module, name)._replace(
+                            reads_block=READS_BLOCK in image, waits=b"griddepcontrol.wait" in image
+                        )
                     wanted -= held
         if wanted:
             raise Error(f"the code has no kernel {min(wanted).decode()!r}: compile the model again")

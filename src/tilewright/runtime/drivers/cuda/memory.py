@@ -13,10 +13,12 @@ STAGING_BYTES = 8 << 20
 PIECE_BYTES = 1 << 20
 """An upload goes in pieces, so that the device reads one while the host writes the next."""
 MOST_IDLE_BYTES = 256 << 20
+LEAST_STEP_BITS = 16
+"""Classes are 64 KiB apart, or a quarter at most, so that a new length seldom allocates."""
 
 
 class Memory:
-    """Keeps blocks by their exact size, which lets the simulator catch any access past the end."""
+    """Keeps blocks in classes of size. The simulator's are exact, so it catches any access past the end."""
 
     def __init__(self, context: Context) -> None:
         self.context, self._api = context, context.api
@@ -38,13 +40,16 @@ class Memory:
 
     def take(self, nbytes: int) -> "CudaBuffer":
         """A buffer that is kept for reuse when it is collected."""
-        with self.context, self._lock:
-            if idle := self._idle.setdefault(nbytes, []):
+        step = 1 if self.context.gpu.simulated else 1 << max(nbytes.bit_length() - 3, LEAST_STEP_BITS)
+        room = nbytes + -nbytes % step
+        with self._lock:
+            if idle := self._idle.setdefault(room, []):
                 idle.remove(address := min(idle))
-                return _PooledBuffer(self, address, nbytes)
+                return _PooledBuffer(self, address, nbytes, room)
+        with self.context, self._lock:
             if sum(size * len(blocks) for size, blocks in list(self._idle.items())) > MOST_IDLE_BYTES:
                 self._trim()
-            return _PooledBuffer(self, self._new_block(nbytes), nbytes)
+            return _PooledBuffer(self, self._new_block(room), nbytes, room)
 
     def give_back(self, address: int, nbytes: int) -> None:
         """It takes no lock, because the collector may call it anywhere."""
@@ -112,5 +117,9 @@ class CudaBuffer(hal.Buffer):
 
 
 class _PooledBuffer(CudaBuffer):
+    def __init__(self, memory: Memory, address: int, nbytes: int, room: int) -> None:
+        super().__init__(memory, address, nbytes)
+        self._room = room
+
     def __del__(self) -> None:
-        self.memory.give_back(self.address, self.nbytes)
+        self.memory.give_back(self.address, self._room)

@@ -1,166 +1,174 @@
-"""What commands become. Each operation can be a node of a graph, or be queued on the stream."""
+"""What commands become. Each operation can be a node of a graph, or be queued on the stream.
+
+An operation names its addresses and sizes by their positions among a replay's words, so it serves every call.
+"""
 
 import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
+
+import numpy as np
 
 from tilewright.runtime.drivers.cuda.context import Context
-from tilewright.runtime.drivers.cuda.tensor_maps import SizedMap
-
-Addresses = Sequence[int]
-STATUS_SLOT = -1
-"""The status words follow the binding table."""
+from tilewright.runtime.drivers.cuda.executable import Function
+from tilewright.runtime.drivers.cuda.tensor_maps import MAP_BYTES
+from tilewright.runtime.memory import allocate
 
 
-class Place(NamedTuple):
-    slot: int
-    offset: int
+class Words:
+    """The integers and tensor maps that operations hand to the driver. They never move."""
 
-    def within(self, table: Addresses) -> int:
-        return table[self.slot] + self.offset
+    def __init__(self, values: Sequence[int], maps: int = 0) -> None:
+        self.array, self._maps = np.array(values, np.int64), allocate(maps * MAP_BYTES)
+        self.values = self.array.data
+        self.address, self.maps_address = self.array.ctypes.data, self._maps.ctypes.data
+        self.pointers: dict[Launch, ctypes.Array[ctypes.c_size_t]] = {}
+        self.nodes: dict[Launch, Any] = {}
 
 
-@dataclass(frozen=True)
 class Operation(ABC):
-    places: tuple[Place, ...]
+    @property
+    @abstractmethod
+    def reads(self) -> Sequence[int]:
+        """The words that a graph's node keeps a copy of."""
 
     @abstractmethod
-    def add(self, context: Context, graph: Any, after: list[Any], table: Addresses) -> Any:
+    def add(self, context: Context, graph: Any, after: list[Any], words: Words) -> Any:
         """Give the new node."""
 
     @abstractmethod
-    def update(self, context: Context, executable: Any, node: Any, table: Addresses) -> None: ...
+    def update(self, context: Context, executable: Any, node: Any, words: Words) -> None: ...
 
     @abstractmethod
-    def enqueue(self, context: Context, table: Addresses) -> None: ...
+    def enqueue(self, context: Context, words: Words) -> None: ...
 
 
-class Arguments(NamedTuple):
-    """It must outlive the call that copies them."""
-
-    block: "ctypes.Array[ctypes.c_int64]"
-    """A pointer to each argument, then those that are integers."""
-    tensor_maps: list[Any]
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Launch(Operation):
-    """The last place is the status word."""
-
-    function: Any
-    dims: tuple[int, ...]
-    workgroups: int
+    function: Function
     threads: int
+    arguments: tuple[int, ...]
+    workgroups: int
     shared_bytes: int
-    tensor_maps: tuple[SizedMap, ...] = ()
+    maps: tuple[int, ...] = ()
+    """The numbers of the tensor maps that follow the arguments."""
 
-    def add(self, context: Context, graph: Any, after: list[Any], table: Addresses) -> Any:
-        arguments = self._arguments(context, table)
-        return context.api.cuGraphAddKernelNode(graph, after, len(after), self._node(context, arguments))
+    @property
+    def reads(self) -> Sequence[int]:
+        return *self.arguments, self.workgroups, self.shared_bytes
 
-    def update(self, context: Context, executable: Any, node: Any, table: Addresses) -> None:
-        arguments = self._arguments(context, table)
-        context.api.cuGraphExecKernelNodeSetParams(executable, node, self._node(context, arguments))
-
-    def enqueue(self, context: Context, table: Addresses) -> None:
-        arguments = self._arguments(context, table)
-        shape, pointers = (self.workgroups, 1, 1, self.threads, 1, 1), ctypes.addressof(arguments.block)
-        context.api.cuLaunchKernel(self.function, *shape, self.shared_bytes, context.stream, pointers, 0)
-
-    def _arguments(self, context: Context, table: Addresses) -> Arguments:
-        *bindings, status = (place.within(table) for place in self.places)
-        values = [*bindings, *self.dims, status]
-        maps = [
-            each.encode(context.api, table[STATUS_SLOT] if each.binding is None else bindings[each.binding])
-            for each in self.tensor_maps
-        ]
-        block = (ctypes.c_int64 * (2 * len(values) + len(maps)))()
-        first = ctypes.addressof(block) + 8 * (len(values) + len(maps))
-        block[:] = [*range(first, first + 8 * len(values), 8), *(each.getPtr() for each in maps), *values]
-        return Arguments(block, maps)
-
-    def _node(self, context: Context, arguments: Arguments) -> Any:
-        node = context.api.module.CUDA_KERNEL_NODE_PARAMS()
-        node.func, node.sharedMemBytes = self.function, self.shared_bytes
-        node.gridDimX, node.gridDimY, node.gridDimZ = self.workgroups, 1, 1
+    def add(self, context: Context, graph: Any, after: list[Any], words: Words) -> Any:
+        node = words.nodes[self] = context.api.module.CUDA_KERNEL_NODE_PARAMS()
+        node.func, node.kernelParams = self.function.handle, self._pointers(words)
+        node.gridDimX, node.gridDimY, node.gridDimZ = words.values[self.workgroups], 1, 1
         node.blockDimX, node.blockDimY, node.blockDimZ = self.threads, 1, 1
-        node.kernelParams = ctypes.addressof(arguments.block)
-        return node
+        node.sharedMemBytes = words.values[self.shared_bytes]
+        return context.api.cuGraphAddKernelNode(graph, after, len(after), node)
+
+    def update(self, context: Context, executable: Any, node: Any, words: Words) -> None:
+        own = words.nodes[self]
+        own.gridDimX, own.sharedMemBytes = words.values[self.workgroups], words.values[self.shared_bytes]
+        context.api.cuGraphExecKernelNodeSetParams(executable, node, own)
+
+    def enqueue(self, context: Context, words: Words) -> None:
+        shape = words.values[self.workgroups], 1, 1, self.threads, 1, 1, words.values[self.shared_bytes]
+        context.api.cuLaunchKernel(self.function.handle, *shape, context.stream, self._pointers(words), 0)
+
+    def _pointers(self, words: Words) -> int:
+        if self not in words.pointers:
+            places = [words.address + 8 * each for each in self.arguments]
+            places += [words.maps_address + MAP_BYTES * each for each in self.maps]
+            words.pointers[self] = (ctypes.c_size_t * len(places))(*places)
+        return ctypes.addressof(words.pointers[self])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Memset(Operation):
     """`count` values of `width` bytes. With `alternate`, every other 32-bit word: half of an 8-byte fill."""
 
+    target: int
+    count: int
     value: int
     width: int
-    count: int
     alternate: bool = False
 
-    def add(self, context: Context, graph: Any, after: list[Any], table: Addresses) -> Any:
-        node = self._node(context, table)
+    @property
+    def reads(self) -> Sequence[int]:
+        return self.target, self.count
+
+    def add(self, context: Context, graph: Any, after: list[Any], words: Words) -> Any:
+        node = self._node(context, words)
         return context.api.cuGraphAddMemsetNode(graph, after, len(after), node, context.handle)
 
-    def update(self, context: Context, executable: Any, node: Any, table: Addresses) -> None:
+    def update(self, context: Context, executable: Any, node: Any, words: Words) -> None:
         context.api.cuGraphExecMemsetNodeSetParams(
-            executable, node, self._node(context, table), context.handle
+            executable, node, self._node(context, words), context.handle
         )
 
-    def enqueue(self, context: Context, table: Addresses) -> None:
-        api, address = context.api, self.places[0].within(table)
+    def enqueue(self, context: Context, words: Words) -> None:
+        api, address, count = context.api, words.values[self.target], words.values[self.count]
         if self.alternate:
-            api.cuMemsetD2D32Async(address, 8, self.value, 1, self.count, context.stream)
+            api.cuMemsetD2D32Async(address, 8, self.value, 1, count, context.stream)
         else:
             fill = {1: api.cuMemsetD8Async, 2: api.cuMemsetD16Async, 4: api.cuMemsetD32Async}[self.width]
-            fill(address, self.value, self.count, context.stream)
+            fill(address, self.value, count, context.stream)
 
-    def _node(self, context: Context, table: Addresses) -> Any:
-        node = context.api.module.CUDA_MEMSET_NODE_PARAMS()
-        node.dst, node.value, node.elementSize = self.places[0].within(table), self.value, self.width
-        node.pitch, node.width, node.height = (8, 1, self.count) if self.alternate else (0, self.count, 1)
+    def _node(self, context: Context, words: Words) -> Any:
+        node, count = context.api.module.CUDA_MEMSET_NODE_PARAMS(), words.values[self.count]
+        node.dst, node.value, node.elementSize = words.values[self.target], self.value, self.width
+        node.pitch, node.width, node.height = (8, 1, count) if self.alternate else (0, count, 1)
         return node
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Memcpy(Operation):
-    """From the first place to the second."""
-
+    source: int
+    target: int
     nbytes: int
 
-    def add(self, context: Context, graph: Any, after: list[Any], table: Addresses) -> Any:
-        node = self._node(context, table)
+    @property
+    def reads(self) -> Sequence[int]:
+        return self.source, self.target, self.nbytes
+
+    def add(self, context: Context, graph: Any, after: list[Any], words: Words) -> Any:
+        node = self._node(context, words)
         return context.api.cuGraphAddMemcpyNode(graph, after, len(after), node, context.handle)
 
-    def update(self, context: Context, executable: Any, node: Any, table: Addresses) -> None:
+    def update(self, context: Context, executable: Any, node: Any, words: Words) -> None:
         context.api.cuGraphExecMemcpyNodeSetParams(
-            executable, node, self._node(context, table), context.handle
+            executable, node, self._node(context, words), context.handle
         )
 
-    def enqueue(self, context: Context, table: Addresses) -> None:
-        source, target = (place.within(table) for place in self.places)
-        context.api.cuMemcpyDtoDAsync(target, source, self.nbytes, context.stream)
+    def enqueue(self, context: Context, words: Words) -> None:
+        source, target, nbytes = (words.values[each] for each in self.reads)
+        if nbytes > 0:  # Of the copies that make a fill on ROCm, some are needed only for longer ones.
+            context.api.cuMemcpyDtoDAsync(target, source, nbytes, context.stream)
 
-    def _node(self, context: Context, table: Addresses) -> Any:
+    def _node(self, context: Context, words: Words) -> Any:
         node = context.api.module.CUDA_MEMCPY3D()
         node.srcMemoryType = node.dstMemoryType = context.api.module.CUmemorytype.CU_MEMORYTYPE_DEVICE
-        node.srcDevice, node.dstDevice = (place.within(table) for place in self.places)
-        node.WidthInBytes, node.Height, node.Depth = self.nbytes, 1, 1
+        node.srcDevice, node.dstDevice, node.WidthInBytes = (words.values[each] for each in self.reads)
+        node.Height, node.Depth = 1, 1
         return node
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Mark(Operation):
     """Record the time."""
 
     event: Any
 
-    def add(self, context: Context, graph: Any, after: list[Any], table: Addresses) -> Any:
+    @property
+    def reads(self) -> Sequence[int]:
+        return ()
+
+    def add(self, context: Context, graph: Any, after: list[Any], words: Words) -> Any:
         return context.api.cuGraphAddEventRecordNode(graph, after, len(after), self.event)
 
-    def update(self, context: Context, executable: Any, node: Any, table: Addresses) -> None:
-        """It has no place that could move."""
+    def update(self, context: Context, executable: Any, node: Any, words: Words) -> None:
+        """It reads nothing that could change."""
 
-    def enqueue(self, context: Context, table: Addresses) -> None:
+    def enqueue(self, context: Context, words: Words) -> None:
         context.api.cuEventRecord(self.event, context.stream)

@@ -1,53 +1,45 @@
-"""Tensor maps, at the sizes of one run."""
+"""Tensor maps, which CUDA encodes from a replay's words."""
 
-from dataclasses import dataclass
-from typing import Any
+import ctypes
+from collections.abc import Sequence
+from ctypes import c_int, c_size_t, c_uint32
 
-from tilewright.base.errors import Error
-from tilewright.base.tensor_maps import TensorMap
-from tilewright.runtime import hal
 from tilewright.runtime.drivers.cuda.api import Api
 
+MAP_BYTES = 128
 MOST_ELEMENTS = 2**31 - 1
 """Along one axis, since a kernel names a box by signed 32-bit coordinates."""
-SMALLEST_STRIDE = 16
+
+_ENCODE = ctypes.CFUNCTYPE(c_int, c_size_t, c_int, c_uint32, *[c_size_t] * 5, *[c_int] * 4)
+_ONES = (ctypes.c_uint64 * 5)(*[1] * 5)
+_SMALLEST_STRIDES = (ctypes.c_uint64 * 4)(*[16] * 4)
+_UNIT_STEPS = (c_uint32 * 5)(*[1] * 5)
 
 
-@dataclass(frozen=True)
-class SizedMap:
-    binding: int | None
-    """`None` for an empty tensor, whose own address may be null. Nothing is copied, so any other will do."""
-    offset: int
-    sizes: tuple[int, ...]
-    strides: tuple[int, ...]
-    box: tuple[int, ...]
+class MapEncoder:
+    """From the word `first` on stand the tensor's address, its sizes, and its strides."""
 
-    def encode(self, api: Api, start: int) -> Any:
-        """A `CUtensorMap` for a binding that starts at this address."""
-        cuda = api.module
-        return api.cuTensorMapEncodeTiled(
-            cuda.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16,
-            len(self.sizes),
-            start + self.offset,
-            [cuda.cuuint64_t(size) for size in self.sizes],
-            [cuda.cuuint64_t(stride) for stride in self.strides],
-            [cuda.cuuint32_t(extent) for extent in self.box],
-            [cuda.cuuint32_t(1) for _ in self.box],
-            cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            cuda.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
-            cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-            cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    def __init__(self, api: Api, first: int, box: Sequence[int]) -> None:
+        """A map must lie at a multiple of 64 bytes, which those that cuda-bindings makes do not."""
+        self._encode, cuda = api.native("cuTensorMapEncodeTiled", 12000, _ENCODE), api.module
+        self._box, self._rank = (c_uint32 * len(box))(*box), len(box)
+        self.reads = range(first, first + 2 * len(box))
+        self._type = int(cuda.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16)
+        self._rest = (
+            ctypes.addressof(self._box),
+            ctypes.addressof(_UNIT_STEPS),
+            int(cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE),
+            int(cuda.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B),
+            int(cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B),
+            int(cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         )
 
-
-def sized_map(tensor: TensorMap, sizes: hal.Sizes, kernel: str) -> SizedMap:
-    extents = tuple(sizes[size] for size in tensor.sizes)
-    if 0 in extents:  # CUDA refuses a size of 0.
-        return SizedMap(None, 0, (1,) * len(extents), (SMALLEST_STRIDE,) * len(tensor.strides), tensor.box)
-    if max(extents) > MOST_ELEMENTS:
-        raise Error(
-            f"kernel {kernel!r} reads a tensor with {max(extents):,} elements along one axis, but a tensor "
-            f"map allows {MOST_ELEMENTS:,}: use smaller inputs, or compile with --target cuda:sm_90"
-        )
-    strides = tuple(sizes[stride] for stride in tensor.strides)
-    return SizedMap(tensor.binding, sizes[tensor.offset], extents, strides, tensor.box)
+    def encode(self, target: int, words: memoryview, words_address: int, anywhere: int) -> None:
+        """CUDA refuses a size of 0. Nothing is copied then, so one element at any address will do."""
+        first, rank = self.reads.start, self._rank
+        if 0 in words[first + 1 : first + 1 + rank]:
+            tensor = anywhere, ctypes.addressof(_ONES), ctypes.addressof(_SMALLEST_STRIDES)
+        else:
+            sizes = words_address + 8 * (first + 1)
+            tensor = words[first], sizes, sizes + 8 * rank
+        self._encode(target, self._type, rank, *tensor, *self._rest)

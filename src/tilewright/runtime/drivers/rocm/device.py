@@ -1,17 +1,19 @@
 """Where an AMD GPU differs from the CUDA device: its code objects, and its 8-byte fills."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from tilewright.base.errors import Error
-from tilewright.runtime import hal
-from tilewright.runtime.drivers.cuda.commands import CudaCommandBuffer
+from tilewright.base.symbolic import at_most, minimum
 from tilewright.runtime.drivers.cuda.device import GpuDevice
 from tilewright.runtime.drivers.cuda.executable import CudaExecutable, Function
-from tilewright.runtime.drivers.cuda.operations import Memcpy, Memset, Operation, Place
+from tilewright.runtime.drivers.cuda.operations import Memcpy, Memset, Operation
+from tilewright.runtime.drivers.cuda.script import Script
 from tilewright.runtime.drivers.rocm.api import MOST_THREADS_ATTRIBUTE
-from tilewright.runtime.program import Binary, Command, Fill
+from tilewright.runtime.program import Binary, Fill
+
+ADDRESS_BITS = 48
 
 
 class RocmExecutable(CudaExecutable):
@@ -35,29 +37,23 @@ class RocmExecutable(CudaExecutable):
         return Function(handle, threads, self.context.gpu.shared_bytes)
 
 
-class RocmCommandBuffer(CudaCommandBuffer):
+class RocmScript(Script):
     def _memsets(self, fill: Fill) -> list[Operation]:
         """HIP has no strided fill of words, so a pattern with unequal halves is written once and doubled."""
         high, low = divmod(fill.pattern % 256**fill.width, 2**32)
         if fill.width < 8 or high == low:
             return super()._memsets(fill)
-        first, total = self._place(fill.target), 8 * self._sizes[fill.count]
-
-        def at(offset: int) -> Place:
-            return Place(first.slot, first.offset + offset)
-
-        filled = (1 << bits for bits in range(3, (total - 1).bit_length()))
-        copies = (Memcpy((first, at(done)), min(done, total - done)) for done in filled)
-        return [Memset((first,), low, 4, 1), Memset((at(4),), high, 4, 1), *copies]
+        first, one, total = self._place(fill.target), self._size(1), 8 * fill.count
+        filled = (1 << bits for bits in range(3, ADDRESS_BITS) if not at_most(total, 1 << bits))
+        copies = (
+            Memcpy(first, self._place(fill.target, n), self._size(minimum(n, total - n))) for n in filled
+        )
+        return [Memset(first, one, low, 4), Memset(self._place(fill.target, 4), one, high, 4), *copies]
 
 
 class RocmDevice(GpuDevice):
+    script = RocmScript
+
     def load(self, binary: Binary, kernels: Iterable[str]) -> RocmExecutable:
         self._context.gpu.check(binary)
         return RocmExecutable(self._context, binary.images, kernels)
-
-    def record(
-        self, executable: hal.Executable, commands: Sequence[Command], sizes: hal.Sizes
-    ) -> RocmCommandBuffer:
-        assert isinstance(executable, RocmExecutable)
-        return RocmCommandBuffer(executable, commands, sizes)
