@@ -32,6 +32,7 @@ from tilewright.runtime.model import Model, time_commands
 from tilewright.runtime.program import Barrier, Copy, Dispatch, Fill, Reference
 from tilewright.simulator.driver_api import DriverApi
 from tilewright.simulator.memory import GlobalMemory
+from tilewright.targets import find_target, full_name
 
 A, B = np.random.default_rng(0).integers(-(2**40), 2**40, (2, 37))
 IDS = np.arange(37) * 7 % 10
@@ -202,12 +203,30 @@ def test_wrong_tensor_maps(api, changes, message):
 
 
 @pytest.mark.parametrize(
-    ("capability", "version", "target"),
-    [((9, 0), 12000, "sm_90a"), ((9, 0), 11080, "sm_90"), ((10, 0), 13000, "sm_100")],
+    ("capability", "version", "sms", "shared", "target"),
+    [
+        ((9, 0), 12000, 132, 227, "sm_90a"),
+        ((9, 0), 12000, 114, 227, "sm_90a,sms=114"),
+        ((9, 0), 11080, 132, 227, "sm_90"),
+        ((8, 0), 13000, 108, 163, "sm_80,shared=163"),
+        ((7, 5), 13000, 40, 64, "sm_75"),
+        ((11, 0), 13000, 20, 227, "sm_103,sms=20"),
+        ((14, 2), 15000, 200, 128, "sm_121,shared=128,sms=200"),
+    ],
 )
-def test_the_target_of_a_gpu(monkeypatch, capability, version, target):
-    monkeypatch.setattr(cuda.CUDA, "_load_module", lambda: DriverApi(version, capability))
-    assert cuda.installed_architecture() == target
+def test_the_target_of_a_gpu(monkeypatch, capability, version, sms, shared, target):
+    api = DriverApi(version, capability, multiprocessors=sms, shared_bytes=shared << 10)
+    monkeypatch.setattr(cuda.CUDA, "_load_module", lambda: api)
+    assert full_name("cuda") == f"cuda:{target}"
+    machine = find_target(f"cuda:{target}").machine
+    assert (machine.multiprocessors, machine.shared_bytes) == (sms, shared << 10)
+    assert cuda.installed_gpu()._runs(target.partition(",")[0])
+
+
+@pytest.mark.parametrize("name", ["sm_70", "sm_99", "sm_100a", "sm_80,sms=0", "sm_80,cores=4"])
+def test_a_wrong_target_is_refused(name):
+    with pytest.raises(Error, match=r"unknown (architecture|option)"):
+        find_target(f"cuda:{name}")
 
 
 LAYOUTS = [lambda x: x[1:2], lambda x: x.T, lambda x: x[::-2, 1::3]]
@@ -320,10 +339,10 @@ def test_missing_package_and_device(monkeypatch):
     found = {device.name: device for device in list_devices()}
     assert "pip install 'tilewright[cuda]'" in found["cuda"].detail
     assert found["cuda-sim"].available
-    assert cuda.installed_architecture("cuda-sim") == "sm_80"
+    assert full_name("cuda", "cuda-sim") == "cuda:sm_80"
     assert not cuda.driver_miscompiles_unrolled_loops()
     with pytest.raises(Error, match="name its architecture"):
-        cuda.installed_architecture()
+        full_name("cuda")
     with pytest.raises(Error, match="no device 'cuda-sim:1': this machine has cuda-sim"):
         open_device("cuda-sim:1")
 

@@ -15,7 +15,7 @@ import pytest
 from tilewright.runtime.drivers.rocm.driver import ROCM
 from tilewright.targets.rocm import find_linker
 
-CHIPS = ["gfx90a", "gfx942", "gfx1100"]
+CHIPS = ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"]
 HAS_HEADERS = bool(shutil.which("cc")) and Path("/usr/include/hip/hip_runtime_api.h").exists()
 needs_linker = pytest.mark.skipif(find_linker() is None, reason="ld.lld is not installed")
 needs_headers = pytest.mark.skipif(not HAS_HEADERS, reason="a C compiler and libamdhip64-dev are needed")

@@ -18,12 +18,16 @@ from tilewright.targets.llvm.rocm_emitter import RocmEmitter
 
 # From AMD's Matrix Instruction Calculator. For element n of a lane: (i, k) of A, which is also (j, k) of B,
 # and (i, j) of D.
+CDNA = (lambda lane, n: (lane % 16, 4 * (lane // 16) + n), lambda lane, n: (4 * (lane // 16) + n, lane % 16))
 AMD_LAYOUTS = {
-    "mfma": (
-        lambda lane, n: (lane % 16, 4 * (lane // 16) + n),
-        lambda lane, n: (4 * (lane // 16) + n, lane % 16),
+    "gfx90a": CDNA,
+    "gfx942": CDNA,
+    "gfx950": (lambda lane, n: (lane % 16, 8 * (lane // 16) + n), CDNA[1]),
+    "gfx1100": (lambda lane, n: (lane % 16, n), lambda lane, n: (2 * n + lane // 16, lane % 16)),
+    "gfx1201": (
+        lambda lane, n: (lane % 16, n // 4 * 8 + lane // 16 * 4 + n % 4),
+        lambda lane, n: (8 * (lane // 16) + n, lane % 16),
     ),
-    "wmma": (lambda lane, n: (lane % 16, n), lambda lane, n: (2 * n + lane // 16, lane % 16)),
 }
 
 
@@ -34,8 +38,11 @@ def program(function, *arrays, chip="gfx942", dynamic=(), **settings):
 @pytest.mark.parametrize(("chip", "dtype"), list(product(CHIPS, [DType.f16, DType.bf16])))
 def test_fragments_multiply_where_amd_puts_them(chip, dtype):
     instruction = find_target(f"rocm:{chip}").machine.instruction(dtype, DType.f32, tf32=False)
-    operand_place, result_place = AMD_LAYOUTS[instruction.name[:4]]
-    left, right = random(16, 16, dtype=DType.i32), random(16, 16, dtype=DType.i32, seed=1)
+    operand_place, result_place = AMD_LAYOUTS[chip]
+    left, right = (
+        random(16, depth := instruction.depth, dtype=DType.i32),
+        random(depth, 16, dtype=DType.i32, seed=1),
+    )
     held = {"%left": (left, instruction.left), "%right": (right.T, instruction.right)}
     emitter = RocmEmitter()
     emitter.multiply(instruction.name, *(typed(name, dtype, 4) for name in [*held, "%total"]))
@@ -45,9 +52,11 @@ def test_fragments_multiply_where_amd_puts_them(chip, dtype):
         for lane in range(instruction.threads):
             for n, place in enumerate(layout(lane)):
                 assert seen.setdefault(operand_place(lane, n), matrix[place]) == matrix[place]
-        return np.array([[seen[i, k] for k in range(16)] for i in range(16)])
+        return np.array([[seen[i, k] for k in range(depth)] for i in range(16)])
 
-    a, b = (as_amd_reads(*held[name]) for name in re.findall("%left|%right", emitter.lines[-1]))
+    casts = dict(re.findall(r"(%v\d+) = bitcast <.*?> (%\w+)", "\n".join(emitter.lines)))
+    order = [casts.get(name, name) for name in re.findall(r"> (%\w+)", emitter.lines[-1])[:2]]
+    a, b = (as_amd_reads(*held[name]) for name in order)
     results = {
         place: (a @ b.T)[result_place(lane, n)]
         for lane in range(instruction.threads)
@@ -63,7 +72,12 @@ def test_fragments_multiply_where_amd_puts_them(chip, dtype):
         ("gfx90a", DType.f16, "v_mfma_f32_16x16x16f16"),
         ("gfx942", DType.bf16, "v_mfma_f32_16x16x16_bf16"),
         ("gfx1100", DType.f16, "v_wmma_f32_16x16x16_f16"),
-        ("gfx1100", DType.bf16, "v_wmma_f32_16x16x16_bf16"),
+        ("gfx1101", DType.bf16, "v_wmma_f32_16x16x16_bf16"),
+        ("gfx1102", DType.f16, "v_wmma_f32_16x16x16_f16"),
+        ("gfx950", DType.f16, "v_mfma_f32_16x16x32_f16"),
+        ("gfx950", DType.bf16, "v_mfma_f32_16x16x32_bf16"),
+        ("gfx1201", DType.f16, "v_wmma_f32_16x16x16_f16"),
+        ("gfx1201", DType.bf16, "v_wmma_f32_16x16x16_bf16"),
     ],
 )
 def test_a_gemm_uses_matrix_instructions_and_the_pipeline(chip, dtype, instruction, tmp_path):
@@ -75,7 +89,7 @@ def test_a_gemm_uses_matrix_instructions_and_the_pipeline(chip, dtype, instructi
 
 
 @needs_linker
-@pytest.mark.parametrize("chip", ["gfx942", "gfx1100"])
+@pytest.mark.parametrize("chip", ["gfx942", "gfx950", "gfx1102", "gfx1201"])
 def test_the_largest_tiles_do_not_spill(chip):
     large = np.broadcast_to(np.float16(0), (4096, 4096))
     assert_in_registers(program(matmul, large, large, chip=chip))
@@ -88,7 +102,9 @@ def network(x, keep):
 
 
 @needs_linker
-@pytest.mark.parametrize(("chip", "precision"), [("gfx90a", "bf16"), ("gfx942", "f16"), ("gfx1100", None)])
+@pytest.mark.parametrize(
+    ("chip", "precision"), [("gfx90a", "bf16"), ("gfx950", "f16"), ("gfx1100", None), ("gfx1201", "f16")]
+)
 def test_every_generator_links_without_spills_and_takes_what_the_driver_passes(chip, precision):
     made = program(network, random(2, 9, 11, 16), random(11), chip=chip, dynamic=[11], precision=precision)
     assert {"contract", "reduce", "attend"} <= {kernel.name.split("_")[0] for kernel in made.kernels}
@@ -102,7 +118,7 @@ def test_every_generator_links_without_spills_and_takes_what_the_driver_passes(c
 
 
 def test_an_unknown_chip_gets_the_known_ones():
-    with pytest.raises(tw.Error, match="'gfx803'; use one of gfx90a, gfx942, gfx1100"):
+    with pytest.raises(tw.Error, match="'gfx803'; use one of gfx90a, gfx942, gfx950, gfx1100"):
         find_target("rocm:gfx803")
 
 

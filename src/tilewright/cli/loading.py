@@ -11,6 +11,7 @@ from tilewright.runtime import twm
 from tilewright.runtime.model import Model, load
 from tilewright.runtime.program import Program
 from tilewright.runtime.repetition import repeat_dispatches
+from tilewright.targets import names_target
 from tilewright.tune.database import read_winners
 
 
@@ -66,7 +67,7 @@ def as_stored(model: Model, device: str | None, threads: int | None) -> Model:
 
 def check_compiled(path: Path, program: Program, target: str | None, settings: Settings) -> None:
     """Options that only compiling could honour are not ignored."""
-    if target is not None and target.strip().lower() not in (program.target, program.binary.driver):
+    if target is not None and not names_target(target, program.target):
         raise Error(f"'{path}' is compiled for {program.target}, not {target}: leave out --target")
     if settings.precision is not None:
         raise Error(f"'{path}' is compiled already: leave out --precision")

@@ -25,7 +25,7 @@ from tilewright.simulator.driver_objects import (
 from tilewright.simulator.driver_state import DeviceState, Size, UInt, UInt8, UInt16, entry
 from tilewright.simulator.driver_types import CUresult, Refusal, require
 from tilewright.simulator.memory import OutOfMemory
-from tilewright.simulator.module import MAX_GRID, MAX_SHARED_BYTES, Module
+from tilewright.simulator.module import MAX_GRID, Module
 from tilewright.simulator.tensor_maps import ELEMENT_BYTES, MAP_BYTES, MAX_RANK, ROW_BYTES, TiledMap
 
 
@@ -69,9 +69,10 @@ class DriverApi(DeviceState):
         kind = types.CUdevice_attribute
         return {
             kind.CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X: MAX_GRID[0],
+            kind.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: self.multiprocessors,
             kind.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: self.capability[0],
             kind.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: self.capability[1],
-            kind.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: MAX_SHARED_BYTES,
+            kind.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: self.shared_bytes,
         }[attrib]
 
     @entry("init")
@@ -241,7 +242,7 @@ class DriverApi(DeviceState):
     def cuFuncSetAttribute(self, hfunc: Function, attrib: types.CUfunction_attribute, value: int) -> None:
         kind = types.CUfunction_attribute
         require(attrib is kind.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, "it is read-only")
-        require(0 <= value <= MAX_SHARED_BYTES - hfunc.kernel.static_shared_bytes, "it is over the limit")
+        require(0 <= value <= self.shared_bytes - hfunc.kernel.static_shared_bytes, "it is over the limit")
         hfunc.dynamic_shared_limit = value
 
     @entry("nothing")

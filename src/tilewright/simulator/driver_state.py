@@ -18,6 +18,7 @@ from tilewright.simulator.counters import Counters
 from tilewright.simulator.driver_objects import Context, Device, Function, Graph, Handle, Node, Work
 from tilewright.simulator.driver_types import CUresult, Refusal, require
 from tilewright.simulator.memory import POISON, Fault, GlobalMemory
+from tilewright.simulator.module import MAX_SHARED_BYTES
 
 UInt8 = Annotated[int, 8]
 UInt16 = Annotated[int, 16]
@@ -41,7 +42,10 @@ class DeviceState:
         capability: tuple[int, int] = (8, 0),
         newest_ptx: tuple[int, int] = (99, 0),
         memory: GlobalMemory | None = None,
+        multiprocessors: int = 108,
+        shared_bytes: int = MAX_SHARED_BYTES,
     ) -> None:
+        self.multiprocessors, self.shared_bytes = multiprocessors, shared_bytes
         self.version, self.capability, self.newest_ptx = version, capability, newest_ptx
         self.memory = memory or GlobalMemory()
         self.calls: Counter[str] = Counter()

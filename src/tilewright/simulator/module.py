@@ -17,9 +17,9 @@ from tilewright.simulator.syntax import Entry, Variable, generation, parse
 MAX_THREADS = 1024
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
-SM_80_SHARED_BYTES = 163 * 1024
 MAX_SHARED_BYTES = 227 * 1024
-"""What a block can opt in to on sm_90 and sm_100. Code for any other target is held to sm_80's."""
+SHARED_KIB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227}
+"""What a block can opt in to, by the code's target. On the others it is 99."""
 REGISTER_FILE = 65536
 
 LANES = 8192
@@ -58,7 +58,7 @@ class Kernel:
         self._memory = memory
         self.waits = any(each.text == "griddepcontrol.wait" for each in entry.body)
         self._registers = registers_at_entry(entry)
-        self._shared_limit = MAX_SHARED_BYTES if 90 <= generation(target) < 110 else SM_80_SHARED_BYTES
+        self._shared_limit = 1024 * SHARED_KIB.get(generation(target), 99)
         self._scope = Scope(entry, target, shared, addresses)
         self._program = Program(entry, self._scope)
         self.static_shared_bytes = self._scope.sizes["shared"]

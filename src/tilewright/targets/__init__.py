@@ -19,9 +19,12 @@ def full_name(name: str, device: str | None = None) -> str:
     """A bare GPU name stands for the device that is installed."""
     name = str(name).strip().lower()
     if name == "cuda":
-        from tilewright.runtime.drivers.cuda import installed_architecture
+        from tilewright.runtime.drivers.cuda import installed_gpu
+        from tilewright.targets.nvidia_chips import find_chip
 
-        return f"cuda:{installed_architecture(device or name)}"
+        chip = find_chip((gpu := installed_gpu(device or name)).architecture)
+        own = chip._replace(sms=gpu.multiprocessors, shared=gpu.shared_bytes // 1024)
+        return f"cuda:{(chip if gpu.simulated else own).name}"
     if name == "rocm":
         from tilewright.runtime.drivers.rocm.driver import ROCM
 
@@ -29,11 +32,18 @@ def full_name(name: str, device: str | None = None) -> str:
     return name
 
 
+def names_target(name: str, compiled_for: str) -> bool:
+    """Whether the name is that of a program's target, or is short for it."""
+    shorter = compiled_for.partition(",")[0], compiled_for.partition(":")[0]
+    return str(name).strip().lower() in (compiled_for, *shorter)
+
+
 def installed(name: str, device: str | None) -> Target:
     """What stands for a target on this machine. A processor's name means the same everywhere."""
     family = name.partition(":")[0]
     here = name if family == "cpu" else full_name(family, device)
-    return find_target(name if name.removesuffix("a") == here.removesuffix("a") else here)  # sm_90 is sm_90a.
+    wanted, found = (each.partition(",")[0].removesuffix("a") for each in (name, here))  # sm_90 is sm_90a.
+    return find_target(name if wanted == found else here)
 
 
 @cache

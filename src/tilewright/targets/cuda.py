@@ -11,35 +11,22 @@ from tilewright.ir import tile
 from tilewright.kernels.gpu.machine import GpuMachine
 from tilewright.runtime.drivers.cuda import driver_miscompiles_unrolled_loops
 from tilewright.runtime.program import Binary
-from tilewright.targets.gpu import GpuTarget, row_of
+from tilewright.targets.gpu import GpuTarget
 from tilewright.targets.llvm.backend import optimised, target_machine
 from tilewright.targets.llvm.cuda_emitter import CudaEmitter
 from tilewright.targets.llvm.hopper_emitter import HopperEmitter
+from tilewright.targets.nvidia_chips import find_chip
 from tilewright.targets.tensor_cores import tensor_cores
 
 KIB = 1024
 FIRST_DEPENDENT_LAUNCH = 90
 
 
-_ARCHITECTURES = {
-    # the first PTX version that has it, a workgroup's shared memory in KiB, typical multiprocessors
-    "sm_75": (65, 64, 40),
-    "sm_80": (70, 163, 108),
-    "sm_86": (71, 99, 82),
-    "sm_87": (74, 163, 16),
-    "sm_89": (78, 99, 128),
-    "sm_90": (78, 227, 132),
-    "sm_90a": (80, 227, 132),
-    "sm_100": (86, 227, 148),
-    "sm_103": (88, 227, 148),
-    "sm_120": (87, 99, 170),
-    "sm_121": (88, 99, 48),
-}
-
-
 @dataclass(frozen=True)
 class CudaTarget(GpuTarget):
     ptx_version: int
+    waits: bool
+    """Whether its kernels may be launched while the one before them runs."""
     driver = "cuda"
 
     def may_unroll(self) -> bool:
@@ -49,12 +36,11 @@ class CudaTarget(GpuTarget):
     def assemble(self, op: tile.KernelOp | tile.FunctionOp, unroll: bool, dump: Path | None = None) -> bytes:
         _use_short_shared_pointers()
         machine = target_machine("nvptx64-nvidia-cuda", self.architecture, f"+ptx{self.ptx_version}")
-        waits = generation(self.architecture) >= FIRST_DEPENDENT_LAUNCH
-        emitter = (HopperEmitter if self.machine.warpgroups else CudaEmitter)(waits)
+        emitter = (HopperEmitter if self.machine.warpgroups else CudaEmitter)(self.waits)
         emitter.add(self.checked(op))
         text = emitter.text()
         ptx = str(machine.emit_assembly(optimised(text, machine, unroll, llvm.create_context()))).encode()
-        if waits:  # ptxas would move a load that is marked read-only before the wait.
+        if self.waits:  # ptxas would move a load that is marked read-only before the wait.
             ptx = ptx.replace(b"ld.global.nc.", b"ld.global.")
         ptx += (READS_BLOCK + b"\n") * emitter.reads_block
         if dump:
@@ -71,18 +57,14 @@ def _use_short_shared_pointers() -> None:
     llvm.set_option("tilewright", "--nvptx-short-ptr")
 
 
-def generation(architecture: str) -> int:
-    return int(architecture.removeprefix("sm_").rstrip("a"))
-
-
-def cuda_target(architecture: str) -> CudaTarget:
-    version, shared, multiprocessors = row_of(_ARCHITECTURES, architecture)
+def cuda_target(name: str) -> CudaTarget:
+    chip = find_chip(name)
     machine = GpuMachine(
         32,
-        shared * KIB,
-        multiprocessors,
-        tensor_cores(generation(architecture)),
-        copies_async=generation(architecture) >= 80,
-        warpgroups=architecture == "sm_90a",
+        chip.shared * KIB,
+        chip.sms,
+        tensor_cores(chip.generation),
+        copies_async=chip.generation >= 80,
+        warpgroups=chip.architecture == "sm_90a",
     )
-    return CudaTarget(architecture, machine, version)
+    return CudaTarget(chip.architecture, machine, chip.ptx_version, chip.generation >= FIRST_DEPENDENT_LAUNCH)

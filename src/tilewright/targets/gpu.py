@@ -1,8 +1,6 @@
 """What the GPU targets have in common."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeVar
 
 from tilewright.base.errors import Error
 from tilewright.ir import tile
@@ -15,8 +13,6 @@ from tilewright.kernels.knobs import Knobs
 from tilewright.kernels.pipelining import PipelineLoops
 from tilewright.kernels.plan_shared import PlanShared
 from tilewright.targets.target import Target
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -44,9 +40,3 @@ class GpuTarget(Target):
                 f"{self.architecture} has {self.machine.shared_bytes}: use smaller tiles or fewer stages"
             )
         return op
-
-
-def row_of(architectures: Mapping[str, T], name: str) -> T:
-    if name not in architectures:
-        raise Error(f"unknown architecture '{name}'; use one of {', '.join(architectures)}")
-    return architectures[name]

@@ -10,10 +10,10 @@ from pathlib import Path
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.ir import tile
-from tilewright.kernels.gpu.machine import GpuMachine, MatrixInstruction
+from tilewright.kernels.gpu.machine import GpuMachine, Layout, MatrixInstruction
 from tilewright.runtime.drivers.rocm.driver import rocm_folder
 from tilewright.runtime.program import Binary
-from tilewright.targets.gpu import GpuTarget, row_of
+from tilewright.targets.gpu import GpuTarget
 from tilewright.targets.llvm.backend import object_code, target_machine
 from tilewright.targets.llvm.rocm_emitter import RocmEmitter
 
@@ -22,19 +22,27 @@ MODULE_FLAGS = '!llvm.module.flags = !{!0}\n!0 = !{i32 1, !"amdhsa_code_object_v
 _LINKER_ADVICE = "install lld 22 (Debian's lld-22), or set ROCM_PATH to a ROCm that has one"
 
 
-def _mfma(name: str, operand: DType) -> MatrixInstruction:
-    """The emitter swaps the operands, so that a thread's results lie along a row rather than a column."""
+def _dealt(name: str, operand: DType, threads: int, depth: int) -> MatrixInstruction:
+    """Each 16 threads hold a part of the depth, and of the results.
+
+    The emitter swaps the operands, so that a thread's results lie along a row rather than a column.
+    """
+
+    def layout(width: int) -> Layout:
+        own = 16 * width // threads
+        return lambda thread: [(thread % 16, thread // 16 * own + n) for n in range(own)]
+
     return MatrixInstruction(
         name,
         operand,
         DType.f32,
-        threads=64,
+        threads=threads,
         rows=16,
         columns=16,
-        depth=16,
-        left=(layout := lambda thread: [(thread % 16, thread // 16 * 4 + n) for n in range(4)]),
-        right=layout,
-        result=layout,
+        depth=depth,
+        left=layout(depth),
+        right=layout(depth),
+        result=layout(16),
     )
 
 
@@ -54,15 +62,35 @@ def _wmma(name: str, operand: DType) -> MatrixInstruction:
     )
 
 
-_MFMA = _mfma("mfma.f32.16x16x16f16", DType.f16), _mfma("mfma.f32.16x16x16bf16.1k", DType.bf16)
-_WMMA = (
+_CDNA2 = (
+    _dealt("mfma.f32.16x16x16f16", DType.f16, 64, 16),
+    _dealt("mfma.f32.16x16x16bf16.1k", DType.bf16, 64, 16),
+)
+_CDNA4 = (
+    _dealt("mfma.f32.16x16x32.f16", DType.f16, 64, 32),
+    _dealt("mfma.f32.16x16x32.bf16", DType.bf16, 64, 32),
+)
+_RDNA3 = (
     _wmma("wmma.f32.16x16x16.f16.v8f32.v16f16", DType.f16),
     _wmma("wmma.f32.16x16x16.bf16.v8f32.v16i16", DType.bf16),
 )
-_ARCHITECTURES = {
-    "gfx90a": (GpuMachine(64, SHARED_BYTES, 104, _MFMA), ""),
-    "gfx942": (GpuMachine(64, SHARED_BYTES, 304, _MFMA), ""),
-    "gfx1100": (GpuMachine(32, SHARED_BYTES, 96, _WMMA), "+cumode,+wavefrontsize32"),
+_RDNA4 = (
+    _dealt("wmma.f32.16x16x16.f16.v8f32.v8f16", DType.f16, 32, 16),
+    _dealt("wmma.f32.16x16x16.bf16.v8f32.v8i16", DType.bf16, 32, 16),
+)
+_CHIPS = {
+    # typical compute units, and matrix instructions
+    "gfx90a": (104, _CDNA2),
+    "gfx942": (304, _CDNA2),
+    "gfx950": (256, _CDNA4),
+    "gfx1100": (96, _RDNA3),
+    "gfx1101": (60, _RDNA3),
+    "gfx1102": (32, _RDNA3),
+    "gfx1103": (12, _RDNA3),
+    "gfx1150": (16, _RDNA3),
+    "gfx1151": (40, _RDNA3),
+    "gfx1200": (32, _RDNA4),
+    "gfx1201": (64, _RDNA4),
 }
 
 
@@ -89,7 +117,11 @@ class RocmTarget(GpuTarget):
 
 
 def rocm_target(architecture: str) -> RocmTarget:
-    return RocmTarget(architecture, *row_of(_ARCHITECTURES, architecture))
+    if architecture not in _CHIPS:
+        raise Error(f"unknown architecture '{architecture}'; use one of {', '.join(_CHIPS)}")
+    units, instructions = _CHIPS[architecture]
+    machine = GpuMachine(instructions[0].threads, SHARED_BYTES, units, instructions)
+    return RocmTarget(architecture, machine, "+cumode,+wavefrontsize32" if machine.subgroup == 32 else "")
 
 
 def find_linker() -> str | None:

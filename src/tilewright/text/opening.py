@@ -12,7 +12,7 @@ from tilewright.base.gguf_header import read_header
 from tilewright.runtime.model import Model, load
 from tilewright.runtime.program import Program, Vocabulary
 from tilewright.runtime.twm import MAGIC
-from tilewright.targets import full_name
+from tilewright.targets import full_name, names_target
 from tilewright.text import model_cache
 
 
@@ -79,7 +79,7 @@ def _load(
     if precision is not None:
         raise Error(f"'{name}' is compiled already: leave out the precision")
     program = (model := load(path, device, threads)).program
-    if target is not None and str(target).strip().lower() not in (program.target, program.binary.driver):
+    if target is not None and not names_target(target, program.target):
         raise Error(f"'{name}' is compiled for {program.target}, not {target}: leave out the target")
     if program.vocabulary is None:
         raise Error(

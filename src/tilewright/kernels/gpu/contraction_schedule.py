@@ -96,7 +96,7 @@ def schedule_contraction(group: Group, machine: GpuMachine, knobs: Knobs) -> Con
     def depth_of(row_bytes: int) -> int:
         return max(min(row_bytes // size, power_of_two_above(depth)), least_depth(instruction))
 
-    row_bytes = 128 if is_plain and not is_fma else 64
+    row_bytes = 128 if is_plain and not is_fma else max(64, 2 * instruction.depth * size)
     block_depth = knobs.choose("block_depth", depth_of(row_bytes), map(depth_of, (32, 64, 128)))
     steps = -(-depth // block_depth) if isinstance(product.depth, int) else 5
     kinds = [] if steps == 1 or block_depth == instruction.depth else range(2 + is_plain)
@@ -132,9 +132,8 @@ def schedule_contraction(group: Group, machine: GpuMachine, knobs: Knobs) -> Con
     best = min(tilings, key=lambda n: predicted_time(product, tilings[n], machine))
     tiling, stages = tilings[knobs.choose("block", best, tilings)], least_stages
     if pipeline == "async":
-        # Two workgroups on a multiprocessor cover each other's barriers and epilogues.
         most = min(machine.shared_bytes // tile_bytes(tiling), steps, 5)
-        wanted = min(machine.shared_bytes * 3 // 5 // tile_bytes(tiling), most, 3 if tiling.rows > 64 else 4)
+        wanted = min(most, 3 if tiling.rows > 64 else 4)
         stages = knobs.choose("stages", max(wanted, 2), range(2, most + 1))
     doubles = pipeline != "none" and registers(tiling, 3 if is_fma else 2) <= budget
     return ContractionSchedule(

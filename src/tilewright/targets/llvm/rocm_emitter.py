@@ -48,4 +48,6 @@ class RocmEmitter(GpuEmitter):
 
     def multiply(self, instruction: str, a: Operand, b: Operand, c: Operand) -> Operand:
         broadcasts = [i32(0)] * 3 if instruction.startswith("mfma") else []
+        if instruction.endswith("x32.bf16"):  # The others take bf16 as integers.
+            a, b = (Operand(self.assign(f"bitcast {x} to <8 x bfloat>"), "<8 x bfloat>") for x in (a, b))
         return typed(self.amdgcn(instruction, c.type, b, a, c, *broadcasts), c.dtype, c.lanes)

@@ -2,17 +2,16 @@
 
 from tilewright.base.errors import Error
 from tilewright.runtime.drivers.cuda.driver import CUDA, SIMULATOR
-from tilewright.runtime.drivers.cuda.gpu import FIRST_SAFE_UNROLLING
+from tilewright.runtime.drivers.cuda.gpu import FIRST_SAFE_UNROLLING, Gpu
 from tilewright.runtime.drivers.names import parse_device
 
 
-def installed_architecture(device: str = "cuda") -> str:
-    """The architecture of a device, such as `sm_80`."""
+def installed_gpu(device: str = "cuda") -> Gpu:
     kind, index = parse_device(device)
     if kind not in (CUDA.kind, SIMULATOR.kind):
         raise Error(f"the device {device!r} cannot run CUDA code: use 'cuda' or 'cuda-sim'")
     try:
-        return (CUDA if kind == CUDA.kind else SIMULATOR).find(index).architecture
+        return (CUDA if kind == CUDA.kind else SIMULATOR).find(index)
     except Error as reason:
         raise Error(f"{reason}. To compile without a GPU, name its architecture: cuda:sm_80") from None
 

@@ -22,6 +22,7 @@ class Gpu:
         read, attribute = api.cuDeviceGetAttribute, api.module.CUdevice_attribute
         self.major: int = read(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, self.handle)
         self.minor: int = read(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, self.handle)
+        self.multiprocessors: int = read(attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, self.handle)
         self.most_workgroups: int = read(attribute.CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, self.handle)
         self.shared_bytes: int = read(
             attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, self.handle
