@@ -24,6 +24,7 @@ from tilewright.graph.sink_transposes import SinkTransposes
 from tilewright.graph.split_concatenations import SplitConcatenations
 from tilewright.graph.split_long_rows import SplitLongRows
 from tilewright.graph.split_reductions import SplitReductions
+from tilewright.graph.spread_rows import SpreadRows
 from tilewright.host.chain_tokens import ChainTokens
 from tilewright.host.gpu_to_hal import GpuToHal
 from tilewright.host.graph_to_gpu import GraphToGpu
@@ -57,8 +58,8 @@ def passes(settings: Settings, *phases: str) -> list[ModulePass]:
             SplitConcatenations(),
             Simplify(),
             FuseAttention(target.largest_head),
-            SplitReductions(target.threads),
-            SplitLongRows(target.threads),
+            SplitReductions(target.threads, target.multiprocessors),
+            SpreadRows(target.multiprocessors) if target.multiprocessors else SplitLongRows(target.threads),
             MergeShortAxes(),
             *(
                 []

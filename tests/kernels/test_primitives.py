@@ -74,8 +74,8 @@ CASES = {
 
 
 def test_no_primitive_is_left_out():
-    """Winograd's form is not given to a target, but chosen by one."""
-    assert set(p.Primitive.by_name.values()) == {*CASES, p.Winograd}
+    """Winograd's form and a merge are not given to a target, but chosen by one."""
+    assert set(p.Primitive.by_name.values()) == {*CASES, p.Winograd, p.Merge}
 
 
 @pytest.mark.parametrize("primitive", CASES, ids=lambda primitive: primitive.name)

@@ -42,7 +42,7 @@ class SplitLongRows(RulePass):
             return take_along(places, take_along(keys, best, 2).reshape(shape).apply(how), 1).reshape(
                 result.shape
             )
-        is_exact = x.dtype is x.dtype.computed_as and not (how.kind == "mul" and x.dtype.is_float)
+        is_exact = x.dtype is x.dtype.computed_as and how.may_regroup(x.dtype)
         if how.axis != x.rank - 1 or not is_exact or self.threads <= 2:  # The pieces are read twice.
             return None
         own = pieces(identity := p.Reduce(how.kind, ()).identity(x.dtype)).apply(p.Scan(how.kind, 2))

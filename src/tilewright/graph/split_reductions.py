@@ -12,7 +12,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tilewright.base.symbolic import Dim, Shape, at_most, ceil_div, estimate, product
+from tilewright.base.symbolic import TYPICAL_SIZE, Dim, Shape, at_most, ceil_div, estimate, product, variables
 from tilewright.graph.rewriting import long_axes, rewrite
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import positions_along, where
@@ -23,6 +23,10 @@ ROW_CHUNK = 4096
 LEAST_CHUNKS = 4
 FEW_ROWS = 4
 SHORT_RUN = 64
+GPU_CHUNK = 1024
+GPU_LONG_ROW = 8192
+"""A workgroup reads a shorter row in about the time that a second launch would take."""
+GPU_FEW_COLUMNS = 32
 
 
 class _Cut(NamedTuple):
@@ -69,6 +73,7 @@ class SplitReductions(ModulePass):
     name = "graph-split-reductions"
 
     threads: int = 8
+    multiprocessors: int = 0
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         moments, done = cache(_moments), set[Tensor]()
@@ -80,7 +85,9 @@ class SplitReductions(ModulePass):
 
         def rule(total: Tensor) -> Tensor | None:
             reduction = total.primitive
-            if not isinstance(reduction, p.Reduce) or total in done or not (cut := _cut(total, self.threads)):
+            if not isinstance(reduction, p.Reduce) or total in done:
+                return None
+            if not (cut := _cut(total, self.threads, self.multiprocessors)):
                 return None
             (source,) = total.operands
             is_sum = reduction.kind == "add" and source.dtype.is_float and source.dtype.size >= 4
@@ -112,12 +119,15 @@ class SplitReductions(ModulePass):
         rewrite(op, rule)
 
 
-def _cut(total: Tensor, threads: int) -> _Cut | None:
+def _cut(total: Tensor, threads: int, multiprocessors: int) -> _Cut | None:
     (source,), axes = total.operands, total.op.record.axes
     shape, long = source.shape, long_axes(source)
     if 0 in shape or not (reduced := [axis for axis in long if axis in axes]) or _is_windowed(source):
         return None
     end = next((axis for axis in long if axis > reduced[0] and axis not in axes), len(shape))
+    if multiprocessors and at_most(product(shape[end:]), GPU_FEW_COLUMNS - 1):
+        cut = _Cut(shape, reduced[0], end, GPU_CHUNK)
+        return _for_workgroups(cut, product(total.shape[:end]), multiprocessors)
     if end == len(shape):
         chunk, suits = ROW_CHUNK, at_most(total.type.count, min(max(threads // 2, 1), FEW_ROWS))
     else:
@@ -127,6 +137,17 @@ def _cut(total: Tensor, threads: int) -> _Cut | None:
         chunk == ROW_CHUNK and estimate(cut.length) < 64
     )
     return cut if suits and not is_short else None
+
+
+def _for_workgroups(cut: _Cut, rows: Dim, multiprocessors: int) -> _Cut | None:
+    """A GPU's workgroup takes a row, so rows are cut if they may be both few and long."""
+    if at_most(cut.length, GPU_LONG_ROW - 1) or at_most(multiprocessors, rows):
+        return None
+    if not at_most(GPU_LONG_ROW, cut.length):
+        is_likely = estimate(rows) <= max(multiprocessors, TYPICAL_SIZE) and estimate(cut.length) >= 64
+        return cut if is_likely and not variables(rows) & variables(cut.length) else None
+    is_ample = at_most(4 * multiprocessors * ROW_CHUNK, rows * cut.length)
+    return cut._replace(chunk=ROW_CHUNK) if is_ample else cut
 
 
 def _is_windowed(x: Tensor) -> bool:

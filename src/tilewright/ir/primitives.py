@@ -399,6 +399,10 @@ class Scan(Standalone):
     kind: str
     axis: int
 
+    def may_regroup(self, dtype: DType) -> bool:
+        """A product of later floats may overflow where the running product never does."""
+        return not (self.kind == "mul" and dtype.is_float)
+
     def infer(self, operands: Sequence[TensorType]) -> TensorType:
         Reduce(self.kind, (self.axis,)).infer(operands)
         return operands[0]
@@ -416,6 +420,12 @@ class Sort(Standalone):
         (keys,) = operands
         check(keys.dtype.is_integer and keys.shape, f"cannot sort {keys}")
         return TensorType(DType.i64, (*keys.shape[:-1], self.count))
+
+
+class Merge(Sort):
+    """A sort of keys whose last axis is a whole number of runs of this length, each in order already."""
+
+    run: Dim
 
 
 class Forest(Standalone):

@@ -28,6 +28,10 @@ class GpuTarget(Target):
     def identity(self) -> str:
         return f"gpu {self.architecture}"
 
+    @property
+    def multiprocessors(self) -> int:
+        return self.machine.multiprocessors
+
     def choose_form(self, product: Contraction, knobs: Knobs) -> Form | None:
         return choose_split(product, self.machine, knobs)
 

@@ -61,6 +61,11 @@ class Target(ABC):
         return 1024
 
     @property
+    def multiprocessors(self) -> int:
+        """Of a GPU, where many threads work together on each. A CPU has none."""
+        return 0
+
+    @property
     def wants_small_pairs(self) -> bool:
         """Whether 8-bit products are faster with `Contract.small_pairs`."""
         return False

@@ -16,6 +16,14 @@ from tilewright.kernels.gpu.forest import generate_forest, schedule_forest
 from tilewright.kernels.gpu.machine import GpuMachine
 from tilewright.kernels.gpu.pointwise import generate_pointwise, schedule_pointwise
 from tilewright.kernels.gpu.reduction import generate_reduction, schedule_reduction
+from tilewright.kernels.gpu.scans import generate_scan, schedule_scan, suits_scan
+from tilewright.kernels.gpu.sorting import (
+    generate_merge,
+    generate_sort,
+    schedule_merge,
+    schedule_sort,
+    suits_sort,
+)
 from tilewright.kernels.gpu.warpgroup_attention import (
     generate_warpgroup_attention,
     relative_time,
@@ -88,8 +96,13 @@ def _time(group: Group, choice: _Choice, machine: GpuMachine) -> float:
     return choice.time * max(estimate(Contraction(group.anchors[0]).depth), 1)
 
 
+_ELEMENTS = Generator("elements", schedule_pointwise, generate_pointwise)
+
 GENERATORS: Generators = {
-    **dict.fromkeys(ELEMENT_KINDS, (Generator("elements", schedule_pointwise, generate_pointwise),)),
+    **dict.fromkeys(ELEMENT_KINDS, (_ELEMENTS,)),
+    "scan": [Generator("teams", schedule_scan, generate_scan, suits=suits_scan), _ELEMENTS],
+    "sort": [Generator("bitonic", schedule_sort, generate_sort, suits=suits_sort), _ELEMENTS],
+    "merge": [Generator("ranks", schedule_merge, generate_merge)],
     "reduce": [Generator("rows", schedule_reduction, generate_reduction)],
     "contract": [Generator("tiles", _choose_contraction, _write, _time)],
     "attend": [Generator("online softmax", _choose_attention, _write, _time)],

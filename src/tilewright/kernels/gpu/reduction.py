@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
 
-from tilewright.base.symbolic import Dim, Shape, ceil_div, estimate, minimum, product, unravel
+from tilewright.base.symbolic import Dim, Shape, bounds, ceil_div, estimate, minimum, product, unravel
 from tilewright.ir import primitives as p
 from tilewright.ir import tile
 from tilewright.ir.tensor import Tensor
@@ -38,14 +38,16 @@ def schedule_reduction(group: Group, machine: GpuMachine, knobs: Knobs) -> Reduc
     rows, dtype = Rows(group), group.anchors[0].dtype.computed_as
     size, count = max(estimate(product(rows.reduced)), 1), max(estimate(product(rows.kept)), 1)
     busy_threads = 2 * MAX_THREADS * machine.multiprocessors
-    teams = [1 << bits for bits in range(MAX_THREADS.bit_length()) if 1 << bits < 2 * size]
+    # Threads that would be idle cost nothing, so few rows get enough for the longest that they may be.
+    longest = int(max(min(bounds(product(rows.reduced))[1], busy_threads), size))
+    teams = [1 << bits for bits in range(MAX_THREADS.bit_length()) if 1 << bits < 2 * longest]
     if rows.innermost:
         lanes = vector_width(rows.reduced[-1] if rows.reduced else 1, dtype)
-        wanted = max(size // lanes // 4, min(size // lanes, busy_threads // count))
+        wanted = max(size // lanes // 4, min(longest // lanes, busy_threads // count))
         team = knobs.choose("team", min(power_of_two_above(wanted), MAX_THREADS), teams)
         return ReductionSchedule(lanes, team, team if team > machine.subgroup else 128, machine.subgroup)
     lanes = vector_width(rows.kept[-1], dtype)
-    wanted = 1 if size <= SHORT_ROW else min(size // 4, busy_threads * lanes // count)
+    wanted = 1 if longest <= SHORT_ROW else min(longest // 4, busy_threads * lanes // count)
     team = knobs.choose("team", min(power_of_two_above(wanted), MAX_THREADS // 4), teams[:7])
     return ReductionSchedule(lanes, team, max(128, 4 * team), machine.subgroup)
 
