@@ -146,9 +146,8 @@ def test_they_link_for_amd_without_spills():
     def both(x):
         return argsort(x, 1), x.apply(p.Scan("add", 1))
 
-    assert_in_registers(
-        compiled(both, keys(np.int64, 0, 2, 2500), target=f"rocm:{next(iter(CHIPS))}").program
-    )
+    model = compiled(both, keys(np.int64, 0, 2, 2500), target=f"rocm:{next(iter(CHIPS))}")
+    assert_in_registers(model.program)
 
 
 LARGE = {

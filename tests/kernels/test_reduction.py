@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
-from support.graphs import compiled, random
+from support.graphs import GPU_TARGETS, compiled, random
 
 from tilewright.base.dtypes import DType
+from tilewright.graph.split_reductions import GPU_LONG_ROW
 from tilewright.ir.composites import mean, reduce_taps, softmax, windows
 from tilewright.ir.tensor import elementwise
 
@@ -23,8 +24,9 @@ def test_any_axes(check, axes, dynamic):
 
 @pytest.mark.parametrize("length", [2, 16, 129, 1000, 70001])
 @pytest.mark.parametrize("function", [lambda x: softmax(x, [-1]), layer_norm])
-def test_a_chain_over_rows_is_one_kernel_with_its_producers(check, function, length):
-    check(lambda x, y: function(x + y) * 2, random(5, length), random(length), kernels=1)
+def test_a_chain_over_rows_is_one_kernel_with_its_producers(check, target, function, length):
+    kernels = None if target in GPU_TARGETS and length >= GPU_LONG_ROW else 1  # Those are cut into chunks.
+    check(lambda x, y: function(x + y) * 2, random(5, length), random(length), kernels=kernels)
 
 
 @pytest.mark.parametrize("function", [lambda x: softmax(x, [-1]), layer_norm])
