@@ -60,10 +60,20 @@ class Instruction:
         decoder = DECODERS.get((self.name, self.type))
         if decoder is None:
             raise Unsupported("unknown instruction")
+        if self._is_after_turing():
+            self.needs("sm_80")
         step = decoder(self)
         if self.modifiers:
             raise Unsupported(f"unknown modifier .{self.modifiers[0]}")
         return step
+
+    def _is_after_turing(self) -> bool:
+        return (
+            self.name in ("cp", "mbarrier")
+            or not {"bf16", "bf16x2", "tf32", "NaN", "L2::256B"}.isdisjoint([*self.types, *self.modifiers])
+            or (self.name in ("min", "max") and self.type.startswith("f16"))
+            or (self.name == "cvt" and "f16x2" in self.types)
+        )
 
     def take(self, *choices: str) -> str:
         """Whichever of these modifiers is there, or the empty string."""

@@ -71,7 +71,7 @@ def _multiply(block: BlockProduct, a: SharedTile, b: SharedTile, schedule: Contr
     sizes = len(instruction.left(0)), len(instruction.right(0))
     for step in kernel.pipeline("fragments", schedule.block_depth // instruction.depth, parts):
         lefts = [kernel.local(instruction.operand, sizes[0], "A fragment") for _ in block.rows]
-        rights = [kernel.local(instruction.operand, sizes[1], "B fragment") for _ in block.columns]
+        rights = [kernel.local(b.layout.dtype, sizes[1], "B fragment") for _ in block.columns]
         with kernel.statement("load A fragment", stage=0, order=0):
             _keep(lefts, block.load_left(a, step * instruction.depth))
         with kernel.statement("load B fragment", stage=0, order=1):

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from tilewright.base.symbolic import estimate
+from tilewright.ir.graph import Packing
 from tilewright.ir.primitives import Attend, Contract
 from tilewright.ir.tensor import Tensor
 from tilewright.kernels.contraction import Contraction
@@ -53,10 +54,19 @@ class ContractionSchedule:
     """How many tiles of each operand are in shared memory at once."""
     pipelines_fragments: bool
 
+    @property
+    def packing(self) -> Packing:
+        return packing_for(self.tiling.instruction)
+
+
+def packing_for(instruction: MatrixInstruction) -> Packing:
+    """Bytes cannot be transposed as a fragment is loaded, so each column of such weights lies together."""
+    return Packing(1, ACCESS_BYTES, ACCESS_BYTES) if instruction.operand.size == 1 else Packing()
+
 
 def instruction_for(product: Contraction, machine: GpuMachine) -> MatrixInstruction:
     operand = product.right if isinstance(product.result.primitive, Attend) else product.left
-    return machine.instruction(operand.dtype, product.dtype, product.tf32)
+    return machine.instruction(operand.dtype, product.dtype, product.tf32, product.right.dtype)
 
 
 def least_depth(instruction: MatrixInstruction) -> int:
@@ -90,7 +100,10 @@ def schedule_contraction(group: Group, machine: GpuMachine, knobs: Knobs) -> Con
         (Matrices.left(group, product), Matrices.right(group, product)),
         instruction.name == "fma",
     )
-    is_plain = machine.copies_async and all(m.is_plain(m.layout(instruction, 64, 64)) for m in operands)
+    plain = [m.is_plain(m.layout(instruction, 64, 64)) for m in operands]
+    if packing_for(instruction).width and product.right.is_constant and not product.right.primitive:
+        plain[1] = product.depth % ACCESS_BYTES == 0  # As it will be once it is packed.
+    is_plain = machine.copies_async and all(plain)
     depth, size = max(estimate(product.depth), 1), instruction.operand.size
 
     def depth_of(row_bytes: int) -> int:
@@ -102,7 +115,9 @@ def schedule_contraction(group: Group, machine: GpuMachine, knobs: Knobs) -> Con
     kinds = [] if steps == 1 or block_depth == instruction.depth else range(2 + is_plain)
     pipeline = PIPELINES[knobs.choose("pipeline", max(kinds, default=0), kinds)]
     # A ragged edge or a window needs an address and a mask for each chunk. Whole tiles need one for all.
-    is_whole = len(product.depth_shape) == 1 and all(m.extent % 128 == m.depth % 64 == 0 for m in operands)
+    is_whole = len(product.depth_shape) == 1 and all(
+        m.extent % 128 == m.depth % max(block_depth, 64) == 0 for m in operands
+    )
     is_lean = pipeline == "async" and is_whole and group.kernel.index_type.size == 4
     budget = DATA_REGISTERS if is_lean else MASKED_DATA_REGISTERS
     least_stages = 1 if pipeline == "none" else 2

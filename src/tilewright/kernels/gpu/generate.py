@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tilewright.base.symbolic import estimate
+from tilewright.ir.graph import Packing
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.generators import ELEMENT_KINDS, Generator, Generators
 from tilewright.kernels.gpu import warpgroup_contraction as warpgroups
@@ -39,6 +40,7 @@ class _Choice:
     generator: Callable[[Group, Any], None]
     time: float = 1
     reason: str = ""
+    packing: Packing = Packing()
 
     def __str__(self) -> str:
         return f"{self.schedule}; no warpgroups, since {self.reason}" if self.reason else str(self.schedule)
@@ -49,7 +51,8 @@ def _choose_contraction(group: Group, machine: GpuMachine, knobs: Knobs) -> _Cho
 
     def by_warps(knobs: Knobs) -> _Choice:
         schedule = schedule_contraction(group, machine, knobs)
-        return _Choice(schedule, generate_contraction, predicted_time(product, schedule.tiling, machine))
+        time = predicted_time(product, schedule.tiling, machine)
+        return _Choice(schedule, generate_contraction, time, packing=schedule.packing)
 
     def by_warpgroups(knobs: Knobs) -> _Choice:
         schedule = warpgroups.schedule_warpgroups(group, machine, knobs)
@@ -104,7 +107,7 @@ GENERATORS: Generators = {
     "sort": [Generator("bitonic", schedule_sort, generate_sort, suits=suits_sort), _ELEMENTS],
     "merge": [Generator("ranks", schedule_merge, generate_merge)],
     "reduce": [Generator("rows", schedule_reduction, generate_reduction)],
-    "contract": [Generator("tiles", _choose_contraction, _write, _time)],
+    "contract": [Generator("tiles", _choose_contraction, _write, _time, packing=lambda each: each.packing)],
     "attend": [Generator("online softmax", _choose_attention, _write, _time)],
     "forest": [Generator("walks", schedule_forest, generate_forest)],
 }

@@ -27,7 +27,7 @@ def is_long(additions: Dim, dtype: DType) -> bool:
 
 def run_depth(depth: Dim, instruction: MatrixInstruction) -> int:
     """How much of a product's depth one run takes, or 0 if one chain is accurate enough."""
-    at_once = 1 if instruction.name == "fma" else instruction.depth
+    at_once = 1 if instruction.name == "fma" else instruction.depth // instruction.additions
     return RUN * at_once if is_long(ceil_div(depth, at_once), instruction.total) else 0
 
 

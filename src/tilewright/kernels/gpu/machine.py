@@ -34,6 +34,10 @@ class MatrixInstruction:
     """Whether the operands' layouts are those that `tile.load_matrices` gives."""
     row_spacing: int = 1
     """How far apart the rows are that neighbouring threads load at once."""
+    right_operand: DType | None = None
+    """Where it is not `operand`, as with integers of the other sign."""
+    additions: int = 1
+    """How many times it adds to each total."""
 
     def __repr__(self) -> str:
         return f"{self.name} ({self.rows}x{self.columns}x{self.depth})"
@@ -71,8 +75,13 @@ class GpuMachine:
     warpgroups: bool = False
     """Whether boxes can be copied to shared memory, and groups of four warps multiply from there."""
 
-    def instruction(self, operand: DType, total: DType, tf32: bool) -> MatrixInstruction:
-        fitting = (i for i in self.instructions if (i.operand, i.total) == (operand, total))
+    def instruction(
+        self, operand: DType, total: DType, tf32: bool, right: DType | None = None
+    ) -> MatrixInstruction:
+        types = operand, right or operand, total
+        fitting = (
+            i for i in self.instructions if (i.operand, i.right_operand or i.operand, i.total) == types
+        )
         exact = operand is DType.f32 and not tf32
         return outer_products(total) if exact else next(fitting, outer_products(total))
 

@@ -26,10 +26,11 @@ class TileLayout:
     extent: int
     depth: int
     depth_is_inner: bool
+    is_right: bool = False
 
     @property
     def dtype(self) -> DType:
-        return self.instruction.operand
+        return (self.is_right and self.instruction.right_operand) or self.instruction.operand
 
     @property
     def chunk(self) -> int:
@@ -104,8 +105,9 @@ class Matrices:
         def gathers(depth_is_inner: bool) -> int:
             return self.group.scattered_reads(self.tensor, self._any_chunk(depth_is_inner, chunk)[0], atom)
 
+        depth_is_inner = min(self.prefers_depth, not self.prefers_depth, key=gathers)
         return TileLayout(
-            instruction, extent, depth, min(self.prefers_depth, not self.prefers_depth, key=gathers)
+            instruction, extent, depth, depth_is_inner, self.tensor.dtype is instruction.right_operand
         )
 
     def is_plain(self, layout: TileLayout) -> bool:

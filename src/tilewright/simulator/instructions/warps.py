@@ -11,7 +11,7 @@ from tilewright.simulator.instructions.access import WORD, address_of
 from tilewright.simulator.instructions.conversion import TF32_DROPPED
 from tilewright.simulator.lanes import WARP, LaneFault, both, by_warp, refuse, spread
 from tilewright.simulator.memory import Array
-from tilewright.simulator.operands import Unsupported
+from tilewright.simulator.operands import DTYPES, Unsupported
 
 
 def lane_ids(batch: Batch) -> Array:
@@ -109,6 +109,7 @@ def elect(instruction: Instruction) -> Step:
 @decodes("ldmatrix", types=("b16",))
 def load_matrices(instruction: Instruction) -> Step:
     """Lane 8m + r names row r of matrix m. Lane 4g + t gets elements 2t and 2t + 1 of row g, or column g."""
+    instruction.needs("sm_75")
     for modifier in ("sync", "aligned", "m8n8"):
         instruction.require(modifier)
     instruction.require("shared", "shared::cta")
@@ -134,6 +135,20 @@ def load_matrices(instruction: Instruction) -> Step:
     return step
 
 
+BYTES = ("s8", "u8")
+SHAPES = {
+    # the first target that has it, and the registers of A and of B
+    ("f16", "m16n8k8"): ("sm_75", 2, 1),
+    ("f16", "m16n8k16"): ("sm_80", 4, 2),
+    ("bf16", "m16n8k8"): ("sm_80", 2, 1),
+    ("bf16", "m16n8k16"): ("sm_80", 4, 2),
+    ("tf32", "m16n8k8"): ("sm_80", 4, 2),
+    **{(type, "m8n8k16"): ("sm_75", 1, 1) for type in BYTES},
+    **{(type, "m16n8k16"): ("sm_80", 2, 1) for type in BYTES},
+    **{(type, "m16n8k32"): ("sm_80", 4, 2) for type in BYTES},
+}
+
+
 @cache
 def f16_values() -> Array:
     """Looking one up is faster than NumPy's conversion."""
@@ -151,40 +166,50 @@ def fragment(batch: Batch, slots: list[int], type: str, row_groups: int) -> Arra
         lanes = spread(batch.registers[slot].view(WORD), batch.shape).reshape(warps, 8, 4, blocks)
         words[:, :, position % row_groups, :, position // row_groups] = lanes.transpose(0, 3, 1, 2)
     words = words.reshape(warps, blocks, 8 * row_groups, -1)
+    if type in BYTES:
+        return words.view(DTYPES[type]).astype(np.float64)
     if type == "f16":
         return f16_values().take(words.view(np.uint16))
     bits = words & (0xFFFFFFFF - TF32_DROPPED) if type == "tf32" else words.view(np.uint16).astype(WORD) << 16
     return bits.view(np.float32).astype(np.float64)
 
 
-SHAPES = {"f16": "m16n8k16", "bf16": "m16n8k16", "tf32": "m16n8k8"}
-
-
-@decodes("mma", types=("f32",))
+@decodes("mma", types=("f32", "s32"))
 def multiply_matrices(instruction: Instruction) -> Step:
-    """Sums in f64 and rounds once. PTX leaves the order and the rounding of the sum open."""
+    """Floats are summed in f64 and rounded once, since PTX leaves the order and the rounding open.
+
+    Integers are exact, and wrap unless the instruction saturates.
+    """
     for modifier in ("sync", "aligned", "row", "col"):
         instruction.require(modifier)
-    type = instruction.types[len(instruction.types) // 2]
-    if instruction.types != ("f32", type, type, "f32") or type not in SHAPES:
+    if len(instruction.types) != 4:
+        raise Unsupported("expected four types")
+    result, left, right, total = instruction.types
+    shapes = [shape for type, shape in SHAPES if type == left]
+    is_whole = left in BYTES
+    suits = right in BYTES if is_whole else right == left
+    if not (shapes and suits and result == total == ("s32" if is_whole else "f32")):
         raise Unsupported("unknown instruction")
+    target, of_a, of_b = SHAPES[left, instruction.require(*shapes)]
+    instruction.needs(target)
+    saturates, halves = is_whole and instruction.take("satfinite"), of_a // of_b
     results, *operands = instruction.expect(4)
-    instruction.require(SHAPES[type])
     a, b, c = (
         [instruction.source(name, "b32") for name in elements(operand, count)]
-        for operand, count in zip(operands, (4, 2, 4), strict=True)
+        for operand, count in zip(operands, (of_a, of_b, 2 * halves), strict=True)
     )
-    targets = [instruction.target(name, "f32") for name in elements(results, 4)]
+    targets = [instruction.target(name, total) for name in elements(results, 2 * halves)]
 
     def step(batch: Batch) -> None:
         check_whole_warps(batch)
-        product = fragment(batch, a, type, 2) @ fragment(batch, b, type, 1).swapaxes(2, 3)
+        product = fragment(batch, a, left, halves) @ fragment(batch, b, right, 1).swapaxes(2, 3)
         # Register 2h + i of lane 4g + t holds row 8h + g, column 2t + i.
-        parts = (
-            product.reshape(-1, batch.blocks, 2, 8, 4, 2).transpose(2, 5, 0, 3, 4, 1).reshape(4, *batch.shape)
-        )
-        sums = [part + batch.registers[slot].view(np.float32) for part, slot in zip(parts, c, strict=True)]
-        for target, total in zip(targets, sums, strict=True):
-            batch.write(target, total.astype(np.float32))
+        by_lane = product.reshape(-1, batch.blocks, halves, 8, 4, 2).transpose(2, 5, 0, 3, 4, 1)
+        parts = by_lane.reshape(2 * halves, *batch.shape)
+        sums = [part + batch.registers[slot].view(DTYPES[total]) for part, slot in zip(parts, c, strict=True)]
+        for target, exact in zip(targets, sums, strict=True):
+            if is_whole:
+                exact = (exact.clip(-(2**31), 2**31 - 1) if saturates else exact).astype(np.int64)
+            batch.write(target, exact.astype(DTYPES[total]))
 
     return step

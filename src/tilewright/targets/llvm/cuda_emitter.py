@@ -1,5 +1,8 @@
 """Kernel IR to LLVM IR for NVPTX."""
 
+import re
+from itertools import product
+
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilewright.base.dtypes import DType
@@ -52,11 +55,13 @@ class CudaEmitter(GpuEmitter):
         self.values[argument] = self.describe(self.assign(how), argument)
 
     def attributes(self, kernel: tile.KernelOp) -> str:
-        """ptxas may spill to fit in one more workgroup, if earlier runs or a block's words take registers."""
-        in_runs = any(
-            isinstance(op, tile.SharedOp) and op.record.name == EARLIER_RUNS for op in kernel.walk()
+        """Otherwise ptxas may spill a product, or a kernel that reads a block, to fit in one more workgroup."""
+        is_tight = any(
+            isinstance(op, tile.MultiplyOp)
+            or (isinstance(op, tile.SharedOp) and op.record.name == EARLIER_RUNS)
+            for op in kernel.walk()
         )
-        least = ' "nvvm.minctasm"="1"' * (in_runs or self.reads_block)
+        least = ' "nvvm.minctasm"="1"' * (is_tight or self.reads_block)
         return f'nounwind "nvvm.reqntid"="{kernel.record.threads}"{least}'
 
     def nvvm(self, name: str, result: str, *arguments: Operand) -> str:
@@ -85,7 +90,7 @@ class CudaEmitter(GpuEmitter):
                 self.nvvm("cp.async.wait.group", "void", i32(op.record.count))
             case tile.LoadMatricesOp():
                 name = f"ldmatrix.sync.aligned.m8n8.x4{'.trans' * (op.record.name == 'transposed')}.b16.p3"
-                return self.vector(self.four(name, DType.u32, self.address(*operands)))
+                return self.vector(self.several(name, DType.u32, 4, self.address(*operands)))
             case tile.ComputeOp(record=tile.Named("exp2")):
                 return self.each_lane(
                     lambda x: typed(self.nvvm("ex2.approx.ftz.f32", "float", x), x.dtype), *operands
@@ -94,11 +99,11 @@ class CudaEmitter(GpuEmitter):
                 return super().operation(op, operands)
         return None
 
-    def four(self, name: str, dtype: DType, *arguments: Operand) -> list[Operand]:
-        """Call an intrinsic that gives four values."""
-        type = "{" + ", ".join([typed("", dtype).type] * 4) + "}"
+    def several(self, name: str, dtype: DType, count: int, *arguments: Operand) -> list[Operand]:
+        """Call an intrinsic that gives `count` values."""
+        type = "{" + ", ".join([typed("", dtype).type] * count) + "}"
         results = self.nvvm(name, type, *arguments)
-        return [typed(self.assign(f"extractvalue {type} {results}, {n}"), dtype) for n in range(4)]
+        return [typed(self.assign(f"extractvalue {type} {results}, {n}"), dtype) for n in range(count)]
 
     def words(self, fragment: Operand) -> list[Operand]:
         if fragment.dtype is DType.f32:
@@ -108,8 +113,13 @@ class CudaEmitter(GpuEmitter):
         return [self.recast(word, DType.f16) for word in words] if fragment.dtype is DType.f16 else words
 
     def multiply(self, instruction: str, a: Operand, b: Operand, c: Operand) -> Operand:
-        left, right, results = self.words(a), self.words(b), []
-        for half in (0, 1):
-            totals = [self.element(c, 4 * half + n) for n in range(4)]
-            results += self.four(instruction, DType.f32, *left, *right[2 * half : 2 * half + 2], *totals)
-        return self.vector(results)
+        """Rows, columns and depth each have two halves. The name tells how many one instruction takes."""
+        rows, _, depth = map(int, re.findall(r"\d+", instruction)[:3])
+        high, deep = rows // 8, depth * a.dtype.size // 16
+        left, right, totals = self.words(a), self.words(b), [self.element(c, n) for n in range(8)]
+        for step, column, row in product(range(0, 2, deep), range(2), range(0, 2, high)):
+            steps, own = range(step, step + deep), slice(4 * column + 2 * row, 4 * column + 2 * (row + high))
+            operands = [left[2 * each + row + n] for each in steps for n in range(high)]
+            operands += [right[2 * column + each] for each in steps]
+            totals[own] = self.several(instruction, c.dtype, 2 * high, *operands, *totals[own])
+        return self.vector(totals)
