@@ -72,7 +72,7 @@ def passes(settings: Settings, *phases: str) -> list[ModulePass]:
             ReduceThinProducts(),
             *[InlineDepthwise()] * target.has_vectors,
             ShareTables(),
-            Fuse(),
+            Fuse(target.stores_codes),
         ],
         "schedules": [SelectSchedules(name, settings.tuning), EncodeWeights(name)],
         "kernels": [GenerateKernels(name), *target.kernel_passes],

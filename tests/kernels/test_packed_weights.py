@@ -72,6 +72,15 @@ def test_a_product_reads_them_packed(name, target):
     assert 8 * model.program.weights.nbytes < (FORMATS[name]["bits"] + 2) * numbers.size
 
 
+@on(*GPU_TARGETS)
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_gpu_streams_them_through_a_few_rows(name, target):
+    (build, numbers), x = coded(68, 288, **FORMATS[name]), random(2, 288)
+    model = compiled(lambda x: matmul(x, build(x.builder).transpose((1, 0))), x, target=target)
+    assert "StreamSchedule" in model.program.kernels[0].schedule
+    assert_matches(model(x)[0], np.float32(x @ numbers.T))
+
+
 @on("cpu", "sapphirerapids", "neoverse-v1")
 @pytest.mark.parametrize("name", ["zeros", "short groups"])
 def test_a_depth_that_runs_do_not_divide(name, target):

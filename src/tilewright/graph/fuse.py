@@ -1,6 +1,6 @@
 """Wrap each planned kernel's primitives in a `graph.fused` op."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -9,6 +9,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from tilewright.base.symbolic import estimate
 from tilewright.graph.grouping import Plan, kernel_operands, plan_kernels
 from tilewright.graph.rewriting import graph_blocks, remove_unused, scalar_value
 from tilewright.graph.stretches import copy_in_free_operands, stretches
@@ -16,10 +17,16 @@ from tilewright.ir import primitives as p
 from tilewright.ir.graph import FusedOp, Fusion, PrimitiveOp, YieldOp, stages_of
 from tilewright.ir.tensor import GraphBuilder, Tensor
 
+NARROW_PRODUCT = 64
+"""One block takes so many columns, so it reads the left operand once."""
+
 
 @dataclass(frozen=True)
 class Fuse(ModulePass):
     name = "graph-fuse"
+
+    stores_codes: bool = False
+    """Whether a wide product reads its left operand's codes from memory, rather than make them."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for block in graph_blocks(op):
@@ -27,7 +34,7 @@ class Fuse(ModulePass):
         remove_unused(op)
         for block in graph_blocks(op):
             for run, end in stretches(block):
-                _fuse(block, run, end)
+                _fuse(block, run, end, self.stores_codes)
         remove_unused(op)
 
 
@@ -73,13 +80,14 @@ def reformed(fused: FusedOp, form: Callable[[Tensor], Tensor]) -> list[FusedOp]:
     return [op for op in swept() if isinstance(op, FusedOp)]
 
 
-def _fuse(block: Block, run: Sequence[PrimitiveOp], end: Operation) -> None:
+def _fuse(block: Block, run: Sequence[PrimitiveOp], end: Operation, stores_codes: bool = False) -> None:
     builder, own = GraphBuilder(block), set(run)
     tensors = [Tensor(op.results[0], builder) for op in run]
     outputs = {tensor for tensor in tensors if any(use.operation not in own for use in tensor.value.uses)}
     outputs |= {tensor.operands[0] for tensor in tensors if isinstance(tensor.primitive, p.Update)}
     fills = {tensor for tensor in outputs if scalar_value(tensor) is not None or 0 in tensor.shape}
-    plans = plan_kernels(tensors, outputs - fills)
+    codes = set(_multiplied_codes(tensors)) if stores_codes else set()
+    plans = plan_kernels(tensors, (outputs | codes) - fills)
     in_kernels = {member for plan in plans for member in plan.members}
     order = {tensor: number for number, tensor in enumerate(tensors)}
     contents = [_in_order(_with_producers(plan, in_kernels), order) for plan in plans]
@@ -93,6 +101,16 @@ def _fuse(block: Block, run: Sequence[PrimitiveOp], end: Operation) -> None:
         results.update(zip(written, fused.results, strict=True))
     for value, result in results.items():
         value.replace_all_uses_with(result)
+
+
+def _multiplied_codes(tensors: Sequence[Tensor]) -> Iterator[Tensor]:
+    for tensor in tensors:
+        if isinstance(tensor.primitive, p.Contract) and estimate(tensor.shape[-1]) > NARROW_PRODUCT:
+            left = tensor.operands[0]
+            while isinstance(left.primitive, p.View):
+                left = left.operands[0]
+            if isinstance(left.primitive, p.Quantize):
+                yield left
 
 
 def _with_producers(plan: Plan, in_kernels: Collection[Tensor]) -> set[Tensor]:

@@ -102,6 +102,10 @@ def _is_whole(linear: _Linear | None) -> bool:
     return linear is not None and linear.codes.dtype in (DType.i8, DType.u8)
 
 
+def _is_float(linear: _Linear) -> bool:
+    return linear.codes.dtype.is_float and is_zero(linear.zero)
+
+
 def on_codes(result: Tensor) -> Tensor | None:
     if not isinstance(contract := result.primitive, p.Contract) or result.dtype is not DType.f32:
         return None
@@ -114,9 +118,14 @@ def on_codes(result: Tensor) -> Tensor | None:
     def by_column(x: Tensor) -> Tensor:
         return x.reshape((*x.shape[:-2], *(1,) * (result.rank - x.rank + 1), x.shape[-1])) if x.shape else x
 
-    data = _through_views(left) if (is_constant or right.rank == 2) and _is_whole(weights) else None
+    data = _through_views(left) if is_constant or right.rank == 2 else None
+    if data and _varies_along(data, range(left.rank)):
+        data = None
+    if data and _is_float(data) and _is_float(weights):
+        raw = data.codes.apply(p.Dequantize()).apply(contract, codes.apply(p.Dequantize()))
+        return raw * (data.scale.reshape(()) * by_column(weights.scale))
     is_short = at_most(right.shape[-2], MAX_DEPTH)
-    if data and is_short and _is_whole(data) and not _varies_along(data, range(left.rank)):
+    if data and is_short and _is_whole(data) and _is_whole(weights):
         raw = data.codes.apply(replace(contract, dtype=DType.i32), codes)
         rows = over_depth("add", data.codes, contract.depth_axes, lambda x: x.cast(DType.i32))
         rows = rows.reshape((*left.shape[: -contract.depth_axes], 1))

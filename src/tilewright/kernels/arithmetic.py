@@ -83,6 +83,13 @@ def level_of(form: Format, codes: Value) -> Value:
     return levels[0]
 
 
+def level_in_place(form: Format, word: Value, shift: int) -> Value:
+    """`level_of` the code from that bit on, with no book. Under the right exponent, it counts in ones."""
+    half, place = divmod(shift, 16)
+    bits = (word >> 16 * half) & ((1 << form.bits) - 1 << place) | (150 - place) << 23
+    return bits.bitcast(DType.f32) - ((1 << 23 - place) + form.zero)
+
+
 def _rounded_to_odd(wide: Value) -> Value:
     """An f32 that rounds to a narrower type as the f64 itself would."""
     nearest = wide.convert(DType.f32)

@@ -281,7 +281,13 @@ class Group:
             value = self.read(words, (step // RUN * form.bits + word, column), guard)
             parts.append((value >> self.kernel.index(shift).convert(DType.u32) & (1 << width) - 1) << place)
         entries = [self.read(x, (step // n, column), guard) for x, n in zip(tables, form.groups, strict=True)]
-        return arithmetic.decoded(form, arithmetic.level_of(form, joined(parts)), entries)
+        if form.book or self.kernel.has_vectors:
+            level = arithmetic.level_of(form, joined(parts))
+        elif len(parts) == 1 and isinstance(shift, int):  # A GPU is slow to convert an integer.
+            level = arithmetic.level_in_place(form, value, shift)
+        else:
+            level = arithmetic.level_in_place(form, joined(parts), 0)
+        return arithmetic.decoded(form, level, entries)
 
     def accumulate(self, kind: str, total: Value, tensor: Tensor, index: Shape, guard: Guard = ()) -> Value:
         """One step of a reduction."""

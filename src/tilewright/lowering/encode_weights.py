@@ -68,6 +68,8 @@ class EncodeWeights(ModulePass):
                     encode(fused, product.right, 0, packing)
                 else:
                     encode(fused, anchor, 1, packing)
+            elif fused.record.kind == "contract":
+                encode(fused, anchors_of(fused)[0], 1, None)
         for fused in fusions:
             for tensor in tensors_of(fused):
                 if isinstance(tensor.primitive, p.Gather):

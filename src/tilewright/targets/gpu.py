@@ -21,7 +21,7 @@ class GpuTarget(Target):
     machine: GpuMachine
     generators = GENERATORS
     kernel_passes = PipelineLoops(), PlanShared()
-    narrows_indices = True
+    narrows_indices = narrows_weights = stores_codes = True
     few_rows = 256
 
     @property

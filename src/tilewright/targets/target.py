@@ -31,6 +31,8 @@ class Target(ABC):
     """Whether 32-bit index arithmetic is faster, so that it should be used where it is enough."""
     has_vectors: ClassVar[bool] = False
     narrows_weights: ClassVar[bool] = False
+    stores_codes: ClassVar[bool] = False
+    """Whether a product would quantise its left operand again for each block of columns."""
     largest_head: ClassVar[int] = MAX_HEAD
     """Attention with a larger head is not fused into one kernel."""
     few_rows: ClassVar[int] = 0

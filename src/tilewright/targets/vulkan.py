@@ -23,6 +23,8 @@ _WIDE_TYPES = {"f64": re.compile(rb"f64\b"), "i64": re.compile(rb"[iuf]64\b")}
 class VulkanTarget(GpuTarget):
     largest_head: ClassVar[int] = 64
     """The least tiles for a head of 128 take 42 KiB."""
+    narrows_weights = False
+    """WGSL loads nothing narrower than a word."""
     driver = "vulkan"
 
     def assemble(self, op: tile.KernelOp | tile.FunctionOp, unroll: bool, dump: Path | None = None) -> bytes:

@@ -49,3 +49,21 @@ graph.model() {inputs = ["pooled"], outputs = ["y"]} ({
   %y = graph.quantize(%steps, %zero) : !graph.tensor<[64, 1], u8>
   graph.yield(%y)
 })
+
+// -----
+
+// 8-bit floats are multiplied as they are, and both scales follow.
+// CHECK-LABEL: inputs = ["floats", "step"]
+// CHECK-DAG:   [[A:%.*]] = graph.dequantize(%floats) :
+// CHECK-DAG:   [[B:%.*]] = graph.dequantize(%w) :
+// CHECK:       [[SUMS:%.*]] = graph.contract([[A]], [[B]])
+// CHECK:       graph.elementwise([[SUMS]], {{.*}}) {kind = "mul"}
+graph.model() {inputs = ["floats", "step"], outputs = ["y"]} ({
+^bb0(%floats: !graph.tensor<["n", 64], f8e4m3fn>, %step: !graph.tensor<[], f32>):
+  %w = graph.constant() {type = !graph.tensor<[64, 96], f8e4m3fn>, weight = "w"} : !graph.tensor<[64, 96], f8e4m3fn>
+  %zero = graph.literal() {type = !graph.tensor<[], f8e4m3fn>, data = "00"} : !graph.tensor<[], f8e4m3fn>
+  %a = graph.dequantize(%floats, %zero, %step) : !graph.tensor<["n", 64], f32>
+  %b = graph.dequantize(%w, %zero, %step) : !graph.tensor<[64, 96], f32>
+  %y = graph.contract(%a, %b) {depth_axes = 1, dtype = "f32"} : !graph.tensor<["n", 96], f32>
+  graph.yield(%y)
+})

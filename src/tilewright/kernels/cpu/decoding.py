@@ -194,7 +194,4 @@ class Reader:
             return kernel.pure(tile.IntrinsicOp, tile.Named(name), operands, DType.f32, TABLE_LANES)
         if form.book or not self.permutes:
             return arithmetic.level_of(form, word >> shift & (1 << form.bits) - 1)
-        # Under the right exponent, the code counts in ones where it lies. AVX-512 takes one op for that.
-        half, place = divmod(shift, 16)
-        bits = (word >> 16 * half) & ((1 << form.bits) - 1 << place) | (150 - place) << 23
-        return bits.bitcast(DType.f32) - ((1 << 23 - place) + form.zero)
+        return arithmetic.level_in_place(form, word, shift)  # AVX-512 masks and sets the bits in one op.

@@ -1,6 +1,7 @@
 """Matrix products and implicit-GEMM convolutions: block, warp and instruction tiles, over two depth loops."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from tilewright.base.symbolic import ceil_div
 from tilewright.ir.tile import Placement
@@ -9,7 +10,7 @@ from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.gpu.contraction_schedule import ContractionSchedule
 from tilewright.kernels.gpu.fragments import BlockProduct, shared_tile
 from tilewright.kernels.gpu.long_sums import run_depth, runs_of
-from tilewright.kernels.gpu.tiles import Matrices, SharedTile, TileCopy
+from tilewright.kernels.gpu.tiles import CodesInFlight, Matrices, SharedTile, TileCopy, decoding_of
 from tilewright.kernels.group import Group
 from tilewright.kernels.values import Value
 
@@ -45,14 +46,22 @@ def _copy(copies: dict[str, TileCopy], schedule: ContractionSchedule) -> None:
         kernel = copy.tile.buffer.kernel
         if schedule.pipeline == "registers":
             # Both loads start first, and the previous tile is multiplied while they are on their way.
-            registers = copy.registers(f"{name} registers")
+            load, store = _through_registers(copy, f"{name} registers")
             with kernel.statement(f"{name} to registers", stage=0, order=number):
-                copy.to_registers(registers)
+                load()
             with kernel.statement(f"{name} to shared", stage=0, order=3 + number):
-                copy.from_registers(registers)
+                store()
         else:
             with kernel.statement(f"copy {name} to shared", stage=0, order=number):
                 copy.asynchronously() if schedule.pipeline == "async" else copy.directly()
+
+
+def _through_registers(copy: TileCopy, name: str) -> tuple[Callable[[], None], Callable[[], None]]:
+    if decoding_of(copy.source.tensor):
+        codes = CodesInFlight(copy, name)
+        return codes.to_registers, codes.from_registers
+    registers = copy.registers(name)
+    return partial(copy.to_registers, registers), partial(copy.from_registers, registers)
 
 
 def _multiply(block: BlockProduct, a: SharedTile, b: SharedTile, schedule: ContractionSchedule) -> None:

@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass
 
+from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import estimate
 from tilewright.ir.graph import Packing
-from tilewright.ir.primitives import Attend, Contract
+from tilewright.ir.primitives import Attend, Contract, Dequantize, View
 from tilewright.ir.tensor import Tensor
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.gpu.fragments import BlockTiling
@@ -17,6 +18,7 @@ from tilewright.kernels.gpu.machine import (
     outer_products,
     power_of_two_above,
 )
+from tilewright.kernels.gpu.streams import StreamSchedule, streamed_rows
 from tilewright.kernels.gpu.tiles import Matrices
 from tilewright.kernels.group import Group
 from tilewright.kernels.knobs import Knobs
@@ -64,7 +66,19 @@ def packing_for(instruction: MatrixInstruction) -> Packing:
     return Packing(1, ACCESS_BYTES, ACCESS_BYTES) if instruction.operand.size == 1 else Packing()
 
 
+def _is_exact_in_f16(operand: Tensor) -> bool:
+    """As 8-bit floats are. The instructions that take those as they are keep too few bits of their sums."""
+    while isinstance(operand.primitive, View) and len(operand.operands) == 1:
+        (operand,) = operand.operands
+    if not isinstance(operand.primitive, Dequantize):
+        return False
+    codes, *others = operand.operands
+    return not others and codes.dtype.size == 1 and codes.dtype is not DType.f8e8m0fnu
+
+
 def instruction_for(product: Contraction, machine: GpuMachine) -> MatrixInstruction:
+    if product.dtype is DType.f32 and _is_exact_in_f16(product.left) and _is_exact_in_f16(product.right):
+        return machine.instruction(DType.f16, DType.f32, tf32=False)
     operand = product.right if isinstance(product.result.primitive, Attend) else product.left
     return machine.instruction(operand.dtype, product.dtype, product.tf32, product.right.dtype)
 
@@ -89,6 +103,12 @@ def predicted_time(product: Contraction, tiling: BlockTiling, machine: GpuMachin
     idle_schedulers = max(128 / tiling.threads, 1) if waves == 1 else 1
     step = tiling.rows * tiling.columns + edge_cost * (tiling.rows + tiling.columns)
     return waves * idle_schedulers * slowness * step
+
+
+def stream_time(product: Contraction, stream: StreamSchedule, machine: GpuMachine) -> float:
+    """In the same units."""
+    waves = -(-workgroups(product, stream.rows, stream.columns) // machine.multiprocessors)
+    return waves * EDGE_COST * (stream.rows + stream.columns)
 
 
 def schedule_contraction(group: Group, machine: GpuMachine, knobs: Knobs) -> ContractionSchedule:
@@ -175,7 +195,9 @@ def choose_split(product: Contraction, machine: GpuMachine, knobs: Knobs) -> Spl
     if product.batch_shape or not isinstance(depth := product.depth, int):
         return None
     possible = [splits for splits in (2, 4, 8, 16) if depth % (splits * 32) == 0]
-    blocks = workgroups(product, 32, 64) if isinstance(product.rows * product.columns, int) else math.inf
+    rows = streamed_rows(product)  # A stream's threads share the depth already, so its strips count for more.
+    block = (rows, 4) if rows else (32, 64)
+    blocks = workgroups(product, *block) if isinstance(product.rows * product.columns, int) else math.inf
     gainful = [
         splits
         for splits in possible

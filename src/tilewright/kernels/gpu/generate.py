@@ -1,7 +1,7 @@
 """The generators for GPUs. A product is taken by warps or by warpgroups, whichever is faster."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tilewright.base.symbolic import estimate
@@ -12,7 +12,13 @@ from tilewright.kernels.gpu import warpgroup_contraction as warpgroups
 from tilewright.kernels.gpu.attention import generate_attention, schedule_attention
 from tilewright.kernels.gpu.boxes import Unmappable
 from tilewright.kernels.gpu.contraction import generate_contraction
-from tilewright.kernels.gpu.contraction_schedule import predicted_time, schedule_contraction
+from tilewright.kernels.gpu.contraction_schedule import (
+    instruction_for,
+    packing_for,
+    predicted_time,
+    schedule_contraction,
+    stream_time,
+)
 from tilewright.kernels.gpu.forest import generate_forest, schedule_forest
 from tilewright.kernels.gpu.machine import GpuMachine
 from tilewright.kernels.gpu.pointwise import generate_pointwise, schedule_pointwise
@@ -25,6 +31,7 @@ from tilewright.kernels.gpu.sorting import (
     schedule_sort,
     suits_sort,
 )
+from tilewright.kernels.gpu.streams import HEIGHTS, generate_stream, schedule_stream, streamed_rows
 from tilewright.kernels.gpu.warpgroup_attention import (
     generate_warpgroup_attention,
     relative_time,
@@ -40,7 +47,7 @@ class _Choice:
     generator: Callable[[Group, Any], None]
     time: float = 1
     reason: str = ""
-    packing: Packing = Packing()
+    packing: Packing = field(default_factory=Packing)
 
     def __str__(self) -> str:
         return f"{self.schedule}; no warpgroups, since {self.reason}" if self.reason else str(self.schedule)
@@ -48,6 +55,15 @@ class _Choice:
 
 def _choose_contraction(group: Group, machine: GpuMachine, knobs: Knobs) -> _Choice:
     product = Contraction(group.anchors[0])
+    wanted = streamed_rows(product)
+    # A variant for few rows is written with the typical sizes of all calls, so it stands on its knob alone.
+    is_offered = wanted or knobs.given.get("streamed_rows")
+    if is_offered and (rows := knobs.choose("streamed_rows", wanted, [0, *HEIGHTS])):
+        stream, packing = (
+            schedule_stream(group, machine, rows),
+            packing_for(instruction_for(product, machine)),
+        )
+        return _Choice(stream, generate_stream, stream_time(product, stream, machine), packing=packing)
 
     def by_warps(knobs: Knobs) -> _Choice:
         schedule = schedule_contraction(group, machine, knobs)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Expr, Shape, ceil_div
+from tilewright.graph.rewriting import is_decoded
+from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
 from tilewright.kernels import arithmetic
 from tilewright.kernels.builder import Buffer
@@ -62,6 +64,13 @@ class SharedTile:
             lambda: kernel.bind(kernel.index(bank) ^ kernel.index(key), 0, BANK_CHUNKS - 1),
         )
         return (number // BANK_CHUNKS * BANK_CHUNKS + swizzled) * layout.chunk + inner % layout.chunk
+
+
+def decoding_of(tensor: Tensor) -> Tensor | None:
+    """The op that makes it of narrower codes, if only views follow that."""
+    while isinstance(tensor.primitive, p.View):
+        tensor = tensor.operands[0]
+    return tensor if is_decoded(tensor) or isinstance(tensor.primitive, p.Decode) else None
 
 
 @dataclass(frozen=True)
@@ -140,8 +149,15 @@ class TileCopy:
     def _chunks(self) -> Iterator[tuple[int, Dim, Dim]]:
         """The turn, and the position and depth in the tile of each of this thread's chunks."""
         layout, kernel = self.tile.layout, self.tile.buffer.kernel
+        decoding = decoding_of(self.source.tensor)
+        shares_words = (
+            decoding and isinstance(decoding.primitive, p.Decode) and kernel.threads >= layout.row_chunks
+        )
         for turn in range(self.turns):
             number = turn * kernel.threads + self.thread
+            if shares_words:  # A thread takes neighbouring steps, whose codes it loads at once.
+                row = self.thread // layout.row_chunks * self.turns + turn
+                number = row * layout.row_chunks + self.thread % layout.row_chunks
             outer = number // layout.row_chunks
             inner = number % layout.row_chunks * layout.chunk + kernel.lane(layout.chunk)
             with kernel.when(below(number, layout.extent * layout.depth // layout.chunk)):
@@ -191,3 +207,39 @@ class TileCopy:
         lane = self.tile.buffer.kernel.lane(self.tile.layout.chunk)
         for turn, position, depth in self._chunks():
             self.tile.buffer.store_raw(self.tile.offset(position, depth), registers[turn].load_raw(lane))
+
+
+class CodesInFlight:
+    """A copy through registers that holds what it loads as it is, and decodes that once it has arrived."""
+
+    def __init__(self, copy: TileCopy, name: str) -> None:
+        self.copy, self.name, self.group = copy, name, copy.source.group
+        self.mark = self.group.kernel.mark()
+        self.registers: list[Buffer] = []
+
+    def to_registers(self) -> None:
+        kernel = self.group.kernel
+
+        def keep(tensor: Tensor, offset: Dim, guard: Guard) -> Value:
+            raw = self.group.inputs[tensor].load_raw(offset, guard)
+            with kernel.back_at(self.mark):
+                self.registers.append(kernel.local(raw.dtype, raw.lanes, self.name))
+            self.registers[-1].store_raw(kernel.lane(raw.lanes), raw)
+            return arithmetic.from_stored(raw, tensor.dtype)
+
+        self.group.loader = keep
+        for _, position, depth in self.copy._chunks():
+            self.copy._read(position, depth)
+        self.group.loader = None
+
+    def from_registers(self) -> None:
+        """The same loads are asked for, in the same order."""
+        kernel, registers = self.group.kernel, iter(self.registers)
+
+        def kept(tensor: Tensor, offset: Dim, guard: Guard) -> Value:
+            raw = next(registers).load_raw(kernel.lane(kernel.lanes_of(offset)))
+            return arithmetic.from_stored(raw, tensor.dtype)
+
+        self.group.loader = kept
+        self.copy.directly()
+        self.group.loader = None

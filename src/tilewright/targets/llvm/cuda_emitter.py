@@ -55,7 +55,7 @@ class CudaEmitter(GpuEmitter):
         self.values[argument] = self.describe(self.assign(how), argument)
 
     def attributes(self, kernel: tile.KernelOp) -> str:
-        """Otherwise ptxas may spill a product, or a kernel that reads a block, to fit in one more workgroup."""
+        """ptxas may spill to fit in one more workgroup, if sums or a block's words take registers."""
         is_tight = any(
             isinstance(op, tile.MultiplyOp)
             or (isinstance(op, tile.SharedOp) and op.record.name == EARLIER_RUNS)
