@@ -10,7 +10,8 @@ from tilewright.base.dtypes import DType
 from tilewright.graph.interpreter import interpret
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import convolve, matmul, windows
-from tilewright.ir.quantised import dequantize, quantize
+from tilewright.ir.quantised import dequantize, dequantize_groups, quantize
+from tilewright.lowering.select_schedules import EVERY_KEY
 from tilewright.runtime.model import Model
 from tilewright.simulator.driver_api import SIMULATED
 
@@ -111,6 +112,26 @@ def test_eight_bit_floats_are_widened_to_f16_without_loss(left, right, tmp_path)
     with np.errstate(invalid="ignore"):
         expected = a.astype(np.float64) @ b.astype(np.float64) * 0.375**2
     np.testing.assert_array_equal(Model(made, "cuda-sim")(a)[0], np.float32(expected))
+
+
+def test_turings_largest_block_leaves_in_halves(tmp_path):
+    a, b = random(130, 96, dtype=DType.f16), random(96, 136, dtype=DType.f16)
+    made = program(matmul, a, b, target="cuda:sm_75", tuning={EVERY_KEY: {"block": 1}})
+    assert "rows=128, columns=128, row_warps=4, column_warps=2, slabs=2" in made.kernels[0].schedule
+    assemble(made.binary.images[0], tmp_path, "sm_75")
+    assert_matches(Model(made, "cuda-sim")(a, b)[0], np.float16(a.astype(np.float64) @ b))
+
+
+def test_tf32_takes_packed_weights_to_the_tensor_cores():
+    codes, scales, x = any_bytes(DType.u8, 48, 96) % 16, random(48, 3), random(20, 96)
+
+    def layer(x):
+        weights = dequantize_groups(x.builder.constant(codes), 4, [(x.builder.constant(scales), 32)], 8)
+        return matmul(x, weights.transpose((1, 0)))
+
+    made, expected = program(layer, x, precision="tf32"), x @ ((codes - 8.0) * scales.repeat(32, 1)).T
+    assert "tf32.tf32" in code_of(made) and made.weights.nbytes < codes.size
+    assert np.linalg.norm(Model(made, "cuda-sim")(x)[0] - expected) < 1e-3 * np.linalg.norm(expected)
 
 
 def layers(x):

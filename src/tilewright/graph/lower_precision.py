@@ -54,10 +54,12 @@ class LowerPrecision(ModulePass):
             if not isinstance(product := tensor.primitive, p.Contract | p.Attend):
                 return None
             left, right = tensor.operands
-            if right.dtype is not DType.f32 or product.tf32 or is_weight(right):
+            if right.dtype is not DType.f32 or product.tf32:
                 return None
             if self.precision == "tf32":
                 return left.apply(replace(product, tf32=True), right)
+            if is_weight(right):
+                return None
             return (left if isinstance(product, p.Attend) else narrowed(left)).apply(product, narrowed(right))
 
         rewrite(op, rule)

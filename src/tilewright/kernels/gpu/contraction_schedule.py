@@ -1,7 +1,7 @@
 """The analytical model that tiles a contraction for a GPU."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import estimate
@@ -161,9 +161,13 @@ def schedule_contraction(group: Group, machine: GpuMachine, knobs: Knobs) -> Con
             and shared <= machine.shared_bytes
         )
 
-    tilings = {
-        n: tiling for n, block in enumerate(BLOCKS) if fits(tiling := BlockTiling(instruction, *block))
-    }
+    def tiling_of(block: tuple[int, int, int, int]) -> BlockTiling:
+        """Matrix units need large blocks, even if their sums must then leave in halves."""
+        whole = BlockTiling(instruction, *block)
+        halves = whole.sums_bytes > machine.shared_bytes and not is_fma and whole.column_steps > 1
+        return replace(whole, slabs=2) if halves else whole
+
+    tilings = {n: tiling for n, block in enumerate(BLOCKS) if fits(tiling := tiling_of(block))}
     best = min(tilings, key=lambda n: predicted_time(product, tilings[n], machine))
     tiling, stages = tilings[knobs.choose("block", best, tilings)], least_stages
     if pipeline == "async":

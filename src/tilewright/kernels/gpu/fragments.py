@@ -87,9 +87,11 @@ class BlockProduct:
             for part, size in zip(unravel(thread, grid), grid, strict=True)
         )
         self.rows = [(row_warp * tiling.row_steps + n) * instruction.rows for n in range(tiling.row_steps)]
-        self.columns = [
-            (column_warp * tiling.column_steps + n) * instruction.columns for n in range(tiling.column_steps)
-        ]
+        steps = range(tiling.column_steps)
+        if tiling.slabs > 1:  # Each warp has a share of each slab.
+            self.columns = [(n * tiling.column_warps + column_warp) * instruction.columns for n in steps]
+        else:
+            self.columns = [(column_warp * tiling.column_steps + n) * instruction.columns for n in steps]
         zero = kernel.constant(0, instruction.total, len(instruction.result(0)))
         self.totals = {(row, column): Register(kernel, zero) for row in self.rows for column in self.columns}
 
