@@ -125,7 +125,10 @@ def test_groups_of_eight_bit_activations(name, group, target):
         return product_of_groups(x, build(x.builder).transpose((1, 0)), group)
 
     model = compiled(layer, random(9, 1280), dynamic=[9], target=target)
-    assert "cuda" in target or instructions_of(model) - {"fma"}
+    if "cuda" in target:
+        assert any("mma.m16n8k32" in kernel.schedule for kernel in model.program.kernels) == (group >= 32)
+    else:
+        assert instructions_of(model) - {"fma"}
     for rows in (2, 23):
         codes = np.random.default_rng(rows).integers(-127, 128, (rows, 1280 // group, group))
         codes[..., 5] = -127

@@ -10,7 +10,7 @@ from tilewright.base.dtypes import DType
 from tilewright.graph.interpreter import interpret
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import convolve, matmul, windows
-from tilewright.ir.quantised import dequantize, dequantize_groups, quantize
+from tilewright.ir.quantised import dequantize, dequantize_groups, product_of_groups, quantize
 from tilewright.lowering.select_schedules import EVERY_KEY
 from tilewright.runtime.model import Model
 from tilewright.simulator.driver_api import SIMULATED
@@ -132,6 +132,31 @@ def test_tf32_takes_packed_weights_to_the_tensor_cores():
     made, expected = program(layer, x, precision="tf32"), x @ ((codes - 8.0) * scales.repeat(32, 1)).T
     assert "tf32.tf32" in code_of(made) and made.weights.nbytes < codes.size
     assert np.linalg.norm(Model(made, "cuda-sim")(x)[0] - expected) < 1e-3 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(("architecture", "bits", "block"), [("sm_80", 4, 1), ("sm_75", 5, 11)])
+def test_groups_of_codes_are_summed_in_integers(architecture, bits, block, tmp_path):
+    """The last tile's depth is half empty, and a NaN stays in its row."""
+    codes, zeros, scales = (
+        any_bytes(DType.u8, 70, 96) % 2**bits,
+        any_bytes(DType.u8, 70, 3) % 16,
+        random(70, 3),
+    )
+
+    def layer(x):
+        whole, zero, scale = map(x.builder.constant, (codes, zeros, scales))
+        weights = dequantize_groups(whole, bits, [(scale, 32)], (zero, 32))
+        return product_of_groups(x, weights.transpose((1, 0)), 32)
+
+    x = np.float32(any_bytes(DType.i8, 21, 96).clip(-127))
+    x[:, ::32], x[4, 95] = 127, np.nan
+    made = program(
+        layer, x, target=f"cuda:{architecture}", dynamic=[21], tuning={EVERY_KEY: {"block": block}}
+    )
+    (ptx,) = (each for each in made.binary.images if SHAPES[architecture].encode() in each)
+    assemble(ptx, tmp_path, architecture)
+    numbers = (np.float64(codes) - zeros.repeat(32, 1)) * scales.repeat(32, 1)
+    assert_matches(Model(made, "cuda-sim")(x)[0], np.float32(x @ numbers.T))
 
 
 def layers(x):

@@ -9,6 +9,7 @@ from tilewright.kernels.generators import Form
 from tilewright.kernels.gpu.contraction_schedule import choose_split
 from tilewright.kernels.gpu.generate import GENERATORS
 from tilewright.kernels.gpu.machine import GpuMachine
+from tilewright.kernels.gpu.scaled_groups import scaled_unit
 from tilewright.kernels.knobs import Knobs
 from tilewright.kernels.pipelining import PipelineLoops
 from tilewright.kernels.plan_shared import PlanShared
@@ -33,7 +34,7 @@ class GpuTarget(Target):
         return self.machine.multiprocessors
 
     def choose_form(self, product: Contraction, knobs: Knobs) -> Form | None:
-        return choose_split(product, self.machine, knobs)
+        return None if scaled_unit(product, self.machine) else choose_split(product, self.machine, knobs)
 
     def checked(self, op: tile.KernelOp | tile.FunctionOp) -> tile.KernelOp:
         """GPU generators share no functions."""

@@ -10,7 +10,7 @@ from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.gpu.contraction_schedule import ContractionSchedule
 from tilewright.kernels.gpu.fragments import BlockProduct, shared_tile
 from tilewright.kernels.gpu.long_sums import run_depth, runs_of
-from tilewright.kernels.gpu.tiles import CodesInFlight, Matrices, SharedTile, TileCopy, decoding_of
+from tilewright.kernels.gpu.tiles import InFlight, Matrices, SharedTile, TileCopy, decoding_of
 from tilewright.kernels.group import Group
 from tilewright.kernels.values import Value
 
@@ -58,7 +58,7 @@ def _copy(copies: dict[str, TileCopy], schedule: ContractionSchedule) -> None:
 
 def _through_registers(copy: TileCopy, name: str) -> tuple[Callable[[], None], Callable[[], None]]:
     if decoding_of(copy.source.tensor):
-        codes = CodesInFlight(copy, name)
+        codes = InFlight(copy.source.group, copy.transfers, name)
         return codes.to_registers, codes.from_registers
     registers = copy.registers(name)
     return partial(copy.to_registers, registers), partial(copy.from_registers, registers)

@@ -23,6 +23,7 @@ from tilewright.kernels.gpu.forest import generate_forest, schedule_forest
 from tilewright.kernels.gpu.machine import GpuMachine
 from tilewright.kernels.gpu.pointwise import generate_pointwise, schedule_pointwise
 from tilewright.kernels.gpu.reduction import generate_reduction, schedule_reduction
+from tilewright.kernels.gpu.scaled_groups import generate_groups, scaled_unit, schedule_groups
 from tilewright.kernels.gpu.scans import generate_scan, schedule_scan, suits_scan
 from tilewright.kernels.gpu.sorting import (
     generate_merge,
@@ -64,6 +65,9 @@ def _choose_contraction(group: Group, machine: GpuMachine, knobs: Knobs) -> _Cho
             packing_for(instruction_for(product, machine)),
         )
         return _Choice(stream, generate_stream, stream_time(product, stream, machine), packing=packing)
+    if scaled_unit(product, machine):
+        groups = schedule_groups(group, machine, knobs)
+        return _Choice(groups, generate_groups, predicted_time(product, groups.tiling, machine))
 
     def by_warps(knobs: Knobs) -> _Choice:
         schedule = schedule_contraction(group, machine, knobs)

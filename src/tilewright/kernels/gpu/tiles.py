@@ -19,6 +19,9 @@ from tilewright.kernels.values import Value
 BANK_CHUNKS = 8
 """Shared memory serves this many 16-byte chunks at once, if their numbers differ modulo it."""
 
+Transfer = tuple[Buffer, Dim, Value]
+"""Where something goes, and that as it is stored."""
+
 
 @dataclass(frozen=True)
 class TileLayout:
@@ -182,9 +185,13 @@ class TileCopy:
         mask = group.kernel.mask(counts)
         return arithmetic.to_stored(mask.select(value, 0) if mask else value, dtype)
 
-    def directly(self) -> None:
+    def transfers(self) -> Iterator[Transfer]:
         for _, position, depth in self._chunks():
-            self.tile.buffer.store_raw(self.tile.offset(position, depth), self._read(position, depth))
+            yield self.tile.buffer, self.tile.offset(position, depth), self._read(position, depth)
+
+    def directly(self) -> None:
+        for buffer, offset, value in self.transfers():
+            buffer.store_raw(offset, value)
 
     def asynchronously(self) -> None:
         for _, position, depth in self._chunks():
@@ -209,11 +216,11 @@ class TileCopy:
             self.tile.buffer.store_raw(self.tile.offset(position, depth), registers[turn].load_raw(lane))
 
 
-class CodesInFlight:
+class InFlight:
     """A copy through registers that holds what it loads as it is, and decodes that once it has arrived."""
 
-    def __init__(self, copy: TileCopy, name: str) -> None:
-        self.copy, self.name, self.group = copy, name, copy.source.group
+    def __init__(self, group: Group, transfers: Callable[[], Iterator[Transfer]], name: str) -> None:
+        self.group, self.transfers, self.name = group, transfers, name
         self.mark = self.group.kernel.mark()
         self.registers: list[Buffer] = []
 
@@ -228,8 +235,7 @@ class CodesInFlight:
             return arithmetic.from_stored(raw, tensor.dtype)
 
         self.group.loader = keep
-        for _, position, depth in self.copy._chunks():
-            self.copy._read(position, depth)
+        list(self.transfers())
         self.group.loader = None
 
     def from_registers(self) -> None:
@@ -241,5 +247,6 @@ class CodesInFlight:
             return arithmetic.from_stored(raw, tensor.dtype)
 
         self.group.loader = kept
-        self.copy.directly()
+        for buffer, offset, value in self.transfers():
+            buffer.store_raw(offset, value)
         self.group.loader = None
