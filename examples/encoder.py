@@ -5,7 +5,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 
-def bert_encoder(layers=6, hidden=384, heads=12, length=128, vocabulary=1000) -> onnx.ModelProto:
+def bert_encoder(layers=6, hidden=384, heads=12, length=128, vocabulary=1000, batch=1) -> onnx.ModelProto:
     """From `input_ids` and `attention_mask` to `last_hidden_state`. The default layers are MiniLM's."""
     random = np.random.default_rng(0)
     nodes, stored = [], []
@@ -29,7 +29,7 @@ def bert_encoder(layers=6, hidden=384, heads=12, length=128, vocabulary=1000) ->
         return op("LayerNormalization", op("Add", x, y), weight(hidden, mean=1), weight(hidden))
 
     def project_to_heads(x, order):
-        split = constant([1, length, heads, hidden // heads], np.int64)
+        split = constant([batch, length, heads, hidden // heads], np.int64)
         return op("Transpose", op("Reshape", linear(x, hidden, hidden), split), perm=order)
 
     def attention(x, bias):
@@ -37,7 +37,7 @@ def bert_encoder(layers=6, hidden=384, heads=12, length=128, vocabulary=1000) ->
         key = project_to_heads(x, [0, 2, 3, 1])
         scores = op("Mul", op("MatMul", query, key), constant((hidden // heads) ** -0.5))
         mixed = op("MatMul", op("Softmax", op("Add", scores, bias)), value)
-        merged = constant([1, length, hidden], np.int64)
+        merged = constant([batch, length, hidden], np.int64)
         return linear(op("Reshape", op("Transpose", mixed, perm=[0, 2, 1, 3]), merged), hidden, hidden)
 
     padding = op("Sub", constant(1), op("Cast", "attention_mask", to=TensorProto.FLOAT))
@@ -49,9 +49,9 @@ def bert_encoder(layers=6, hidden=384, heads=12, length=128, vocabulary=1000) ->
     nodes[-1].output[0] = "last_hidden_state"
 
     inputs = [
-        helper.make_tensor_value_info(name, TensorProto.INT64, [1, length])
+        helper.make_tensor_value_info(name, TensorProto.INT64, [batch, length])
         for name in ("input_ids", "attention_mask")
     ]
-    output = helper.make_tensor_value_info("last_hidden_state", TensorProto.FLOAT, [1, length, hidden])
+    output = helper.make_tensor_value_info("last_hidden_state", TensorProto.FLOAT, [batch, length, hidden])
     graph = helper.make_graph(nodes, "encoder", inputs, [output], stored)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)

@@ -1,8 +1,8 @@
-"""Run the GPU tests, then check and time GEMMs, attention, BERT-base and MobileNetV3 beside PyTorch."""
+"""Run the device tests, then check and time GEMMs, attention, BERT, ResNet-50 and decoding beside PyTorch."""
 
 import argparse
-import json
-import subprocess
+import os
+import signal
 import sys
 import time
 from functools import partial
@@ -10,92 +10,113 @@ from importlib.util import find_spec
 from pathlib import Path
 
 START = time.monotonic()
-ROOT = Path(__file__).resolve().parents[2]
-sys.path += [str(ROOT / "benchmarks"), str(ROOT / "examples")]
+NEEDED = ["llvmlite", "ml_dtypes", "numpy", "onnx", "pytest", "safetensors", "torch", "xdsl", "xxhash"]
+if missing := [name for name in NEEDED if not find_spec(name)]:
+    sys.exit(f"install these packages, or put them on PYTHONPATH: {' '.join(missing)}")
+sys.path.append(str(Path(__file__).resolve().parents[2] / "examples"))
+# JAX, which some tests import, would take most of the GPU's memory.
+os.environ |= {"HF_HUB_OFFLINE": "1", "JAX_PLATFORMS": "cpu", "TORCHINDUCTOR_COMPILE_THREADS": "4"}
 
+import selection  # noqa: E402
 import torch  # noqa: E402
 from cases import CASES  # noqa: E402
-from compare import COMPILE_MODES, compare  # noqa: E402
-from isolate import collect  # noqa: E402
+from compare import compare  # noqa: E402
+from device_tests import find_sanitizer, run_tests  # noqa: E402
+from isolate import run_jobs  # noqa: E402
+from places import place_for  # noqa: E402
+from report import Report, row, tests_lines  # noqa: E402
 
-TESTS_SHARE = 0.3
-NETWORK_WEIGHT = 4
-"""A network may take this many times as long as a single kernel. Time that a case leaves goes to the rest."""
-PEERS = ["eager", *COMPILE_MODES]
+from tilewright.runtime.drivers import find_driver  # noqa: E402
+from tilewright.runtime.drivers.cpu.cores import usable_cores  # noqa: E402
+
+TESTS_SHARE, SANITIZER_SHARE = 0.25, 0.12
+NETWORKS_WEIGHT = 3
+"""A batch of networks may take this many times as long as one of kernels. Unused time goes to the rest."""
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python benchmarks/gpu", description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"parts of names (default: all) of {', '.join(CASES)}")
-    parser.add_argument("--target", default="cuda", help="such as cuda:sm_90a (default: the device's)")
-    parser.add_argument("--device", default="cuda", help="cuda[:N], or cuda-sim to check tiny sizes untimed")
-    parser.add_argument("--budget", type=float, default=450, help="seconds for everything (default: 450)")
-    parser.add_argument("--no-tests", action="store_true", help="do not run the GPU tests first")
-    parser.add_argument("--json", action="store_true", help="print JSON; the table goes to standard error")
+    add = parser.add_argument
+    add("cases", nargs="*", help=f"parts of names (default: all) of {', '.join(CASES)}")
+    add("--out", type=Path, default=Path("build/gpu"), help="the folder for results (default: build/gpu)")
+    add("--target", default="cuda", help="of the cases, such as cuda:sm_90a (default: the device's)")
+    add("--device", default="cuda", choices=["cuda", "cuda-sim"], help="cuda-sim rehearses at tiny sizes")
+    add("--budget", type=float, default=540, help="seconds for everything (default: 540)")
+    add("--jobs", type=int, default=min(max(usable_cores() // 2, 1), 8), help="cases that compile at once")
+    add("-k", default="", metavar="EXPRESSION", help="narrow the tests, as pytest does")
+    only = parser.add_mutually_exclusive_group().add_argument
+    only("--no-tests", action="store_true", help="only the cases")
+    only("--no-cases", action="store_true", help="only the tests, which then have all the time")
     arguments = parser.parse_args()
     for part in arguments.cases:
         if not any(part in name for name in CASES):
             parser.error(f"no case has {part!r} in its name: there are {', '.join(CASES)}")
-    if arguments.device != "cuda-sim" and not collect(find_gpu, 60).get("found"):
-        parser.error("PyTorch sees no GPU: install a CUDA build of it, or use --device cuda-sim")
+    if arguments.jobs < 1:
+        parser.error("--jobs must be 1 or more")
     return arguments
 
 
-def find_gpu():
-    yield {"found": torch.cuda.is_available()}
+def describe(device):
+    yield {"device": find_driver(device)[0].describe()[device], "torch": str(torch.__version__)}
+    if device == "cuda" and not torch.cuda.is_available():
+        raise RuntimeError("PyTorch sees no GPU: install a CUDA build of it")
+    square = torch.ones(8, 8, device=place_for(device).torch_device)
+    (square @ square).cpu()  # The first case need not wait for the libraries to come from the disk.
 
 
-def run_tests():
-    workers = ["-n", "auto", "--maxprocesses", "8"] if find_spec("xdist") else []
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-k", "cuda", *workers]
-    status = subprocess.call([*command, "--continue-on-collection-errors"], cwd=ROOT)
-    yield {"failure": f"pytest ended with status {status}"} if status else {}
+def test(arguments, report):
+    scale = arguments.budget * (0.9 / (TESTS_SHARE + SANITIZER_SHARE) if arguments.no_cases else 1)
+    chosen, processes = [*map(str, selection.files()), "-k", arguments.k], arguments.jobs * 3 // 2
+    run = partial(run_tests, device=arguments.device, arguments=chosen, processes=processes)
+
+    def note(name, summary):
+        report.note("tests", name, summary)
+        print(*tests_lines(name, summary), sep="\n", flush=True)
+
+    summary, passed = run(arguments.out / "tests", seconds=TESTS_SHARE * scale)
+    note("tests", summary)
+    prefix, reason = find_sanitizer(arguments.device) if passed else (None, "no test passed")
+    summary = {"not_run": reason}
+    if prefix:
+        summary, _ = run(
+            arguments.out / "sanitizer", seconds=SANITIZER_SHARE * scale, prefix=prefix, only=passed
+        )
+    note("under compute-sanitizer", summary)
 
 
-def row(name, record):
-    cells = [f"{name:<30}", f"{record['difference']:>10.1e}" if "difference" in record else " " * 10]
-    if times := record.get("milliseconds"):
-        cells += [
-            f"{times['tilewright']:>9.3f}",
-            f"{record['tflops']:>8.1f}" if record["tflops"] else " " * 8,
-        ]
-        cells += [f"{times[p]:>9.3f} {record['speedup'][p]:>6.2f}x" for p in PEERS if p in times]
-    return " ".join([*cells, outcome(record)])
-
-
-def outcome(record):
-    if "failure" in record:
-        return f"FAILED: {record['failure']}"
-    return "out of time" if "out_of_time" in record else "ok"
+def time_cases(arguments, report):
+    chosen = [name for name in CASES if any(part in name for part in arguments.cases or [""])]
+    batches = []
+    for is_network in (False, True):
+        names = [name for name in chosen if CASES[name].is_network == is_network]
+        batches += [names[first : first + arguments.jobs] for first in range(0, len(names), arguments.jobs)]
+    weights = [NETWORKS_WEIGHT if CASES[batch[0]].is_network else 1 for batch in batches]
+    for name in chosen:
+        report.note("cases", name, {})
+    for number, batch in enumerate(batches):
+        seconds = (START + arguments.budget - time.monotonic()) * weights[number] / sum(weights[number:])
+        jobs = {name: partial(compare, CASES[name], arguments.target, arguments.device) for name in batch}
+        run_jobs(jobs, seconds, arguments.out / "cases.log", partial(report.note, "cases"))
+        print(*(row(name, report.results["cases"][name]) for name in batch), sep="\n", flush=True)
 
 
 def main():
     arguments = parse_arguments()
-    say = partial(print, file=sys.stderr if arguments.json else sys.stdout, flush=True)
-    timed = arguments.device != "cuda-sim"
-    tests, records = None, {}
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # The workers are stopped on the way out.
+    arguments.out = arguments.out.resolve()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    (log := arguments.out / "cases.log").write_text("")
+    report = Report(arguments.out, is_timed=arguments.device == "cuda")
+    report.note("setup", "machine", {"target": arguments.target})
+    run_jobs({"machine": partial(describe, arguments.device)}, 180, log, partial(report.note, "setup"))
+    if failure := report.results["setup"]["machine"].get("failure"):
+        sys.exit(f"{failure}\nTo rehearse without a GPU, use --device cuda-sim")
     if not arguments.no_tests:
-        tests = outcome(collect(run_tests, TESTS_SHARE * arguments.budget))
-        say(f"GPU tests: {tests}")
-
-    speeds = f" {'ms':>9} {'TFLOP/s':>8}" + "".join(f" {peer:>17}" for peer in PEERS)
-    say(f"{'case' if timed else 'case, at a tiny size':<30} {'difference':>10}{speeds if timed else ''}")
-    chosen = [name for name in CASES if any(part in name for part in arguments.cases or [""])]
-    weights = [NETWORK_WEIGHT if CASES[name].is_network else 1 for name in chosen]
-    for index, name in enumerate(chosen):
-        left = START + arguments.budget - time.monotonic()
-        job = partial(compare, CASES[name], arguments.target, arguments.device)
-        records[name] = collect(job, left * weights[index] / sum(weights[index:]))
-        say(row(name, records[name]))
-    if timed:
-        say("Each peer has its milliseconds and their ratio to ours: above 1, Tilewright is faster.")
-
-    if arguments.json:
-        setup = {"target": arguments.target, "device": arguments.device, "torch": torch.__version__}
-        print(json.dumps({**setup, "tests": tests, "cases": records}, indent=2))
-    needed = "milliseconds" if timed else "difference"
-    complete = all(needed in record and "failure" not in record for record in records.values())
-    return 0 if complete and tests in (None, "ok") else 1
+        test(arguments, report)
+    if not arguments.no_cases:
+        time_cases(arguments, report)
+    print(f"\n{report.text()}\nAll results are in {arguments.out}")
+    return int(report.has_failures)
 
 
 if __name__ == "__main__":

@@ -1,35 +1,41 @@
-"""What is timed. A case builds one problem as an ONNX graph and as a PyTorch module, full-size or tiny."""
+"""What is timed. Each case makes its own weights and inputs, at full size or tiny."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-import onnx
 import torch
 from encoder import bert_encoder
-from mobilenet import seeded_mobilenet_v3_large
-from networks import Encoder, Graph
+from llama import Llama
+from networks import Encoder, Graph, resnet
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from trials import Decoding, Forward
 
 TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "tf32": torch.float32, "f32": torch.float32}
 KERNEL_TOLERANCE = {"f16": 3e-3, "bf16": 2e-2, "tf32": 3e-3, "f32": 1e-4}
 NETWORK_TOLERANCE = {"f16": 2e-2, "f32": 1e-3}
-
-
-@dataclass
-class Problem:
-    source: onnx.ModelProto
-    module: nn.Module
-    inputs: dict[str, torch.Tensor]
-    flops: int | None = None
+ATTENTION_BACKENDS = {
+    "flash": SDPBackend.FLASH_ATTENTION,
+    "cuDNN": SDPBackend.CUDNN_ATTENTION,
+    "efficient": SDPBackend.EFFICIENT_ATTENTION,
+}
 
 
 @dataclass
 class Case:
-    build: Callable[[torch.dtype, bool], Problem]
+    build: Callable
     number_type: str
+    sizes: tuple[int, ...]
     is_network: bool = False
     """A network's graph is in f32 and narrowed by `precision=`. It is also timed under `torch.compile`."""
+
+    def prepare(self, place, target):
+        return self.build(self, place, target)
+
+    @property
+    def dtype(self):
+        return TYPES[self.number_type]
 
     @property
     def precision(self):
@@ -48,64 +54,99 @@ class Function(nn.Module):
         self.forward = function
 
 
-def gemm(sizes, dtype, tiny):
-    m, n, k = (size // 128 + 8 for size in sizes) if tiny else sizes
-    inputs = {"a": torch.randn(m, k).to(dtype), "b": torch.randn(k, n).to(dtype)}
+def gemm(case, place, target):
+    m, n, k = (size // 1024 * 8 + 64 for size in case.sizes) if place.is_tiny else case.sizes
+    inputs = {"a": torch.randn(m, k).to(case.dtype), "b": torch.randn(k, n).to(case.dtype)}
     graph = Graph()
     graph.op("MatMul", "a", "b")
-    return Problem(graph.finish(inputs, (m, n)), Function(torch.matmul), inputs, 2 * m * n * k)
+    source, peers = graph.finish(inputs, (m, n)), {"cuBLAS": torch.matmul}
+    return Forward(case, place, target, source, Function(torch.matmul), inputs, peers, 2 * m * n * k)
 
 
-def attention(sizes, dtype, tiny):
-    shape = batch, heads, length, depth = (1, 2, 16, 16) if tiny else sizes
-    inputs = {name: torch.randn(shape).to(dtype) for name in "qkv"}
+def exported_attention(graph, length, depth, dtype, is_causal):
+    """As PyTorch's ONNX exporter spells it: both operands are scaled, and the mask is added."""
+    root = torch.tensor(depth**-0.25, dtype=dtype)
+    q, v = (graph.op("Transpose", name, perm=[0, 2, 1, 3]) for name in "qv")
+    k = graph.op("Transpose", "k", perm=[0, 2, 3, 1])
+    scores = graph.op("MatMul", graph.op("Mul", q, root), graph.op("Mul", k, root))
+    if is_causal:
+        seen = graph.op("Trilu", graph.op("Expand", torch.tensor(True), torch.tensor([length] * 2)), upper=0)
+        mask = graph.op("Where", seen, *torch.tensor([0, -torch.inf], dtype=dtype))
+        scores = graph.op("Add", scores, mask)
+    return graph.op("MatMul", graph.op("Softmax", scores, axis=-1), v)
+
+
+def attention_op(graph, length, depth, dtype, is_causal):
+    operands = [graph.op("Transpose", name, perm=[0, 2, 1, 3]) for name in "qkv"]
+    return graph.op("Attention", *operands, is_causal=int(is_causal))
+
+
+def attention(spell, is_causal, case, place, target):
+    batch, heads, length, depth = (1, 2, 64, case.sizes[-1]) if place.is_tiny else case.sizes
+    inputs = {name: torch.randn(batch, length, heads, depth).to(case.dtype) for name in "qkv"}
     graph = Graph()
-    scores = graph.op("MatMul", "q", graph.op("Transpose", "k", perm=[0, 1, 3, 2]))
-    scaled = graph.op("Mul", scores, torch.tensor(depth**-0.5, dtype=dtype))
-    graph.op("MatMul", graph.op("Softmax", scaled), "v")
-    module = Function(nn.functional.scaled_dot_product_attention)
-    return Problem(graph.finish(inputs, shape), module, inputs, 4 * batch * heads * length**2 * depth)
+    graph.op("Transpose", spell(graph, length, depth, case.dtype, is_causal), perm=[0, 2, 1, 3])
+
+    def attend(backend, *operands):
+        with sdpa_kernel(backend):
+            split = (x.transpose(1, 2) for x in operands)
+            return nn.functional.scaled_dot_product_attention(*split, is_causal=is_causal).transpose(1, 2)
+
+    source, module = graph.finish(inputs, inputs["q"].shape), Function(partial(attend, SDPBackend.MATH))
+    peers = {name: partial(attend, backend) for name, backend in ATTENTION_BACKENDS.items()}
+    flops = (2 if is_causal else 4) * batch * heads * length**2 * depth
+    return Forward(case, place, target, source, module, inputs, peers, flops)
 
 
-def bert(_dtype, tiny):
-    layers, hidden, heads, length, vocabulary = (1, 32, 2, 16, 50) if tiny else (12, 768, 12, 128, 30522)
-    source = bert_encoder(layers, hidden, heads, length, vocabulary)
-    mask = (torch.arange(length) < length - 3).long()[None]
-    inputs = {"input_ids": torch.randint(vocabulary, (1, length)), "attention_mask": mask}
-    return Problem(source, Encoder(source, layers, heads), inputs)
+def bert(case, place, target):
+    layers, hidden, heads, vocabulary = (1, 64, 1, 50) if place.is_tiny else (12, 768, 12, 30522)
+    batch, length = (min(case.sizes[0], 2), 16) if place.is_tiny else case.sizes
+    source = bert_encoder(layers, hidden, heads, length, vocabulary, batch)
+    mask = (torch.arange(length) < length - 3).long().repeat(batch, 1)
+    inputs = {"input_ids": torch.randint(vocabulary, (batch, length)), "attention_mask": mask}
+    return Forward(case, place, target, source, Encoder(source, layers, heads), inputs)
 
 
-def mobilenet(_dtype, tiny):
-    """The tiny one keeps the stem, two blocks and one with squeeze-and-excite, under a small head."""
-    module = seeded_mobilenet_v3_large().layers
-    if tiny:
-        module = nn.Sequential(
-            *module[:3], module[4], nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(40, 10)
-        ).eval()
-    side = 16 if tiny else 224
-    inputs = {"pixel_values": torch.randn(1, 3, side, side)}
-    graph = Graph()
+def resnet50(case, place, target):
+    blocks, width, classes, side = ((2,), 8, 10, 16) if place.is_tiny else ((3, 4, 6, 3), 64, 1000, 224)
+    batch, module = min(case.sizes[0], 2) if place.is_tiny else case.sizes[0], resnet(blocks, width, classes)
+    inputs, graph = {"pixel_values": torch.randn(batch, 3, side, side)}, Graph()
     graph.layer(module, "pixel_values")
-    return Problem(graph.finish(inputs, module(*inputs.values()).shape), module, inputs)
+    return Forward(case, place, target, graph.finish(inputs, (batch, classes)), module, inputs)
 
 
-def _kernel(build, number_type, *sizes):
-    name = f"{build.__name__}-{number_type}-{'x'.join(map(str, sizes))}"
-    return name, Case(partial(build, sizes), number_type)
+def decoding(case, place, target):
+    """The layers are SmolLM2-135M's. The size is the number of tokens before the first that is timed."""
+    sizes, length = (
+        ((1, 64, 96, 2, 1, 50), 4) if place.is_tiny else ((30, 576, 1536, 9, 3, 49152), *case.sizes)
+    )
+    module = Llama(*sizes, context=length + Decoding.STEPS)
+    return Decoding(case, place, target, module, torch.randint(sizes[-1], (1, length + 1)))
 
 
+def _case(name, build, number_type, *sizes, is_network=False):
+    return f"{name}-{number_type}-{'x'.join(map(str, sizes))}", Case(build, number_type, sizes, is_network)
+
+
+_plain, _causal = (partial(attention, exported_attention, is_causal) for is_causal in (False, True))
 CASES = dict(
     [
-        *(_kernel(gemm, number_type, 4096, 4096, 4096) for number_type in TYPES),
-        _kernel(gemm, "f16", 1024, 1024, 1024),
-        _kernel(gemm, "f16", 8192, 8192, 8192),
-        _kernel(gemm, "f16", 128, 3072, 768),
-        _kernel(gemm, "f16", 2000, 3000, 1000),
-        _kernel(attention, "f16", 1, 12, 128, 64),
-        _kernel(attention, "f16", 4, 16, 2048, 64),
-        _kernel(attention, "bf16", 4, 16, 2048, 128),
-        ("bert-f16", Case(bert, "f16", is_network=True)),
-        ("bert-f32", Case(bert, "f32", is_network=True)),
-        ("mobilenet-f32", Case(mobilenet, "f32", is_network=True)),
+        *(_case("gemm", gemm, number_type, 4096, 4096, 4096) for number_type in TYPES),
+        _case("gemm", gemm, "f16", 1024, 1024, 1024),
+        _case("gemm", gemm, "f16", 8192, 8192, 8192),
+        _case("gemm", gemm, "f16", 128, 3072, 768),
+        _case("gemm", gemm, "f16", 2000, 3000, 1000),
+        _case("attention", _plain, "f16", 1, 12, 128, 64),
+        _case("attention", _plain, "f16", 4, 16, 2048, 64),
+        _case("attention", _plain, "bf16", 4, 16, 2048, 128),
+        _case("attention-causal", _causal, "f16", 4, 16, 2048, 64),
+        _case("attention-causal", _causal, "bf16", 4, 16, 2048, 128),
+        _case("attention-op-causal", partial(attention, attention_op, True), "bf16", 4, 16, 2048, 128),
+        _case("bert", bert, "f16", 1, 128, is_network=True),
+        _case("bert", bert, "f16", 16, 512, is_network=True),
+        _case("bert", bert, "f32", 1, 128, is_network=True),
+        _case("resnet50", resnet50, "f16", 1, is_network=True),
+        _case("resnet50", resnet50, "f16", 32, is_network=True),
+        _case("decoding", decoding, "f16", 960, is_network=True),
     ]
 )

@@ -1,90 +1,66 @@
-"""Check one case against PyTorch, and time the two side by side."""
+"""Check one case against PyTorch in f32, and time it beside its peers."""
 
-import os
-import time
+from functools import partial
 
-import ml_dtypes
 import torch
-from cases import TYPES
-from measure import median_latencies
-
-import tilewright as tw
-
-ROUNDS, TURN_SECONDS = 3, 0.15
-COMPILE_MODES = {"compiled": "default", "compiled+graphs": "reduce-overhead"}
+from isolate import ALONE, TOGETHER, first_line
+from places import place_for
+from report import OURS
+from timing import ROUNDS, Contender, Stopwatch, race
 
 
 def compare(case, target, device):
     """Yield the fields of the case's record as they become known, so that a late failure loses little."""
-    simulated = device == "cuda-sim"
-    place = "cpu" if simulated else device
-    if not simulated:
-        torch.cuda.set_device(torch.device(device).index or 0)
-        yield {"gpu": torch.cuda.get_device_name()}
+    place = place_for(device)
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
-    dtype = TYPES[case.number_type]
-    problem = case.build(dtype, simulated)
-    inputs = {name: x.to(place) for name, x in problem.inputs.items()}
-    module = problem.module.to(place).eval()
-
     _allow_tf32(False)
-    expected = module(*_floats_as(torch.float32, inputs))
-    os.environ["TILEWRIGHT_CACHE"] = "off"  # The compile time is a cold one.
-    start = time.perf_counter()
-    model = tw.compile(problem.source, target, precision=case.precision, device=device)
-    yield {"compile_seconds": time.perf_counter() - start}
-    yield {"schedules": [kernel.schedule for kernel in model.program.kernels]}
+    trial = case.prepare(place, target)
+    yield {"flops": trial.flops, "schedules": [kernel.schedule for kernel in trial.model.program.kernels]}
 
-    result = torch.full_like(expected, torch.nan, dtype=torch.float32 if case.is_network else dtype)
-    lend = _host_array if simulated else lambda x: x
-    ours, out = {name: lend(x) for name, x in inputs.items()}, [lend(result)]
+    def difference(result):
+        error = result.to(trial.expected).reshape(trial.expected.shape) - trial.expected
+        return float(error.abs().max() / trial.expected.abs().max())
 
-    def check():
-        difference = float((result.float() - expected).abs().max() / expected.abs().max())
-        if not difference <= case.tolerance:
-            raise ArithmeticError(f"differs from PyTorch by {difference:.1e}; the limit is {case.tolerance}")
-        return difference
+    def checked(run):
+        found = difference(trial.result_of(run))
+        failure = {"failure": f"it differs from PyTorch by {found:.1e}, and the limit is {case.tolerance}"}
+        return {"difference": found} | ({} if found <= case.tolerance else failure)
 
-    model.run(ours, out=out)
-    yield {"difference": check()}
-
+    yield checked(trial.call)
     _allow_tf32(case.number_type == "tf32")
-    module, theirs = module.to(dtype), _floats_as(dtype, inputs)
-    if simulated:
-        module(*theirs)
-        return
+    stopwatch = Stopwatch(trial.model, place.flush_bytes)
+    contenders, peers = {OURS: Contender(stopwatch.launch_of(trial.call), trial.call)}, {}
 
-    calls = {"tilewright": lambda: model.run(ours, out=out)}
-    for name, mode in {"eager": None, **(COMPILE_MODES if case.is_network else {})}.items():
-        calls[name] = _waiting(torch.compile(module, mode=mode) if mode else module, theirs)
-        for _ in range(3):
-            calls[name]()
-        result.fill_(torch.nan)
-        times = median_latencies(calls, ROUNDS, TURN_SECONDS)
-        check()
-        speedups = {peer: times[peer] / times["tilewright"] for peer in times if peer != "tilewright"}
-        tflops = problem.flops and problem.flops / times["tilewright"] / 1e9
-        yield {"milliseconds": times, "speedup": speedups, "tflops": tflops}
+    def enter(name, function, is_replayed):
+        try:
+            launch, result = place.captured(function, stopwatch.stream)
+        except RuntimeError as error:  # Not every backend of attention takes every type and GPU.
+            peers[name] = {"unavailable": first_line(error)}
+            return
+        stopwatch.on_device(launch, 1)
+        peers[name] = {"difference": difference(result)}
+        run = (lambda: (launch(), result)[1]) if is_replayed else function
+        contenders[name] = Contender(launch, partial(trial.as_user, run))
 
+    def raced():
+        times = race(stopwatch, contenders, 2 if place.is_tiny else ROUNDS)
+        yield {"peers": peers, "timed": list(times)} | ({} if place.is_tiny else {"times": times})
+        yield checked(partial(stopwatch.on_device, contenders[OURS].launch, 1))
 
-def _waiting(function, arguments):
-    """Our calls return when their outputs are complete, so PyTorch's must too."""
-
-    def call():
-        function(*arguments)
-        torch.cuda.synchronize()
-
-    return call
+    yield ALONE
+    for name, function in trial.peers.items():
+        enter(name, function, is_replayed=False)
+    yield from raced()
+    if case.is_network:  # Compiling may outlast the time that is left, so there are results before it.
+        yield TOGETHER
+        compiled = torch.compile(trial.peers["eager"], backend=place.compile_backend, fullgraph=True)
+        compiled()
+        place.synchronize()
+        yield ALONE
+        enter("torch.compile", compiled, is_replayed=True)
+        yield from raced()
 
 
 def _allow_tf32(allowed):
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
-
-
-def _floats_as(dtype, inputs):
-    return [x.to(dtype) if x.is_floating_point() else x for x in inputs.values()]
-
-
-def _host_array(x):
-    return x.view(torch.int16).numpy().view(ml_dtypes.bfloat16) if x.dtype == torch.bfloat16 else x.numpy()

@@ -1,7 +1,7 @@
-"""Each network in its other form: the ONNX encoder as a PyTorch module, and MobileNetV3 as an ONNX graph."""
+"""Each network in its other form: the ONNX encoder as a PyTorch module, and ResNet as an ONNX graph."""
 
+import ml_dtypes
 import torch
-from mobilenet import Bottleneck, SqueezeExcite
 from onnx import TensorProto, helper, numpy_helper
 from torch import nn
 from torch.nn.functional import gelu, scaled_dot_product_attention
@@ -13,11 +13,9 @@ ONNX_TYPES = {
 }
 PLAIN_LAYERS = {
     nn.ReLU: ("Relu", {}),
-    nn.Hardswish: ("HardSwish", {}),
-    nn.Hardsigmoid: ("HardSigmoid", {"alpha": 1 / 6}),
+    nn.MaxPool2d: ("MaxPool", {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}),
     nn.AdaptiveAvgPool2d: ("GlobalAveragePool", {}),
     nn.Flatten: ("Flatten", {}),
-    nn.Identity: ("Identity", {}),
 }
 
 
@@ -34,7 +32,9 @@ class Graph:
         return result
 
     def _store(self, tensor):
-        self.stored.append(numpy_helper.from_array(tensor.detach().numpy(), f"constant_{len(self.stored)}"))
+        is_bf16 = tensor.dtype == torch.bfloat16
+        array = tensor.float().numpy().astype(ml_dtypes.bfloat16) if is_bf16 else tensor.detach().numpy()
+        self.stored.append(numpy_helper.from_array(array, f"constant_{len(self.stored)}"))
         return self.stored[-1].name
 
     def finish(self, inputs, shape):
@@ -43,7 +43,7 @@ class Graph:
         described = [helper.make_tensor_value_info(name, kind, x.shape) for name, x in inputs.items()]
         output = helper.make_tensor_value_info(self.nodes[-1].name, kind, shape)
         graph = helper.make_graph(self.nodes, "benchmark", described, [output], self.stored)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)], ir_version=11)
 
     def layer(self, layer, x):
         match layer:
@@ -52,10 +52,7 @@ class Graph:
                     x = self.layer(inner, x)
                 return x
             case Bottleneck():
-                y = self.layer(layer.layers, x)
-                return self.op("Add", x, y) if layer.residual else y
-            case SqueezeExcite():
-                return self.op("Mul", x, self.layer(layer.gate, x))
+                return self.op("Add", self.layer(layer.layers, x), self.layer(layer.shortcut, x))
             case nn.Conv2d():
                 window = {"strides": layer.stride, "pads": layer.padding * 2, "group": layer.groups}
                 return self.op("Conv", x, *layer.parameters(), **window)
@@ -66,6 +63,39 @@ class Graph:
                 return self.op("Gemm", x, layer.weight, layer.bias, transB=1)
         kind, attributes = PLAIN_LAYERS[type(layer)]
         return self.op(kind, x, **attributes)
+
+
+def _unit(inputs, outputs, kernel, stride=1, gain=1.0):
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    nn.init.kaiming_normal_(convolution.weight)
+    norm = nn.BatchNorm2d(outputs)
+    nn.init.uniform_(norm.weight, 0.8 * gain, 1.2 * gain)
+    nn.init.uniform_(norm.running_var, 0.8, 1.2)
+    nn.init.normal_(norm.bias, std=0.1)
+    nn.init.normal_(norm.running_mean, std=0.1)
+    return nn.Sequential(convolution, norm)
+
+
+class Bottleneck(nn.Module):
+    def __init__(self, inputs, width, stride):
+        super().__init__()
+        first, second = _unit(inputs, width, 1), _unit(width, width, 3, stride)
+        last = _unit(width, 4 * width, 1, gain=0.25)  # Or the sums would grow past f16.
+        self.layers = nn.Sequential(first, nn.ReLU(), second, nn.ReLU(), last)
+        self.shortcut = nn.Sequential() if inputs == 4 * width else _unit(inputs, 4 * width, 1, stride)
+
+    def forward(self, x):
+        return self.layers(x) + self.shortcut(x)
+
+
+def resnet(blocks, width, classes):
+    """With random weights. ResNet-50 has (3, 4, 6, 3) blocks and a width of 64."""
+    layers, channels = [_unit(3, width, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)], width
+    for stage, count in enumerate(blocks):
+        for block in range(count):
+            layers += [Bottleneck(channels, width << stage, 2 if stage and not block else 1), nn.ReLU()]
+            channels = 4 * width << stage
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, classes)).eval()
 
 
 def _linear(weights):
