@@ -20,6 +20,7 @@ from tilewright.runtime.drivers import DRIVERS, open_device
 from tilewright.runtime.drivers.vulkan import helpers
 from tilewright.runtime.drivers.vulkan.driver import VulkanDriver
 from tilewright.runtime.hal import Sizes
+from tilewright.runtime.model import Model
 from tilewright.runtime.program import Barrier, Copy, Fill, Reference
 
 needs_adapter = pytest.mark.skipif(
@@ -152,17 +153,65 @@ def test_weights_and_arena_may_exceed_a_binding(lesser):
     assert program.weights.nbytes > 4096 < program.arena_bytes
 
 
+SMALL = {"max_storage_buffer_binding_size": 5000, "max_buffer_size": 13_000}
+"""Pages have 4,096 bytes, and the parts of a buffer three pages."""
+
+
 @needs_adapter
-def test_fills_and_copies_may_exceed_a_binding(lesser):
-    device = lesser(max_storage_buffer_binding_size=1024, min_storage_buffer_offset_alignment=256)
+@pytest.mark.parametrize("dtype", [DType.f32, DType.i64, DType.f16, DType.i8])
+def test_inputs_and_outputs_may_exceed_a_binding_and_a_buffer(lesser, dtype):
+    lesser(**SMALL)
+    arrays = random(211, 77 // dtype.size, dtype=dtype), random(64, 128 // dtype.size, dtype=dtype)
+    check(lambda x, y: (x.transpose((1, 0)), y.slice(0, 63, 64, -1)), *arrays, target="vulkan")
+
+
+@needs_adapter
+def test_weights_and_temporaries_may_exceed_a_binding_and_a_buffer(lesser):
+    """A table is both an embedding and a head. Only the longer call has temporaries in pages."""
+    lesser(**SMALL)
+    table, back = random(203, 32), random(203, 8, seed=1)
+    nodes = [
+        node("Gather", "table ids", "x"),
+        node("Gemm", "x table", "logits", transB=1),
+        node("MatMul", "logits back", "y"),
+    ]
+    ids = np.random.default_rng(0).permutation(203)[:21]
+    model = tw.compile(
+        make_model(nodes, {"ids": ids}, {"table": table, "back": back}, shapes={"ids": ["n"]}), "vulkan"
+    )
+    for some in (ids[:2], ids):
+        expected = table[some].astype(np.float64) @ table.T @ back
+        assert_matches(model(some)[-1], expected.astype(np.float32))
+
+
+@needs_adapter
+def test_packed_weights_may_exceed_a_binding(lesser):
+    x, weight = random(3, 64), random(64, 512, seed=1)
+    model = compiled(lambda x: matmul(x, x.builder.constant(weight)), x, target="vulkan", precision="w8")
+    (whole,) = model(x)
+    lesser(**SMALL)
+    assert 13_000 < model.program.weights.nbytes < weight.nbytes / 2
+    np.testing.assert_array_equal(Model(model.program)(x)[0], whole)
+
+
+@needs_adapter
+def test_a_tensor_beyond_the_reach_of_an_index_is_refused():
+    model = compiled(lambda x: x.reduce("add", [0]), random(5), dynamic=[5], target="vulkan")
+    with pytest.raises(tw.Error, match=r"tensor of 2,147,483,648 bytes, but .* reaches at most"):
+        model(np.zeros(1 << 29, np.float32))
+
+
+@needs_adapter
+def test_fills_and_copies_may_exceed_a_binding_and_a_buffer(lesser):
+    device = lesser(max_storage_buffer_binding_size=1024, max_buffer_size=6500)
     data = random(20_000, dtype=DType.u8)
-    fill = Fill(Reference(0, 250), 0x0102, 2, 2001)
+    fill = Fill(Reference(0, 251), 0x0102, 2, 4001)
     commands = [fill, Barrier(), Copy(Reference(0, 3), Reference(0, 10_001), 9_998)]
     nothing = device.load(compiled(lambda x: x, data, target="vulkan").program.binary, [])
     buffer, result = device.upload(data), np.empty_like(data)
     device.submit(device.record(nothing, commands, Sizes({})), [buffer]).wait()
     buffer.download(result)
-    data[250:4252] = [2, 1] * 2001
+    data[251:8253] = [2, 1] * 4001
     data[10_001:-1] = data[3:10_001]
     np.testing.assert_array_equal(result, data)
 
@@ -178,8 +227,7 @@ def test_workgroups_may_exceed_one_dimension(lesser):
 @pytest.mark.parametrize(
     ("limit", "value", "message"),
     [
-        ("max_storage_buffer_binding_size", 2048, "tensor of 4,000 bytes, but .* binds at most 2,048"),
-        ("max_buffer_size", 2048, "cannot allocate 4,000 bytes: .* less than 2,048"),
+        ("max_storage_buffer_binding_size", 256, r"needs \d+ buffer bindings"),
         ("max_storage_buffers_per_shader_stage", 4, "needs 5 buffer bindings"),
         ("max_compute_workgroup_storage_size", 256, "bytes of workgroup memory"),
         ("max_compute_invocations_per_workgroup", 128, "needs 256 threads"),

@@ -8,14 +8,14 @@ import numpy as np
 
 from tilewright.base.errors import Error
 from tilewright.runtime import hal
-from tilewright.runtime.drivers.vulkan.context import Context, VulkanBuffer
+from tilewright.runtime.drivers.vulkan.context import MOST_INDEXED_BYTES, Context, VulkanBuffer
 from tilewright.runtime.drivers.vulkan.executable import Pipeline
 from tilewright.runtime.drivers.vulkan.transfers import as_dispatches
 from tilewright.runtime.program import Command, Copy, Dispatch, Fill
 
 
 class Window(NamedTuple):
-    """The part of a buffer that is bound for one tensor."""
+    """The part of a buffer that is bound for one tensor, or for one of its pages."""
 
     slot: int
     offset: int
@@ -39,10 +39,11 @@ class VulkanCommandBuffer(hal.CommandBuffer):
     def __init__(
         self,
         context: Context,
-        find: Callable[[str], Pipeline],
+        find: Callable[[str, tuple[int, ...]], Pipeline],
         commands: Sequence[Command],
         sizes: hal.Sizes,
     ) -> None:
+        """`find` gives a kernel's pipeline for so many windows on each of its tensors."""
         self.context, self.commands = context, commands
         self.launches: list[list[Launch]] = []
         """For each command."""
@@ -50,13 +51,18 @@ class VulkanCommandBuffer(hal.CommandBuffer):
         for number, command in enumerate(commands):
             dispatches = [command] if isinstance(command, Dispatch) and sizes[command.workgroups] > 0 else []
             if isinstance(command, Fill | Copy):
-                dispatches += as_dispatches(command, sizes, context.window_bytes)
-            self.launches.append([self._launch(d, find(d.kernel), number, sizes, words) for d in dispatches])
+                dispatches += as_dispatches(command, sizes, context.page_bytes)
+            self.launches.append([self._launch(each, find, number, sizes, words) for each in dispatches])
         self.parameters = VulkanBuffer(context, 4 * len(words)).write(np.array(words, np.uint32))
         self.status = VulkanBuffer(context, 4 * len(commands))
 
     def _launch(
-        self, dispatch: Dispatch, pipeline: Pipeline, number: int, sizes: hal.Sizes, words: list[int]
+        self,
+        dispatch: Dispatch,
+        find: Callable[[str, tuple[int, ...]], Pipeline],
+        number: int,
+        sizes: hal.Sizes,
+        words: list[int],
     ) -> Launch:
         """Its parameters are appended to `words`."""
         context, workgroups, first = self.context, sizes[dispatch.workgroups], len(words)
@@ -66,20 +72,16 @@ class VulkanCommandBuffer(hal.CommandBuffer):
             raise Error(f"{subject} needs {workgroups:,} workgroups, but {context.title} allows {limit:,}")
         words += [workgroups, 0, number]
         words += [sizes[dim] >> shift & 0xFFFFFFFF for dim in dispatch.dims for shift in (0, 32)]
-        windows = []
+        tensors = []
         for index, binding in enumerate(dispatch.bindings):
             offset = sizes[binding.offset]
-            lead, size = offset % context.alignment, context.window_bytes
+            windows = [Window(binding.slot, offset - offset % context.alignment, context.window_bytes)]
             if dispatch.extents:
-                extent = sizes[dispatch.extents[index]]
-                size = max(-(-(lead + extent) // 4) * 4, 4)
-                if size > context.window_bytes:
-                    raise Error(
-                        f"{subject} uses a tensor of {extent:,} bytes, but {context.title} binds at most "
-                        f"{context.window_bytes:,} at once: use smaller inputs, or another device"
-                    )
-            words.append(lead // 4)
-            windows.append(Window(binding.slot, offset - lead, size))
+                windows = _windows(context, binding.slot, offset, sizes[dispatch.extents[index]], subject)
+            words.append((offset - windows[0].offset) // 4)
+            tensors.append(windows)
+        pipeline = find(dispatch.kernel, tuple(map(len, tensors)))
+        windows = [*(each[0] for each in tensors), *(page for each in tensors for page in each[1:])]
         parameters = Window(0, 4 * first, 4 * (len(words) - first))
         words += [0] * (-len(words) % (context.alignment // 4))
         rows = -(-workgroups // most)
@@ -99,9 +101,9 @@ class VulkanCommandBuffer(hal.CommandBuffer):
         kept = max(buffers, key=lambda buffer: buffer.serial, default=self.status).bind_groups
         if launch not in kept or kept[launch][0] != serials:
             resources = [
-                _resource(self.parameters, launch.parameters),
-                self.status.handle,
-                *map(_resource, buffers, launch.windows),
+                self.parameters.resource(launch.parameters.offset, launch.parameters.size),
+                self.status.parts[0],
+                *(table[slot].resource(offset, size) for slot, offset, size in launch.windows),
             ]
             entries = [{"binding": number, "resource": each} for number, each in enumerate(resources)]
             group = self.context.device.create_bind_group(layout=launch.pipeline.layout, entries=entries)
@@ -109,6 +111,17 @@ class VulkanCommandBuffer(hal.CommandBuffer):
         return kept[launch][1]
 
 
-def _resource(buffer: VulkanBuffer, window: Window) -> dict[str, Any]:
-    size = min(window.size, buffer.handle.size - window.offset)
-    return {"buffer": buffer.handle, "offset": window.offset, "size": size}
+def _windows(context: Context, slot: int, offset: int, extent: int, subject: str) -> list[Window]:
+    """One if it can hold the tensor, or else one for each page that the tensor touches."""
+    start = offset - offset % context.alignment
+    end = max(-(-(offset + extent) // 4) * 4, start + 4)
+    if end - start <= min(context.window_bytes, context.part_bytes - start % context.part_bytes):
+        return [Window(slot, start, end - start)]
+    page = context.page_bytes
+    start -= start % page
+    if end - start > MOST_INDEXED_BYTES:
+        raise Error(
+            f"{subject} uses a tensor of {extent:,} bytes, but a kernel on {context.title} reaches at most "
+            f"{MOST_INDEXED_BYTES - (offset - start):,}: use smaller inputs, or another device"
+        )
+    return [Window(slot, first, min(page, end - first)) for first in range(start, end, page)]

@@ -13,10 +13,14 @@ import wgpu
 
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
-from tilewright.runtime import hal
+from tilewright.runtime import hal, memory
 
 FEATURES = {"shader-f16", "shader-f64", "shader-int64", "subgroup", "timestamp-query"}
 """Those that are used where the adapter has them."""
+
+MOST_INDEXED_BYTES = (1 << 31) - 4
+"""Kernels count a tensor's elements in an i32, from the start of its first binding."""
+LARGEST_PAGE = 256 << 20
 
 _serials = count()
 
@@ -30,11 +34,13 @@ class Context:
         with self.calling("be opened"):
             self.device = adapter.request_device_sync(required_features=sorted(self.features))
         self.queue = self.device.queue
-
-    @property
-    def window_bytes(self) -> int:
-        """The most that one binding holds. Kernels index it with an i32."""
-        return min(self.limits["max-storage-buffer-binding-size"], (1 << 31) - 4)
+        largest = self.limits["max-buffer-size"]
+        self.window_bytes = min(self.limits["max-storage-buffer-binding-size"], largest, MOST_INDEXED_BYTES)
+        """The most that one binding holds."""
+        self.page_bytes = min(1 << self.window_bytes.bit_length() - 1, LARGEST_PAGE)
+        """A tensor that no one binding can hold is bound in these."""
+        self.part_bytes = largest - largest % self.page_bytes
+        """A buffer is cut into parts of this size, which is a whole number of pages."""
 
     @property
     def alignment(self) -> int:
@@ -74,38 +80,49 @@ class Context:
 
 
 class VulkanBuffer(hal.Buffer):
-    """It has whole words, and room for a binding even at its very end."""
+    """It has whole words, and room for a binding even at its very end. Each part is a buffer of wgpu."""
 
     def __init__(self, context: Context, nbytes: int) -> None:
         self.context, self.nbytes, self.serial = context, nbytes, next(_serials)
-        size, most = nbytes // 4 * 4 + 4, context.limits["max-buffer-size"]
-        if size > most:
+        size, step = nbytes // 4 * 4 + 4, context.part_bytes
+        if size > (most := max(step, memory.PHYSICAL_BYTES)):
             raise Error(
                 f"cannot allocate {nbytes:,} bytes: a buffer on {context.title} holds less than {most:,}. "
                 "Use a smaller model or smaller inputs"
             )
         with context.calling(f"allocate {nbytes:,} bytes"):
-            self.handle = context.device.create_buffer(size=size, usage="STORAGE|COPY_SRC|COPY_DST")
+            self.parts = [
+                context.device.create_buffer(size=min(step, size - start), usage="STORAGE|COPY_SRC|COPY_DST")
+                for start in range(0, size, step)
+            ]
         self.bind_groups: WeakKeyDictionary[object, tuple[list[int], Any]] = WeakKeyDictionary()
         """A bind group holds on to its buffers, so it is kept by the one that is likely to go first."""
 
     def write(self, array: hal.AnyArray) -> "VulkanBuffer":
-        data, whole = _bytes_of(array), self.nbytes // 4 * 4
         with self.context.calling(f"take {self.nbytes:,} bytes"):
-            if whole:
-                self.context.queue.write_buffer(self.handle, 0, data[:whole])
-            if whole < self.nbytes:
-                self.context.queue.write_buffer(self.handle, whole, data[whole:].tobytes().ljust(4, b"\0"))
+            for part, data in self._pieces(array):
+                if whole := len(data) // 4 * 4:
+                    self.context.queue.write_buffer(part, 0, data[:whole])
+                if whole < len(data):
+                    self.context.queue.write_buffer(part, whole, data[whole:].tobytes().ljust(4, b"\0"))
         return self
 
     def download(self, array: hal.AnyArray) -> None:
-        with self.context.calling(f"give back {self.nbytes:,} bytes"):
-            encoder = self.context.device.create_command_encoder()
-            copy = self.context.readable(encoder, self.handle)
-            self.context.queue.submit([encoder.finish()])
-        _bytes_of(array)[:] = self.context.read(copy)[: self.nbytes]
+        for part, data in self._pieces(array):
+            with self.context.calling(f"give back {self.nbytes:,} bytes"):
+                encoder = self.context.device.create_command_encoder()
+                copy = self.context.readable(encoder, part)
+                self.context.queue.submit([encoder.finish()])
+            data[:] = self.context.read(copy)[: len(data)]
 
+    def resource(self, offset: int, size: int) -> dict[str, Any]:
+        """For a binding. It ends with its part at the latest."""
+        number, start = divmod(offset, self.context.part_bytes)
+        part = self.parts[number]
+        return {"buffer": part, "offset": start, "size": min(size, part.size - start)}
 
-def _bytes_of(array: hal.AnyArray) -> Array:
-    assert isinstance(array, np.ndarray)
-    return array.reshape(-1).view(np.uint8)
+    def _pieces(self, array: hal.AnyArray) -> list[tuple[Any, Array]]:
+        """Each part, with its bytes of the array."""
+        assert isinstance(array, np.ndarray)
+        data, step = array.reshape(-1).view(np.uint8), self.context.part_bytes
+        return [(part, data[number * step :][:step]) for number, part in enumerate(self.parts)]

@@ -41,10 +41,12 @@ class VulkanDevice(hal.Device):
     def record(
         self, executable: hal.Executable, commands: Sequence[Command], sizes: hal.Sizes
     ) -> VulkanCommandBuffer:
-        pipelines = cast(VulkanExecutable, executable).pipelines
-        return VulkanCommandBuffer(
-            self.context, lambda kernel: pipelines.get(kernel) or self._transfer(kernel), commands, sizes
-        )
+        def find(kernel: str, pages: tuple[int, ...]) -> Pipeline:
+            if kernel in transfers.KERNELS:
+                return self._transfer(kernel)
+            return cast(VulkanExecutable, executable).pipeline(kernel, pages)
+
+        return VulkanCommandBuffer(self.context, find, commands, sizes)
 
     def submit(
         self,
@@ -65,7 +67,7 @@ class VulkanDevice(hal.Device):
         pipeline, buffer = compile_kernel(self.context, "probe", text), self.upload(data)
         dispatch = Dispatch("probe", (Reference(0),), (), 1)
         self.submit(
-            VulkanCommandBuffer(self.context, lambda _: pipeline, [dispatch], hal.Sizes({})), [buffer]
+            VulkanCommandBuffer(self.context, lambda *_: pipeline, [dispatch], hal.Sizes({})), [buffer]
         )
         buffer.download(result := np.empty_like(data))
         return result

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from tilewright.base.errors import Error
 from tilewright.runtime import hal
 from tilewright.runtime.drivers.vulkan.context import Context
+from tilewright.runtime.drivers.vulkan.paging import paged
 from tilewright.runtime.program import Binary
 
 _WIDE_TYPES = {"f64": ("shader-f64", "64-bit floats (f64)"), "i64": ("shader-int64", "64-bit integers (i64)")}
@@ -53,11 +54,19 @@ class VulkanExecutable(hal.Executable):
             feature, words = _WIDE_TYPES[type]
             if feature not in context.features:
                 raise Error(f"the model computes with {words}, which {context.title} does not have")
-        texts = {
+        self._compile, self._page_bytes = compile, context.page_bytes
+        self._texts = {
             re.findall(r"@compute.*\s+fn (\w+)", text)[0]: text for text in map(bytes.decode, binary.images)
         }
-        self.pipelines: dict[str, Pipeline] = {}
+        self._pipelines: dict[tuple[str, tuple[int, ...]], Pipeline] = {}
         for name in sorted(kernels):
-            if name not in texts:
+            if name not in self._texts:
                 raise Error(f"the code has no kernel {name!r}: compile the model again")
-            self.pipelines[name] = compile(name, texts[name])
+            self.pipeline(name, ())
+
+    def pipeline(self, name: str, pages: tuple[int, ...]) -> Pipeline:
+        """For so many pages of each tensor. A form with more than one is compiled when it is first needed."""
+        key = name, pages if max(pages, default=1) > 1 else ()
+        if key not in self._pipelines:
+            self._pipelines[key] = self._compile(name, paged(self._texts[name], key[1], self._page_bytes))
+        return self._pipelines[key]

@@ -36,12 +36,12 @@ class Submission(hal.Event):
         self._failure: str | None = None
         with context.calling("run the model"):
             encoder = context.device.create_command_encoder()
-            encoder.clear_buffer(commands.status.handle)
+            encoder.clear_buffer(commands.status.parts[0])
             if not timed:
                 commands.encode(encoder.begin_compute_pass(), list(chain(*commands.launches)), table)
             starts = range(0, len(commands.launches) * timed, TIMED_AT_ONCE)
             self._times = [self._encode_timed(encoder, start, table) for start in starts]
-            self._status = context.readable(encoder, commands.status.handle)
+            self._status = context.readable(encoder, commands.status.parts[0])
             context.queue.submit([encoder.finish()])
 
     def _encode_timed(self, encoder: Any, start: int, table: Sequence[VulkanBuffer]) -> Any:

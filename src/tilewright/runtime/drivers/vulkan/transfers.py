@@ -1,9 +1,10 @@
 """Fills and copies as kernels. wgpu's own take only whole words, only zeros, and two buffers."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 from tilewright.runtime import hal
-from tilewright.runtime.program import Copy, Dispatch, Fill, Reference
+from tilewright.runtime.program import Copy, Dispatch, Fill, Reference, references
 
 THREADS = 128
 
@@ -45,16 +46,18 @@ KERNELS = {
 eight bytes of the pattern, or the source's first byte within its word."""
 
 
-def as_dispatches(command: Fill | Copy, sizes: hal.Sizes, window_bytes: int) -> Iterator[Dispatch]:
-    """In pieces that fit a binding wherever they start."""
+def as_dispatches(command: Fill | Copy, sizes: hal.Sizes, page_bytes: int) -> Iterator[Dispatch]:
+    """In pieces that stay within a page of each buffer."""
     total = sizes[command.count] * command.width if isinstance(command, Fill) else sizes[command.bytes]
-    step = window_bytes // 16 * 8
-    for done in range(0, total, step):
-        length, start = min(step, total - done), sizes[command.target.offset] + done
+    cuts = {0, max(total, 0)}
+    for each in references(command):
+        cuts.update(range(-sizes[each.offset] % page_bytes, total, page_bytes))
+    for done, end in pairwise(sorted(cuts)):
+        length, start = end - done, sizes[command.target.offset] + done
         bindings = [Reference(command.target.slot, start)]
         if isinstance(command, Fill):
-            pattern = (command.pattern % 256**command.width).to_bytes(command.width, "little")
-            kernel, last = "fill_bytes", int.from_bytes(pattern * (8 // command.width), "little")
+            pattern = (command.pattern % 256**command.width).to_bytes(command.width, "little") * 16
+            kernel, last = "fill_bytes", int.from_bytes(pattern[done % 8 :][:8], "little")
         else:
             source = sizes[command.source.offset] + done
             bindings.append(Reference(command.source.slot, source))
