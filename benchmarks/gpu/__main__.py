@@ -32,6 +32,8 @@ from tilewright.runtime.drivers.cpu.cores import usable_cores  # noqa: E402
 TESTS_SHARE, SANITIZER_SHARE = 0.25, 0.12
 NETWORKS_WEIGHT = 3
 """A batch of networks may take this many times as long as one of kernels. Unused time goes to the rest."""
+LENIENCE = 2
+"""Most batches end early, so one may take this many times its share."""
 
 
 def parse_arguments():
@@ -94,7 +96,8 @@ def time_cases(arguments, report):
     for name in chosen:
         report.note("cases", name, {})
     for number, batch in enumerate(batches):
-        seconds = (START + arguments.budget - time.monotonic()) * weights[number] / sum(weights[number:])
+        share = min(LENIENCE * weights[number] / sum(weights[number:]), 1)
+        seconds = share * (START + arguments.budget - time.monotonic())
         jobs = {name: partial(compare, CASES[name], arguments.target, arguments.device) for name in batch}
         run_jobs(jobs, seconds, arguments.out / "cases.log", partial(report.note, "cases"))
         print(*(row(name, report.results["cases"][name]) for name in batch), sep="\n", flush=True)
