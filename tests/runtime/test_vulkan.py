@@ -56,8 +56,10 @@ def test_ci_has_an_adapter():
     assert open_device("vulkan").name in AVAILABLE
 
 
-def test_a_missing_extra_is_named_and_compiling_does_not_need_it(monkeypatch):
-    monkeypatch.setitem(sys.modules, "wgpu", None)
+@pytest.mark.parametrize("module", ["wgpu", "wgpu.backends.wgpu_native.extras"])
+def test_a_missing_extra_is_named_and_compiling_does_not_need_it(module, monkeypatch):
+    """wgpu itself imports even without the packages that its back end needs."""
+    monkeypatch.setitem(sys.modules, module, None)
     monkeypatch.setitem(DRIVERS, "vulkan", VulkanDriver())
     model = tw.compile(make_model([node("Relu", "x", "y")], {"x": random(3)}), "vulkan")
     with pytest.raises(tw.Error, match=r"pip install 'tilewright\[vulkan\]'"):

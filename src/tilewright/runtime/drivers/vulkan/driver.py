@@ -61,10 +61,11 @@ def _name(index: int) -> str:
 def _adapters() -> list[Any]:
     try:
         wgpu = importlib.import_module("wgpu")
-    except ImportError:
-        raise Error("Vulkan needs the package wgpu: pip install 'tilewright[vulkan]'") from None
+        extras = importlib.import_module("wgpu.backends.wgpu_native.extras")
+    except ImportError as reason:
+        raise Error(f"Vulkan needs the package wgpu ({reason}): pip install 'tilewright[vulkan]'") from None
     with suppress(RuntimeError):  # The program has set up wgpu already.
-        importlib.import_module("wgpu.backends.wgpu_native.extras").set_instance_extras(["Vulkan"])
+        extras.set_instance_extras(["Vulkan"])
     adapters = [each for each in wgpu.gpu.enumerate_adapters_sync() if each.info["backend_type"] == "Vulkan"]
     if not adapters:
         raise Error(
