@@ -30,32 +30,33 @@ def run_tests(stem, device, arguments, processes, seconds, prefix=(), only=(), t
     """Give a summary, and the tests that passed on the device. The files are `stem` with two suffixes."""
     end, journal = time.monotonic() + seconds, stem.with_suffix(".jsonl")
     journal.write_text("")
-    running, statuses = [], []
+    running, statuses = {}, []
     with tempfile.TemporaryDirectory() as claims, open(stem.with_suffix(".log"), "ab") as log:
         log.truncate(0)
         settings = {"device": device, "journal": str(journal), "claims": claims, "seconds": test_seconds}
         Path(claims, "settings").write_text(json.dumps(settings | {"only": only, "arguments": arguments}))
         command = [*prefix, sys.executable, WORKER, Path(claims, "settings")]
         environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "OMP_NUM_THREADS": "1"}
-        options = {"cwd": selection.TESTS.parent, "env": environment, "stdout": log, "stderr": log}
+        options = {"cwd": selection.TESTS.parent, "env": environment, "process_group": 0}
+        options |= {"stdout": log, "stderr": log}
         try:
             while time.monotonic() < end:
-                for process in [each for each in running if each.poll() is not None]:
-                    running.remove(process)
-                    statuses.append(process.returncode)
-                    _stop(process)
+                for number, process in list(running.items()):
+                    if process.poll() is not None:
+                        statuses.append(running.pop(number).returncode)
+                        _stop(process)
                 claimed = os.listdir(claims)
                 # More deaths than tests means that workers cannot start.
                 if NONE_LEFT not in claimed and len(statuses) < len(claimed):
-                    missing = range(processes - len(running))
-                    running += [subprocess.Popen(command, process_group=0, **options) for _ in missing]
+                    for number in range(len(statuses) + len(running), len(statuses) + processes):
+                        running[number] = subprocess.Popen([*command, str(number)], **options)
                 if not running:
                     break
                 time.sleep(0.1)
         finally:
-            for process in running:
+            for process in running.values():
                 _stop(process)
-    summary, passed = _summarise(journal, {process.pid for process in running})
+    summary, passed = _summarise(journal, running)
     if SANITIZER_FOUND_ERRORS in statuses:
         summary["failed"]["compute-sanitizer"] = f"it found errors: see {stem.name}.log"
     if not passed and not summary["failed"]:

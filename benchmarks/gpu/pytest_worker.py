@@ -17,10 +17,10 @@ from tilewright.runtime.drivers.cuda.device import CudaDevice
 class Sharing:
     """A test is in the journal once when it starts and once when it ends, so a crash has a name."""
 
-    def __init__(self, device, journal, claims, seconds, only):
+    def __init__(self, number, device, journal, claims, seconds, only):
         self.device, self.journal, self.claims = device, journal, Path(claims)
         self.seconds, self.only, self.entry = seconds, only, {}
-        self.errors = os.dup(2)
+        self.number, self.errors = number, os.dup(2)
         load, submit = CudaDevice.load, CudaDevice.submit
 
         def loading(own, binary, kernels):
@@ -64,7 +64,7 @@ class Sharing:
                 (self.claims / _digest(item)).touch(exist_ok=False)
             except FileExistsError:
                 continue
-            self.write({"test": item.nodeid, "outcome": "started", "worker": os.getpgrp()})
+            self.write({"test": item.nodeid, "outcome": "started", "worker": self.number})
             self.entry = {"test": item.nodeid, "outcome": "passed"}
             # No signal handler runs while the driver waits for a kernel.
             faulthandler.dump_traceback_later(self.seconds, exit=True, file=self.errors)
@@ -88,4 +88,6 @@ def _digest(item):
 if __name__ == "__main__":
     settings = json.loads(Path(sys.argv[1]).read_text())
     options = ["-q", "--tb=short", "-p", "no:cacheprovider", "-p", "no:faulthandler", "--disable-warnings"]
-    sys.exit(pytest.main([*options, *settings.pop("arguments")], plugins=[Sharing(**settings)]))
+    sys.exit(
+        pytest.main([*options, *settings.pop("arguments")], plugins=[Sharing(int(sys.argv[2]), **settings)])
+    )
