@@ -75,18 +75,23 @@ def _summarise(journal, interrupted):
     last = {entry["test"]: entry for entry in entries if "test" in entry}
     ended = [entry for entry in last.values() if entry.get("worker") not in interrupted]
     passed = [entry for entry in ended if entry["outcome"] == "passed" and entry.get("on_device")]
-    failed = {
-        entry["test"]: entry.get("reason", "its process crashed or hung").strip().splitlines()[-1]
-        for entry in ended
-        if entry["outcome"] in ("failed", "started")
-    }
+
+    def reasons(*outcomes):
+        return {
+            entry["test"]: entry.get("reason", "its process crashed or hung").strip().splitlines()[-1]
+            for entry in ended
+            if entry["outcome"] in outcomes
+        }
+
+    failed, unimportable = reasons("failed", "started"), reasons("unimportable")
     collected = max((entry.get("collected", 0) for entry in entries), default=0)
     summary = {
         "passed": len(passed),
         "passed_with_hopper_code": sum("hopper" in entry for entry in passed),
-        "skipped_or_not_on_the_device": len(ended) - len(passed) - len(failed),
+        "skipped_or_not_on_the_device": len(ended) - len(passed) - len(failed) - len(unimportable),
         "not_reached": collected - sum("::" in entry["test"] for entry in ended),
         "failed": failed,
+        "unimportable": unimportable,
     }
     return summary, [entry["test"] for entry in passed]
 

@@ -41,7 +41,8 @@ class Sharing:
 
     def pytest_collectreport(self, report):
         if report.failed:
-            self.write({"test": report.nodeid, "outcome": "failed", "reason": report.longreprtext[-2000:]})
+            outcome = "unimportable" if report.longreprtext.startswith("ImportError") else "failed"
+            self.write({"test": report.nodeid, "outcome": outcome, "reason": report.longreprtext[-2000:]})
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items):
@@ -49,9 +50,9 @@ class Sharing:
         order = {}
         for item in items:
             words = selection.words_of(item.path, item.originalname)
-            parameters = list(item.callspec.params.values()) if hasattr(item, "callspec") else []
+            parameters = item.callspec.params if hasattr(item, "callspec") else {}
             if selection.is_chosen(words, parameters, self.device):
-                named = {each for each in parameters if isinstance(each, str) and each.startswith("cuda")}
+                named = selection.places_among(parameters)
                 order[item] = not (named or words) & selection.OF_HOPPER, _digest(item)
         items[:] = [
             item for item in sorted(order, key=order.get) if not self.only or item.nodeid in self.only

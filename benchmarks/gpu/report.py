@@ -34,6 +34,8 @@ class Report:
         speeds = (
             f" {'device':>8} {'±':>4} {'TFLOP/s':>7} {'wall':>8}  {'peer':<13} {'device':>15} {'wall':>15}"
         )
+        if not self.results["cases"]:
+            return "\n".join(lines)
         lines.append(f"{'case':<40} {'difference':>10}" + speeds * self.is_timed)
         lines += [row(name, record) for name, record in self.results["cases"].items()]
         return "\n".join([*lines, LEGEND if self.is_timed else "A rehearsal at tiny sizes gives no speeds."])
@@ -43,9 +45,10 @@ def tests_lines(name, summary):
     if "not_run" in summary:
         return [f"{name}: not run, since {summary['not_run']}"]
     failed = summary["failed"]
-    counts = [f"{count} {key.replace('_', ' ')}" for key, count in summary.items() if key != "failed"]
-    lines = [f"  FAILED {test}: {reason}"[:200] for test, reason in list(failed.items())[:10]]
-    return [f"{name}: {len(failed)} failed, {', '.join(counts)}", *lines]
+    counts = [f"{n} {key.replace('_', ' ')}" for key, n in summary.items() if isinstance(n, int)]
+    lines = [f"  FAILED {test}: {reason}" for test, reason in list(failed.items())[:10]]
+    lines += [f"  left out {file}: {reason}" for file, reason in summary["unimportable"].items()]
+    return [f"{name}: {len(failed)} failed, {', '.join(counts)}", *(line[:200] for line in lines)]
 
 
 def row(name, record):

@@ -25,14 +25,19 @@ def files():
 
 def is_chosen(words, parameters, device):
     """A case that names its target or device goes by that."""
-    if places := [each for each in parameters if isinstance(each, str) and PLACE.fullmatch(each)]:
-        return any(each == device or each.startswith("cuda:") for each in places)
+    if places := places_among(parameters):
+        return any(each == device or "sm_" in each for each in places)
     return any(map(ON_A_GPU.fullmatch, words)) and not words & SIMULATED
+
+
+def places_among(parameters):
+    texts = {name: value for name, value in parameters.items() if isinstance(value, str)}
+    return {text for name, text in texts.items() if name == "target" or PLACE.fullmatch(text)}
 
 
 def _may_run(words):
     """A test that names the simulator is for that alone, unless it also takes the suite's devices."""
-    return bool(words & EVERY_DEVICE) or is_chosen(words, (), None)
+    return bool(words & EVERY_DEVICE) or is_chosen(words, {}, None)
 
 
 def words_of(path, name):

@@ -83,13 +83,16 @@ def test_ends(place, then):
 
 
 def test_a_device_test_that_hangs_or_crashes_is_named_and_the_rest_run(part, tmp_path):
-    (path := tmp_path / "test_some.py").write_text(TESTS)
+    (tmp_path / "test_some.py").write_text(TESTS)
+    (tmp_path / "test_other.py").write_text("import absent_package")
     run = part("device_tests").run_tests
-    summary, passed = run(tmp_path / "tests", "cuda-sim", [str(path)], 1, 120, test_seconds=2)
+    summary, passed = run(tmp_path / "tests", "cuda-sim", [str(tmp_path)], 1, 120, test_seconds=2)
     assert [name.partition("::")[2] for name in passed] == ["test_passes[cuda:sm_90a]"]
     failed = {name.partition("[")[2].partition("-")[0]: why for name, why in summary.pop("failed").items()}
     assert "ZeroDivisionError" in failed.pop("1 / 0")
     assert failed == dict.fromkeys(["os._exit(3)", "time.sleep(600)"], "its process crashed or hung")
+    (reason,) = summary.pop("unimportable").values()
+    assert "absent_package" in reason
     assert list(summary.values()) == [1, 1, 1, 0]
 
 
@@ -98,8 +101,10 @@ def test_tests_are_chosen_by_what_they_reach(part):
     files = {path.relative_to(selection.TESTS).as_posix() for path in selection.files()}
     assert {"kernels/test_warpgroups.py", "runtime/test_conformance.py", "test_properties.py"} <= files
     assert not {"runtime/test_cuda_graphs.py", "runtime/test_cpu.py"} & files
-    assert selection.is_chosen({"HOPPER"}, [64], "cuda")
-    assert not any(selection.is_chosen({"HOPPER"}, [place], "cuda") for place in ("cpu", "cuda-sim"))
+    assert selection.is_chosen({"HOPPER"}, {"size": 64}, "cuda")
+    assert not any(
+        selection.is_chosen({"HOPPER"}, {"target": x}, "cuda") for x in ("cpu", "cuda-sim", "haswell")
+    )
 
 
 def test_a_row_sets_us_beside_the_fastest_peer(part):
