@@ -163,7 +163,7 @@ EXPECTED = f"{FULL}], {3 * BOX};"
         ("xor.b32 %parity, %parity, 1;", "", r"deadlock: .* thread \(256, 0, 0\): waits for phase 0"),
         (EXPECTED, f"{FULL}], {3 * BOX + 16};", "wrong byte count: it expects 16 more|wrong phase: arrives"),
         (EXPECTED, f"{FULL}], {3 * BOX - 16};", "deadlock: .* wrong byte count: 16 more bytes came"),
-        (EXPECTED, f"{FULL}], {2 * BOX};", "wgmma reads .* wrong byte count"),
+        (EXPECTED, f"{FULL}], {2 * BOX};", "wrong byte count: a tensor copy counts towards phase 1"),
         (f"{EMPTY}], 8;", f"{EMPTY}], 9;", "deadlock: .* lacks 1 of 9 arrivals"),
         ("bar.sync 0;", "", "race: uses the mbarrier .* thread 0 set up"),
         ("finish:", f"st.shared.b32 [ring+{FULL}], 0;", "holds an mbarrier"),

@@ -21,7 +21,7 @@ from tilewright.simulator.lanes import LaneFault, Mask, both, narrowed
 from tilewright.simulator.memory import Array, Fault
 from tilewright.simulator.operands import Scope, Unsupported
 from tilewright.simulator.roles.barriers import Blocked
-from tilewright.simulator.roles.warpgroup import Block
+from tilewright.simulator.roles.warpgroup import Cluster
 from tilewright.simulator.syntax import Entry, InvalidPtx, Statement
 
 EXIT = -1
@@ -192,22 +192,17 @@ class Program:
         batch.start(self.scope)
         self._resume(batch, [Path(0, EXIT, None)])
 
-    def run_roles(self, block: Block) -> None:
+    def run_roles(self, cluster: Cluster) -> None:
         """The warpgroups take turns. A round in which none signals to another is a deadlock."""
-        stacks = {group: [Path(0, EXIT, None)] for group in block.warpgroups}
+        stacks = {group: [Path(0, EXIT, None)] for block in cluster.blocks for group in block.warpgroups}
         for group in stacks:
             group.start(self.scope)
         while any(stacks.values()):
-            signals = block.signals
+            signals = cluster.signals
             waits = [(group, wait) for group, paths in stacks.items() if (wait := self._resume(group, paths))]
-            if waits and block.signals == signals:
+            if waits and cluster.signals == signals:
                 raise Fault("deadlock: " + "; ".join(str(group.located(wait)) for group, wait in waits))
-        try:
-            for mbarrier in block.mbarriers.values():
-                mbarrier.check_idle()
-        except LaneFault as fault:
-            raise block.warpgroups[0].located(fault) from None
-        block.warpgroups.clear()  # They refer to the block, and would wait for the collector.
+        cluster.close()
 
     def _resume(self, batch: Batch, paths: list[Path]) -> Blocked | None:
         """Runs until no path is left, or gives what the top one waits for."""

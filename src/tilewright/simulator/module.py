@@ -11,11 +11,12 @@ from tilewright.simulator.counters import Counters
 from tilewright.simulator.memory import Fault, GlobalMemory
 from tilewright.simulator.operands import Scope, initial_bytes
 from tilewright.simulator.roles.clocks import WARPGROUP
-from tilewright.simulator.roles.warpgroup import Block
+from tilewright.simulator.roles.warpgroup import Cluster
 from tilewright.simulator.syntax import Entry, Variable, generation, parse
 
 MAX_THREADS = 1024
 MAX_BLOCK = (1024, 1024, 64)
+MAX_CLUSTER = 8
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_SHARED_BYTES = 227 * 1024
 SHARED_KIB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227}
@@ -54,6 +55,7 @@ class Kernel:
         self.name = entry.name
         self.parameter_sizes = tuple(parameter.nbytes for parameter in entry.parameters)
         self.required_block = entry.directives.get("reqntid")
+        self.cluster = entry.directives.get("reqnctapercluster", (1, 1, 1))
         self.max_threads = min(MAX_THREADS, prod(entry.directives.get("maxntid", (MAX_THREADS,))))
         self._memory = memory
         self.waits = any(each.text == "griddepcontrol.wait" for each in entry.body)
@@ -92,8 +94,8 @@ class Kernel:
         )
         blocks, threads = prod(grid), prod(block)
         if scope.has_roles:
-            for index in range(blocks):
-                self._program.run_roles(Block(launch, index))
+            for index in range(0, blocks, self.cluster[0]):
+                self._program.run_roles(Cluster(launch, range(index, index + self.cluster[0])))
         else:
             batches = -(-blocks // (LANES // threads))
             for index in range(batches):
@@ -112,6 +114,10 @@ class Kernel:
             problem = f"grid {grid} is empty or over the limit of {MAX_GRID}"
         elif not all(1 <= size <= limit for size, limit in zip(block, MAX_BLOCK, strict=True)):
             problem = f"block {block} is empty or over the limit of {MAX_BLOCK}"
+        elif self.cluster[0] > MAX_CLUSTER or self.cluster[1:] != (1, 1):
+            problem = f"cluster {self.cluster} is not a row of at most {MAX_CLUSTER} blocks"
+        elif grid[0] % self.cluster[0]:
+            problem = f"grid {grid} is not made of whole clusters of {self.cluster[0]}"
         elif prod(block) > self.max_threads:
             problem = f"block {block} is over the limit of {self.max_threads} threads"
         elif self.required_block not in (None, tuple(block)):

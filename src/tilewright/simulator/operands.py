@@ -28,7 +28,8 @@ UNSIGNED = {size: DTYPES[f"u{8 * size}"] for size in (1, 2, 4, 8)}
 UNDEFINED = {size: np.full((1, size), POISON, np.uint8).view(dtype) for size, dtype in UNSIGNED.items()}
 SPECIAL = re.compile(r"%(?:n?tid|n?ctaid)\.[xyz]|%laneid|%warpid")
 ROLES = re.compile(
-    r"(?:@\S+\s+)?(?:(?:mbarrier|wgmma|setmaxnreg|fence|cp\.async\.bulk)\.|bar(?:rier)?\.(?:warp|[^,]*,))"
+    r"(?:@\S+\s+)?(?:(?:mbarrier|wgmma|setmaxnreg|fence|mapa|cp\.async\.bulk)\."
+    r"|bar(?:rier)?\.(?:warp|cluster|[^,]*,))"
 )
 REGISTERS = re.compile(r"\.reg\s+\.(\w+)\s+(.*)", re.DOTALL)
 

@@ -134,8 +134,10 @@ class Parser:
         entry = Entry(match[1], parameters, {}, [], [])
         for directive in match[3].split(".")[1:]:
             name, *numbers = directive.replace(",", " ").split() or [""]
+            if name == "explicitcluster" and ".reqnctapercluster" in match[3]:
+                continue
             if (
-                name not in ("reqntid", "maxntid", "minnctapersm", "maxnreg")
+                name not in ("reqntid", "maxntid", "minnctapersm", "maxnreg", "reqnctapercluster")
                 or not "".join(numbers).isdigit()
                 or 0 in map(int, numbers)
             ):

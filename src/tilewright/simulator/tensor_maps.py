@@ -3,6 +3,7 @@
 import struct
 from dataclasses import dataclass
 from functools import lru_cache
+from math import prod
 
 import numpy as np
 
@@ -32,23 +33,41 @@ class TiledMap:
         axes = [n for row in (self.sizes, self.strides, self.box) for n in (*row, *[0] * (MAX_RANK - rank))]
         return _LAYOUT.pack(_MARK, rank, self.address, *axes).ljust(MAP_BYTES, b"\0")
 
+    @property
+    def box_bytes(self) -> int:
+        return prod(self.box) * ELEMENT_BYTES
+
     def read(self, memory: GlobalMemory, corner: list[int]) -> Array:
         """The box that starts there, outermost axis first."""
+        box = np.zeros(self.box[::-1], np.uint16)
+        inside, elements = self._overlap(memory, corner)
+        box[inside] = elements
+        return box
+
+    def write(self, memory: GlobalMemory, corner: list[int], box: Array) -> None:
+        inside, elements = self._overlap(memory, corner)
+        if min(corner) < 0:
+            raise Fault(f"a tensor store cannot start at the negative coordinate {min(corner)}")
+        if elements.size and elements.shape[-1] * ELEMENT_BYTES % 16:
+            raise Fault("a tensor store writes whole 16 bytes, and so past the end of this tensor's rows")
+        elements[...] = box.reshape(self.box[::-1])[inside]
+
+    def _overlap(self, memory: GlobalMemory, corner: list[int]) -> tuple[tuple[slice, ...], Array]:
+        """The part of the box that lies in the tensor, and a view of those elements."""
         if len(corner) != len(self.sizes):
             raise Fault(f"a copy of {len(corner)} dimensions uses a tensor map of {len(self.sizes)}")
         if corner[0] * ELEMENT_BYTES % 16:
             raise Fault(f"misaligned tensor copy: element {corner[0]} of a row is at no multiple of 16 bytes")
-        box = np.zeros(self.box[::-1], np.uint16)
         address, span, inside = self.address, ELEMENT_BYTES, []
         for start, extent, size, stride in zip(corner, self.box, self.sizes, self.strides, strict=True):
             low, high = max(start, 0), min(start + extent, size)
             if low >= high:
-                return box
+                return (slice(0),) * len(corner), np.zeros((0,) * len(corner), np.uint16)
             address, span = address + low * stride, span + (high - low - 1) * stride
             inside.append(slice(low - start, high - start))
-        part = box[tuple(inside[::-1])]
-        part[...] = np.ndarray(part.shape, np.uint16, memory.view(address, span), strides=self.strides[::-1])
-        return box
+        shape = [part.stop - part.start for part in inside[::-1]]
+        elements = np.ndarray(shape, np.uint16, memory.view(address, span), strides=self.strides[::-1])
+        return tuple(inside[::-1]), elements
 
 
 @lru_cache(maxsize=64)

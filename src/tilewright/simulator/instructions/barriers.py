@@ -1,18 +1,20 @@
 """Barriers, mbarriers and fences."""
 
+from collections import defaultdict
 from math import prod
 
 import numpy as np
 
 from tilewright.simulator.batch import Batch
-from tilewright.simulator.decoding import Instruction, Step, decodes, integer
+from tilewright.simulator.decoding import Instruction, Step, decodes, elementwise, integer
 from tilewright.simulator.instructions.access import WORD, address_of
 from tilewright.simulator.instructions.warps import check_whole_warps
 from tilewright.simulator.lanes import WARP, LaneFault, refuse
+from tilewright.simulator.memory import Array
 from tilewright.simulator.operands import Unsupported
 from tilewright.simulator.roles.barriers import Blocked, Mbarrier, Meeting, first_of
 from tilewright.simulator.roles.clocks import MAX_MBARRIERS
-from tilewright.simulator.roles.warpgroup import Warpgroup, in_warpgroup, of_lane
+from tilewright.simulator.roles.warpgroup import RANK_SHIFT, Warpgroup, in_warpgroup, of_lane
 from tilewright.simulator.shared_memory import LockStepMemory
 from tilewright.simulator.shared_patterns import Pattern
 
@@ -23,8 +25,10 @@ TRUE = np.ones((1, 1), bool)
 
 @decodes("bar", "barrier")
 def barrier(instruction: Instruction) -> Step:
-    instruction.take("cta")
     instruction.take("aligned")
+    if instruction.name == "barrier" and instruction.take("cluster"):
+        return cluster_barrier(instruction)
+    instruction.take("cta")
     if instruction.scope.has_roles:
         return warp_barrier(instruction) if instruction.take("warp") else named_barrier(instruction)
     instruction.require("sync")
@@ -77,7 +81,7 @@ def named_barrier(instruction: Instruction) -> Step:
             raise LaneFault(f"{message}, but {meeting.arrived} come, the last for {threads}", lane, 0)
         if meeting.arrived == threads:
             del block.meetings[number]
-        block.signals += 1
+        group.cluster.signals += 1
         return meeting
 
     def step(group: Warpgroup) -> None:
@@ -93,6 +97,50 @@ def named_barrier(instruction: Instruction) -> Step:
     return in_warpgroup(step)
 
 
+def cluster_barrier(instruction: Instruction) -> Step:
+    instruction.needs("sm_90")
+    instruction.expect(0)
+    waits = instruction.blocks = instruction.require("arrive", "wait") == "wait"
+    instruction.take("acquire" if waits else "release")
+
+    def step(group: Warpgroup) -> None:
+        cluster, meeting = group.cluster, group.cluster_meeting
+        if group.mask is not None:
+            raise LaneFault(
+                "only part of a warpgroup reaches the cluster's barrier", first_of(group.lanes()), 0
+            )
+        if (meeting is not None) != waits:
+            raise LaneFault("arrivals at the cluster's barrier and waits for it must alternate", 0, 0)
+        if meeting is None:
+            threads, clock = cluster.actors.threads * len(cluster.blocks), group.clocks.release(None)
+            meeting = group.cluster_meeting = cluster.meeting or Meeting(0, threads, clock)
+            np.maximum(meeting.clock, clock, out=meeting.clock)
+            meeting.arrived += group.threads
+            cluster.meeting = meeting if meeting.arrived < threads else None
+            cluster.signals += 1
+        elif meeting.arrived < meeting.threads:
+            raise Blocked(
+                f"waits at the cluster's barrier, which {meeting.arrived} of {meeting.threads} reach", 0, 0
+            )
+        else:
+            group.clocks.acquire(None, meeting.clock)
+            group.cluster_meeting = None
+
+    return in_warpgroup(step)
+
+
+@decodes("mapa", types=("u32",))
+def map_address(instruction: Instruction) -> Step:
+    instruction.needs("sm_90")
+    instruction.require("shared::cluster")
+
+    def in_block(address: Array, rank: Array) -> Array:
+        mapped: Array = address & (1 << RANK_SHIFT) - 1 | np.minimum(rank, 127) + 1 << RANK_SHIFT
+        return mapped
+
+    return elementwise(instruction, in_block, "u32", "u32", "u32")
+
+
 @decodes("griddepcontrol")
 def control_dependents(instruction: Instruction) -> Step:
     """Kernels run one after another."""
@@ -106,7 +154,7 @@ def control_dependents(instruction: Instruction) -> Step:
 def fence(instruction: Instruction) -> Step:
     instruction.needs("sm_90")
     instruction.expect(0)
-    if instruction.take("mbarrier_init"):  # Within one block, the barrier that follows is enough.
+    if instruction.take("mbarrier_init"):  # A barrier that releases must follow, and that is enough.
         instruction.require("release")
         instruction.require("cluster")
         return lambda batch: None
@@ -118,7 +166,8 @@ def fence(instruction: Instruction) -> Step:
 
 @decodes("mbarrier", types=("b64",))
 def mbarrier(instruction: Instruction) -> Step:
-    instruction.require("shared", "shared::cta")
+    if "arrive" not in instruction.modifiers:
+        instruction.require("shared", "shared::cta")
     instruction.scope.shared_granule = min(instruction.scope.shared_granule, MBARRIER_BYTES)
     actions = {"init": initialise, "inval": invalidate, "arrive": arrive_at, "try_wait": wait_for}
     return actions[instruction.require(*actions)](instruction)
@@ -134,17 +183,17 @@ def initialise(instruction: Instruction) -> Step:
     addresses, counts = address_of(instruction, location, "shared"), instruction.source(operand, "u32")
 
     def step(group: Warpgroup) -> None:
-        record = group.block.record
+        actors = group.cluster.actors
         for lane in group.each_lane():
             address, count = (
                 of_lane(addresses(group), lane),
                 of_lane(group.registers[counts].view(WORD), lane),
             )
-            if len(record.mbarrier_addresses) == MAX_MBARRIERS:
+            if len(actors.mbarrier_addresses) == MAX_MBARRIERS * actors.blocks:
                 raise LaneFault(f"the simulator lets a block set up {MAX_MBARRIERS} mbarriers", lane, 0)
             group.shared.reserve(storage(group, address, lane))
-            actor = record.actors.first_mbarrier + len(record.mbarrier_addresses)
-            record.mbarrier_addresses.append(address)
+            actor = actors.first_mbarrier + len(actors.mbarrier_addresses)
+            actors.mbarrier_addresses.append(address)
             group.block.mbarriers[address] = Mbarrier(address, count, actor, group.clocks, lane)
 
     return in_warpgroup(step)
@@ -156,7 +205,7 @@ def invalidate(instruction: Instruction) -> Step:
     def step(group: Warpgroup) -> None:
         for lane in group.each_lane():
             address = of_lane(addresses(group), lane)
-            group.mbarrier(address, lane).check_idle()
+            group.block.mbarrier(address, lane).check_idle()
             group.shared.vacate(storage(group, address, lane))
             del group.block.mbarriers[address]
 
@@ -166,6 +215,8 @@ def invalidate(instruction: Instruction) -> Step:
 def arrive_at(instruction: Instruction) -> Step:
     instruction.take("release")
     instruction.take("cta")
+    if is_remote := instruction.require("shared", "shared::cta", "shared::cluster") == "shared::cluster":
+        instruction.needs("sm_90")
     if expects := instruction.take("expect_tx"):
         instruction.needs("sm_90")
     sink, location, *rest = instruction.expect(3 if expects or len(instruction.operands) == 3 else 2)
@@ -175,12 +226,18 @@ def arrive_at(instruction: Instruction) -> Step:
     amounts = instruction.source(rest[0] if rest else "1", "u32")
 
     def step(group: Warpgroup) -> None:
-        lanes = group.lanes()
-        threads = group.threads if lanes is None else len(lanes)
-        target = group.mbarrier(group.common(addresses(group), lanes, "their mbarrier"), first_of(lanes))
-        total = threads * group.common(group.registers[amounts].view(WORD), lanes, "their count")
-        target.arrive(group.clocks, lanes, *((threads, total) if expects else (total, 0)))
-        group.block.signals += 1
+        by_address, given = defaultdict(list), addresses(group)
+        for lane in group.each_lane():
+            by_address[of_lane(given, lane)].append(lane)
+        for address, members in by_address.items():
+            lanes, first = np.array(members), members[0]
+            block, address = group.owner(address, first) if is_remote else (group.block, address)
+            if block is not group.block:
+                block.visits[lanes + group.clocks.threads.start + 1] = group.clocks.time
+            total = len(lanes) * group.common(group.registers[amounts].view(WORD), lanes, "their count")
+            counts = (len(lanes), total) if expects else (total, 0)
+            block.mbarrier(address, first).arrive(group.clocks, lanes, *counts)
+        group.cluster.signals += 1
 
     return in_warpgroup(step)
 
@@ -198,7 +255,8 @@ def wait_for(instruction: Instruction) -> Step:
 
     def step(group: Warpgroup) -> None:
         lanes = group.lanes()
-        target = group.mbarrier(group.common(addresses(group), lanes, "their mbarrier"), first_of(lanes))
+        address = group.common(addresses(group), lanes, "their mbarrier")
+        target = group.block.mbarrier(address, first_of(lanes))
         target.wait(group.clocks, lanes, group.common(group.registers[parity].view(WORD), lanes, "parity"))
         group.write(passed, TRUE)
 

@@ -177,7 +177,7 @@ def set_register_limit(instruction: Instruction) -> Step:
         if wanted > block.spare_registers:
             raise Blocked(f"waits for {wanted} registers, but the pool has {block.spare_registers}", 0, 0)
         block.spare_registers -= wanted
-        block.signals += 1
+        group.cluster.signals += 1
         group.register_limit = limit
 
     return in_warpgroup(step)

@@ -51,7 +51,16 @@ class Mbarrier:
         self.bytes_left += nbytes
         self._advance()
 
-    def deliver(self, nbytes: int) -> None:
+    def deliver(self, clocks: Clocks, lanes: Lanes, nbytes: int) -> None:
+        """Whoever waits for a copy learns of the phases that its thread had seen when it started."""
+        if self.known_phase(clocks, lanes) < self.phase:
+            self._fault(
+                lanes,
+                f"wrong phase or wrong byte count: a tensor copy counts towards phase {self.phase} of "
+                f"{self.name}, but could also have come in phase {self.phase - 1}",
+            )
+        phases = SEEN, slice(clocks.actors.first_mbarrier, None)
+        np.maximum(self._gathering[phases], clocks.least(lanes)[phases], out=self._gathering[phases])
         self.bytes_left -= nbytes
         self.copies_end = self.phase + 1
         self._advance()
@@ -78,7 +87,8 @@ class Mbarrier:
         if seen[self._creator + 1] < self._created and not (
             lanes is not None and len(lanes) == 1 and clocks.threads[lanes[0]] == self._creator
         ):
-            message = f"race: uses {self.name}, which thread {self._creator} set up with no barrier between"
+            creator = clocks.actors.name(self._creator + 1)
+            message = f"race: uses {self.name}, which {creator} set up with no barrier between"
             self._fault(lanes, message)
         return int(seen[self.actor])
 
@@ -108,7 +118,7 @@ class Mbarrier:
 
 @dataclass
 class Meeting:
-    """One use of a named barrier."""
+    """One use of a named barrier, or of a cluster's."""
 
     number: int
     threads: int

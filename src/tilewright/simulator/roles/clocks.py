@@ -19,10 +19,15 @@ SEEN, FENCED = 0, 1
 
 
 class Actors:
-    """The columns of a clock. Thread t is actor t + 1, and the time of a set of threads is their least."""
+    """The columns of a clock. Thread t is actor t + 1, and the time of a set of threads is their least.
 
-    def __init__(self, threads: int) -> None:
-        self.threads, self.groups = threads, -(-threads // WARPGROUP)
+    The blocks of a cluster share them: the threads of each are numbered from a multiple of `spacing`.
+    """
+
+    def __init__(self, threads: int, blocks: int) -> None:
+        self.threads, self.blocks, self.spacing = threads, blocks, -(-threads // WARPGROUP) * WARPGROUP
+        self.groups = blocks * self.spacing // WARPGROUP
+        self.mbarrier_addresses: list[int] = []
         self.first_warp = 1 + self.groups * WARPGROUP
         self.first_group = self.first_warp + 4 * self.groups
         self.first_wgmma = self.first_group + self.groups
@@ -33,13 +38,14 @@ class Actors:
         """Holds the bytes of an mbarrier."""
         self.first_mbarrier = self.storage + 1
         """The tensor copies that each mbarrier tracks, whose time is the number of phases that must end."""
-        self.count = self.first_mbarrier + MAX_MBARRIERS
+        self.count = self.first_mbarrier + MAX_MBARRIERS * blocks
         self.warp_of = np.arange(self.count, dtype=np.int16)
         self.warp_of[1 : self.first_warp] = self.first_warp + np.arange(self.first_warp - 1) // WARP
 
     def start(self) -> Array:
         clock = np.zeros((2, self.count), np.int32)
-        clock[:, 1 + self.threads : self.first_warp] = NEVER
+        for first in range(1, self.first_warp, self.spacing):
+            clock[:, first + self.threads : first + self.spacing] = NEVER
         return clock
 
     def summarise(self, clocks: Array) -> None:
@@ -51,10 +57,13 @@ class Actors:
 
     def name(self, actor: int) -> str:
         if actor < self.first_warp:
-            return f"thread {actor - 1}"
-        if actor < self.first_group:
-            return f"warp {actor - self.first_warp}"
-        return f"warpgroup {actor - self.first_group}"
+            kind, number, size = "thread", actor - 1, 1
+        elif actor < self.first_group:
+            kind, number, size = "warp", actor - self.first_warp, WARP
+        else:
+            kind, number, size = "warpgroup", actor - self.first_group, WARPGROUP
+        rank, number = divmod(number, self.spacing // size)
+        return f"{kind} {number}" + f" of the cluster's block {rank}" * (self.blocks > 1)
 
 
 Lanes = Array | None

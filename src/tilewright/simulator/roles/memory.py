@@ -34,7 +34,10 @@ class Record:
         self.read = np.zeros((actors.groups, cells), np.int32)
         self.multiplied = np.zeros((actors.groups, chunks), np.int32)
         """The last group of wgmmas that read each chunk."""
-        self.mbarrier_addresses: list[int] = []
+        self.leaving = np.zeros(chunks, np.int32)
+        """How many tensor stores read each chunk, and have not been waited for."""
+        self.storer, self.stored = np.zeros(chunks, np.int16), np.zeros(chunks, np.int32)
+        """The stamp of the last such wait."""
 
     def after_write(self, verb: str, actor: int) -> str:
         """Why a location cannot be touched, with `{}` for its address."""
@@ -48,7 +51,7 @@ class Record:
         if actor >= actors.first_mbarrier:
             return (
                 f"{verb} {{}} before the wait for the tensor copy that fills it: the wait on the mbarrier at "
-                f"{self.mbarrier_addresses[actor - actors.first_mbarrier]} is missing, is for the wrong "
+                f"{actors.mbarrier_addresses[actor - actors.first_mbarrier]} is missing, is for the wrong "
                 "phase, or ends early on a wrong byte count"
             )
         return f"race: {verb} {{}}, which {actors.name(actor)} wrote with no barrier between"
@@ -57,7 +60,11 @@ class Record:
         return f"race: {verb} {{}}, which {self.actors.name(actor)} read and has not released"
 
     def after_wgmma(self, verb: str, group: int) -> str:
-        return f"race: {verb} {{}}, which a wgmma of warpgroup {group} still reads, or has not released"
+        name = self.actors.name(self.actors.first_group + group)
+        return f"race: {verb} {{}}, which a wgmma of {name} still reads, or has not released"
+
+    def after_store(self, verb: str) -> str:
+        return f"race: {verb} {{}}, but not after the wait for the tensor store that reads it"
 
 
 class OrderedMemory(SharedMemory):
@@ -81,13 +88,10 @@ class OrderedMemory(SharedMemory):
     def write_box(self, lane: int, start: int, box: Array, actor: int, phases: int) -> None:
         """The data lands at once, but touching it is a fault until a wait sees that many phases end."""
         record, verb = self.record, "a tensor copy writes"
-        chunks = np.arange(start // CHUNK, (start + box.nbytes) // CHUNK)
-        self._check_bounds(chunks, lane, verb)
-        span = slice(chunks[0], chunks[-1] + 1)  # The swizzle keeps each chunk in its row.
-        clock = self.clocks.least(np.array([lane])).copy()
-        clock[SEEN, self.clocks.threads[lane] + 1] = NEVER
-        writer, written = self._by_chunk(record.writer)[span], self._by_chunk(record.written)[span]
-        self._check_async(verb, chunks, lane, clock, writer, written)
+        chunks, span, clock = self._start_copy(verb, lane, start, box.nbytes)
+        unordered = clock[SEEN].take(record.storer[span]) < record.stored[span]
+        if (wrong := unordered | (record.leaving[span] > 0)).any():
+            self._fault_at(chunks, wrong, lane, record.after_store(verb))
         for group, finished in enumerate(self._wgmmas_finished(clock)):
             if (wrong := record.multiplied[group, span] > finished).any():
                 self._fault_at(chunks, wrong, lane, record.after_wgmma(verb, group))
@@ -96,8 +100,33 @@ class OrderedMemory(SharedMemory):
                 if (wrong := clock[SEEN].take(reader) < read).any():
                     self._fault_at(chunks, wrong, lane, record.after_read(verb, reader[wrong][0]))
                 reader[...] = read[...] = 0
-        writer[...], written[...] = actor, phases
+        self._by_chunk(record.writer)[span], self._by_chunk(record.written)[span] = actor, phases
         record.halves[swizzled(chunks)] = box.reshape(len(chunks), -1)
+
+    def read_box(self, lane: int, start: int, nbytes: int) -> tuple[Array, slice]:
+        """The data leaves at once, but writing over it is a fault until `release_box` gets these chunks."""
+        record, verb = self.record, "a tensor store reads"
+        chunks, span, _ = self._start_copy(verb, lane, start, nbytes)
+        if (wrong := self._by_chunk(record.writer)[span] == NOBODY).any():
+            self._fault_at(chunks, wrong, lane, record.after_write(verb, NOBODY))
+        record.leaving[span] += 1
+        return record.halves[swizzled(chunks)], span
+
+    def release_box(self, lane: int, span: slice) -> None:
+        record = self.record
+        record.leaving[span] -= 1
+        record.storer[span], record.stored[span] = self.clocks.threads[lane] + 1, self.clocks.time
+
+    def _start_copy(self, verb: str, lane: int, start: int, nbytes: int) -> tuple[Array, slice, Array]:
+        """Checks it against earlier writes. Gives its chunks, also as a slice, and the thread's clock."""
+        chunks = np.arange(start // CHUNK, (start + nbytes) // CHUNK)
+        self._check_bounds(chunks, lane, verb)
+        span = slice(chunks[0], chunks[-1] + 1)  # The swizzle keeps each chunk in its row.
+        clock = self.clocks.least(np.array([lane])).copy()
+        clock[SEEN, self.clocks.threads[lane] + 1] = NEVER
+        writer, written = (self._by_chunk(table)[span] for table in (self.record.writer, self.record.written))
+        self._check_async(verb, chunks, lane, clock, writer, written)
+        return chunks, span, clock
 
     def reserve(self, pattern: Pattern) -> None:
         """For an mbarrier."""
@@ -135,8 +164,12 @@ class OrderedMemory(SharedMemory):
         if (wrong := self._unordered(pattern, ids, reader, record.read[:, cells])).any():
             message = record.after_read("writes", reader[wrong][0])
             self._fault(pattern, wrong.max(axis=0)[..., None], message)
+        chunks = pattern.offsets // CHUNK
+        unordered = self._unordered(pattern, ids, record.storer[chunks], record.stored[chunks])
+        if (wrong := unordered | (record.leaving[chunks] > 0)).any():
+            self._fault(pattern, wrong[None, :, None], record.after_store("writes"))
         finished = self._wgmmas_finished(self.clocks.least(pattern.threads))
-        if (wrong := record.multiplied[:, pattern.offsets // CHUNK] > finished[:, None]).any():
+        if (wrong := record.multiplied[:, chunks] > finished[:, None]).any():
             group = int(wrong.any(axis=1).argmax())
             self._fault(pattern, wrong[group][None, :, None], record.after_wgmma("writes", group))
         return self._stamp(record.writer, record.written, cells, ids)

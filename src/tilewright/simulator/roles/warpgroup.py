@@ -1,6 +1,8 @@
-"""A warpgroup with registers of its own, and what it shares with the others of its block."""
+"""A warpgroup with registers of its own, and what it shares with the others of its block and its cluster."""
 
+from collections import defaultdict, deque
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any, cast
 
@@ -11,23 +13,76 @@ from tilewright.simulator.lanes import LaneFault, first, spread
 from tilewright.simulator.memory import Array
 from tilewright.simulator.roles.accumulators import Accumulator, Queue
 from tilewright.simulator.roles.barriers import Mbarrier, Meeting, first_of
-from tilewright.simulator.roles.clocks import WARPGROUP, Actors, Clocks, Lanes
+from tilewright.simulator.roles.clocks import SEEN, WARPGROUP, Actors, Clocks, Lanes
 from tilewright.simulator.roles.memory import OrderedMemory, Record
+
+RANK_SHIFT = 24
+"""`mapa` puts one more than a block's rank above the bits of a shared address."""
+
+
+class Cluster:
+    """The blocks that run together. Without `.reqnctapercluster` that is one."""
+
+    def __init__(self, launch: Launch, indices: range) -> None:
+        self.actors = Actors(prod(launch.block), len(indices))
+        self.meeting: Meeting | None = None
+        self.signals = 0
+        """Counts everything that could end a wait."""
+        self.blocks = [Block(launch, index, rank, self) for rank, index in enumerate(indices)]
+
+    def block(self, rank: int, lane: int) -> "Block":
+        if rank >= len(self.blocks):
+            raise LaneFault(f"a cluster of {len(self.blocks)} has no block {rank}", lane, 0)
+        return self.blocks[rank]
+
+    def close(self) -> None:
+        for block in self.blocks:
+            try:
+                block.check_idle()
+            except LaneFault as fault:
+                raise block.warpgroups[0].located(fault) from None
+            block.warpgroups.clear()  # They refer to the block, and would wait for the collector.
+        self.blocks.clear()
 
 
 class Block:
-    def __init__(self, launch: Launch, index: int) -> None:
+    def __init__(self, launch: Launch, index: int, rank: int, cluster: Cluster) -> None:
         threads = prod(launch.block)
-        self.record = Record(Actors(threads), launch.shared_bytes, launch.shared_granule)
+        self.rank, self.cluster = rank, cluster
+        self.record = Record(cluster.actors, launch.shared_bytes, launch.shared_granule)
         self.mbarriers: dict[int, Mbarrier] = {}
         self.meetings: dict[int, Meeting] = {}
         self.spare_registers = 0
-        self.signals = 0
-        """Counts everything that could end a wait."""
+        self.visits = np.zeros(cluster.actors.count, np.int32)
+        """When each thread of another block last arrived at one of this one's mbarriers."""
         self.warpgroups = [
             Warpgroup(launch, index, range(start, min(start + WARPGROUP, threads)), self)
             for start in range(0, threads, WARPGROUP)
         ]
+
+    def mbarrier(self, address: int, lane: int) -> Mbarrier:
+        if address not in self.mbarriers:
+            raise LaneFault(f"there is no initialised mbarrier at shared address {address}", lane, 0)
+        return self.mbarriers[address]
+
+    def check_idle(self) -> None:
+        """Its shared memory goes when its last thread does."""
+        for mbarrier in self.mbarriers.values():
+            mbarrier.check_idle()
+        if self.record.leaving.any():
+            raise LaneFault("the block ends before the wait for a tensor store that reads its memory", 0, 0)
+        seen = np.max([group.clocks.rows[:, SEEN].max(axis=0) for group in self.warpgroups], axis=0)
+        if (late := self.visits > seen).any():
+            visitor = self.cluster.actors.name(int(late.argmax()))
+            raise LaneFault(f"race: the block may end before {visitor} arrives at its mbarrier", 0, 0)
+
+
+@dataclass
+class Stores:
+    """One thread's tensor stores that it has not waited for, as the chunks that they read."""
+
+    open: list[slice] = field(default_factory=list)
+    groups: deque[list[slice]] = field(default_factory=deque)
 
 
 class Warpgroup(Batch):
@@ -35,8 +90,13 @@ class Warpgroup(Batch):
 
     def __init__(self, launch: Launch, index: int, threads: range, block: Block) -> None:
         super().__init__(launch, range(index, index + 1), threads)
-        self.block, self.clocks = block, Clocks(block.record.actors, threads)
+        self.block, self.cluster = block, block.cluster
+        first = block.rank * self.cluster.actors.spacing + threads.start
+        self.clocks = Clocks(self.cluster.actors, range(first, first + len(threads)))
         self.shared = OrderedMemory(self.patterns, block.record, self.clocks)
+        self.stores: dict[int, Stores] = defaultdict(Stores)
+        self.cluster_meeting: Meeting | None = None
+        """The cluster's barrier, from its arrival to the end of its wait."""
         self.meeting: Meeting | None = None
         """The named barrier at which it has arrived and waits."""
         self.register_limit = launch.registers
@@ -82,10 +142,10 @@ class Warpgroup(Batch):
             raise LaneFault(f"the threads of a warpgroup differ in {what}", *first(differs))
         return value
 
-    def mbarrier(self, address: int, lane: int) -> Mbarrier:
-        if address not in self.block.mbarriers:
-            raise LaneFault(f"there is no initialised mbarrier at shared address {address}", lane, 0)
-        return self.block.mbarriers[address]
+    def owner(self, address: int, lane: int) -> tuple[Block, int]:
+        """The block that a `shared::cluster` address lies in, and the address there."""
+        number, address = divmod(address, 1 << RANK_SHIFT)
+        return self.cluster.block(number - 1, lane) if number else self.block, address
 
     def check_whole(self) -> None:
         if self.threads < WARPGROUP or self.mask is not None:
