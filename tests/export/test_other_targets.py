@@ -16,6 +16,7 @@ from support.kernel_models import AROUND_THE_GUARD, DEPTH, batched_product
 from support.onnx_models import assert_close, make_model, node, random, run_onnxruntime
 from support.simulated_libcuda import SimulatedLibcuda
 
+from tilewright.kernels.knobs import Knobs
 from tilewright.simulator.driver_api import DriverApi
 
 pytestmark = needs("cc", "make")
@@ -165,6 +166,20 @@ def test_hopper_gets_its_tensor_maps(cuda, tmp_path):
                 (powers / powers.sum(2, keepdims=True) @ v).astype(np.float16),
             )
     assert [call[0] for call in calls].count("cuTensorMapEncodeTiled") == 4
+
+
+def test_hopper_stores_through_a_tensor_map(cuda, tmp_path, monkeypatch):
+    knobs, choose = {"warpgroups": 1, "cluster": 2}, Knobs.choose
+    monkeypatch.setattr(
+        Knobs, "choose", lambda self, name, *rest: knobs.get(name) or choose(self, name, *rest)
+    )
+    inputs = {"a": random(70, 16, dtype=np.float16), "b": random(16, 24, dtype=np.float16)}
+    model = make_model([node("MatMul", "a b", "y")], inputs, shapes={"a": ["n", 16]})
+    export, calls = cuda(model, tmp_path, "cuda:sm_90a")
+    with export.create(0) as run:
+        expected = (inputs["a"].astype(np.float64) @ inputs["b"]).astype(np.float16)
+        assert_matches(run(*inputs.values(), n=70)[0], expected)
+    assert [call[0] for call in calls].count("cuTensorMapEncodeTiled") == 3
 
 
 @needs("ld.lld-22")

@@ -13,6 +13,7 @@ from tilewright.base.dtypes import DType
 from tilewright.base.settings import Settings
 from tilewright.compiler import compile_module
 from tilewright.ir.composites import convolve, matmul, softmax
+from tilewright.ir.primitives import Elementwise
 from tilewright.kernels.gpu import generate
 from tilewright.runtime.model import Model
 from tilewright.simulator.driver_api import SIMULATED
@@ -69,6 +70,22 @@ def test_hopper_kernels_use_warpgroups_and_tensor_maps(function, operand, tmp_pa
     (ptx,) = program(function, operand, operand, target="cuda:sm_90a").binary.images
     sass = subprocess.check_output([nvidia_tool("nvdisasm"), assemble(ptx, tmp_path, "sm_90a")], text=True)
     assert all(instruction in sass for instruction in ("HGMMA", "UTMALDG", "USETMAXREG"))
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "activates", "teams", "cluster"),
+    [(4096, 4096, True, 1, 2), (4096, 768, False, 1, 2), (4096, 768, True, 2, 2), (256, 768, True, 1, 1)],
+)
+def test_hopper_overlaps_an_epilogue_that_is_a_real_share(rows, depth, activates, teams, cluster, tmp_path):
+    def layer(a, b):
+        x = matmul(a, b)
+        return x * ((x * 0.7071).apply(Elementwise("erf")) + 1) * 0.5 if activates else x
+
+    made = program(layer, LARGE[:rows, :depth], LARGE[:depth], target="cuda:sm_90a")
+    assert f"teams={teams}, cluster={cluster}, box_stores=True" in made.kernels[0].schedule
+    cubin = assemble(made.binary.images[0], tmp_path, "sm_90a")
+    sass = subprocess.check_output([nvidia_tool("nvdisasm"), cubin], text=True)
+    assert "UTMASTG" in sass and ("MULTICAST" in sass) == (cluster == 2)
 
 
 @pytest.mark.parametrize("dtype", [DType.f16, DType.f32])

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from tilewright.base.symbolic import Dim, Shape
 
 SWIZZLE_BYTES = 128
+SWIZZLE_ROWS = 8
+"""The pattern repeats after so many."""
 
 
 @dataclass(frozen=True)
 class TensorMap:
-    """A strided tensor of 16-bit elements, innermost axis first, from which a kernel copies boxes.
+    """A strided tensor of 16-bit elements, innermost axis first, whose boxes a kernel loads or stores.
 
-    A box's rows have `SWIZZLE_BYTES`, and arrive swizzled. What lies outside the tensor arrives as zero.
+    A box's rows have `SWIZZLE_BYTES`, and arrive swizzled. What lies outside the tensor arrives as zero, and
+    is not stored. A wider element counts as several.
     """
 
     binding: int

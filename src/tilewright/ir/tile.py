@@ -95,6 +95,8 @@ class Launch:
     threads: int = 1
     pipelines: tuple[PipelinedLoop, ...] = ()
     tensor_maps: tuple[TensorMap, ...] = ()
+    cluster: int = 1
+    """So many neighbouring workgroups run at once, and may reach into each other's shared memory."""
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,10 @@ class Pipeline:
     """Inside another pipeline, these place this one's prologue, body and epilogue as its statements."""
     producers: int = 0
     """How many threads to add to the workgroup, one of which runs the statements that copy boxes."""
+    teams: int = 1
+    """With 2, the consumers are doubled, and take alternate turns of the loop around the pipeline."""
+    common: tuple[str, ...] = ()
+    """The statements that copy the same boxes in workgroups `2n` and `2n + 1`, which then share that work."""
 
 
 @dataclass(frozen=True)
@@ -294,11 +300,26 @@ class CopyBoxOp(RecordOp, name="tile.copy_box", record=Count, operands=range(3, 
     """
 
 
+class MulticastBoxOp(RecordOp, name="tile.multicast_box", record=Count, operands=range(4, 9)):
+    """As `tile.copy_box`, to the same place and the same signal in every workgroup of the cluster."""
+
+
+class StoreBoxOp(RecordOp, name="tile.store_box", record=Count, operands=range(3, 8)):
+    """`(shared, offset, coordinates..)`: starts to copy a box out, less what lies outside the tensor."""
+
+
+class StoreOrderOp(RecordOp, name="tile.store_order", record=Named):
+    """A step in the life of this thread's box stores.
+
+    `commit` makes a batch. `lag` waits until all but the newest have been read, `wait` until all are done.
+    """
+
+
 class SignalOp(RecordOp, name="tile.signal", record=Named, operands=range(1, 3)):
     """`(signal[, number])`: a word of shared memory whose phase flips after enough arrivals and bytes.
 
     `init` sets the arrivals of a phase; `arrive` is one; `expect` is one that announces a number of bytes;
-    `wait` blocks while the phase has the given parity.
+    `wait` blocks while the phase has the given parity; `arrive_in` arrives in that workgroup of the cluster.
     """
 
 
@@ -306,8 +327,16 @@ class FenceOp(RecordOp, name="tile.fence"):
     """Shows this thread's stores to shared memory to box copies and to `tile.group_multiply`."""
 
 
-class TeamBarrierOp(RecordOp, name="tile.team_barrier", record=Count):
-    """A barrier among the first `count` threads."""
+class TeamBarrierOp(RecordOp, name="tile.team_barrier", record=Count, operands=range(2)):
+    """`([team])`: a barrier among the first `count` threads, or among that later team of as many."""
+
+
+class SubgroupBarrierOp(RecordOp, name="tile.subgroup_barrier"):
+    """A barrier among the threads of a subgroup."""
+
+
+class ClusterBarrierOp(RecordOp, name="tile.cluster_barrier"):
+    """A barrier among all threads of a cluster. It also shows new signals to the other workgroups."""
 
 
 class RoleOp(RecordOp, name="tile.role", record=Named):

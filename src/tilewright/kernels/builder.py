@@ -174,15 +174,20 @@ class KernelBuilder(IndexBuilder):
         self.block.add_op(scf.ForOp.create(operands=ends, regions=[Region(body)]))
 
     def pipeline(
-        self, name: str, count: Dim, parts: Sequence[tile.Placement] = (), producers: int = 0
+        self,
+        name: str,
+        count: Dim,
+        parts: Sequence[tile.Placement] = (),
+        producers: int = 0,
+        teams: int = 1,
+        common: Sequence[str] = (),
     ) -> Iterator[Dim]:
         """Like `loop`, for a body made of `statement`s. See `tile.PipelineOp`."""
         body, trips = Block(arg_types=[tile.value_type(self.index_type)]), self.index(count).ssa
         with self.inside(body):
             yield self.bind(Value(body.args[0], self.index_type, 1, self), 0, count - 1)
-        self.block.add_op(
-            tile.PipelineOp.of(tile.Pipeline(name, tuple(parts), producers), [trips], regions=[Region(body)])
-        )
+        record = tile.Pipeline(name, tuple(parts), producers, teams, tuple(common))
+        self.block.add_op(tile.PipelineOp.of(record, [trips], regions=[Region(body)]))
 
     @contextmanager
     def statement(self, name: str, stage: int, order: int) -> Iterator[None]:

@@ -10,7 +10,7 @@ from tilewright.lowering.select_schedules import Selection
 from tilewright.targets import find_target
 from tilewright.tune.tasks import Task
 
-MOST_KNOBS = 12
+MOST_KNOBS = 24
 
 
 @dataclass(frozen=True)

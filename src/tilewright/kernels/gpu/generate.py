@@ -76,8 +76,7 @@ def _choose_contraction(group: Group, machine: GpuMachine, knobs: Knobs) -> _Cho
 
     def by_warpgroups(knobs: Knobs) -> _Choice:
         schedule = warpgroups.schedule_warpgroups(group, machine, knobs)
-        time = warpgroups.predicted_time(product, schedule.tiling, machine)
-        return _Choice(schedule, warpgroups.generate_warpgroups, time)
+        return _Choice(schedule, warpgroups.generate_warpgroups, schedule.time)
 
     return _either(machine, knobs, by_warps, by_warpgroups)
 

@@ -12,7 +12,7 @@ from tilewright.kernels.gpu.tiles import SharedTile
 from tilewright.kernels.values import Value
 
 WARPS = 4
-SIGNAL_BYTES = 256
+SIGNAL_BYTES = 384
 
 
 def warpgroup_tiling(instruction: MatrixInstruction, groups: int, columns: int, slab: int) -> BlockTiling:
@@ -24,9 +24,9 @@ def warpgroup_tiling(instruction: MatrixInstruction, groups: int, columns: int, 
     )
 
 
-def producers_for(tiling: BlockTiling) -> int:
+def producers_for(tiling: BlockTiling, teams: int = 1) -> int:
     """One warp is enough, but registers are handed over by whole warpgroups, and two consumers need them."""
-    return tiling.instruction.threads * (WARPS if tiling.row_warps > WARPS else 1)
+    return tiling.instruction.threads * (WARPS if teams * tiling.row_warps > WARPS else 1)
 
 
 class WarpgroupProduct(BlockProduct):

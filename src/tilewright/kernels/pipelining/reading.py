@@ -28,7 +28,7 @@ def _root(buffer: SSAValue) -> SSAValue:
 def accesses(op: Operation) -> Iterator[Access]:
     for each in op.walk():
         match each:
-            case tile.LoadOp() | tile.LoadMatricesOp() | tile.DescribeOp():
+            case tile.LoadOp() | tile.LoadMatricesOp() | tile.DescribeOp() | tile.StoreBoxOp():
                 yield Access(_root(each.operands[0]), False)
             case tile.StoreOp():
                 yield Access(_root(each.operands[1]), True)

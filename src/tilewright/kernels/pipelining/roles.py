@@ -3,11 +3,15 @@
 The producer and the consumers each get their own copy of the loop, and of the loops around it. Each copied
 array becomes a ring of versions, with two signals for each: `full` and `free`. A ring keeps turning from one
 run of the loop to the next, so the producer fills it while the consumers are busy after the loop.
+
+Workgroups that have copies in common run as clusters of two. Each copies half of such a box into both rings,
+so a version is free only when the consumers of both have released it.
 """
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from math import prod
 
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, OpResult, SSAValue
@@ -17,15 +21,17 @@ from xdsl.traits import Pure
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.base.pipelines import DYNAMIC, PipelinedLoop, PipelineEvent
+from tilewright.base.tensor_maps import SWIZZLE_ROWS
 from tilewright.ir import tile
 from tilewright.kernels.builder import Buffer, KernelBuilder, Register
 from tilewright.kernels.pipelining.emission import append_copy
 from tilewright.kernels.pipelining.loops import Action, Array
 from tilewright.kernels.pipelining.plan import Plan
 from tilewright.kernels.pipelining.reading import Reader
+from tilewright.kernels.pipelining.teams import WARP, Teams
 from tilewright.kernels.values import Value
 
-WARP = 32
+PAIR = 2
 FULL, FREE = 0, 1
 
 
@@ -54,7 +60,10 @@ class _Roles:
         self.copies = [action for action in self.plan.actions if action.statement.copied]
         self.uses = [action for action in self.plan.actions if not action.statement.copied]
         self.rings = [array for action in self.copies for array in action.statement.copied]
+        shared = [each for each in self.copies if each.statement.placement.name in pipeline.record.common]
+        self.common = [array for action in shared for array in action.statement.copied]
         self.lagging = list(filter(self.lags, self.uses))
+        self.tensor_maps = list(kernel.record.tensor_maps)
         self.check()
         self.builder = KernelBuilder(tile.elements_of(pipeline.operands[0].type)[0])
 
@@ -66,6 +75,10 @@ class _Roles:
             raise Error(
                 f"in the pipeline '{self.loop.name}', copies must be at stage 0 and fill arrays of the "
                 "iteration, and all other statements must share one later stage"
+            )
+        if self.common and self.kernel.record.workgroups % PAIR != 0:
+            raise Error(
+                f"the pipeline '{self.loop.name}' has common copies, so workgroups must come in pairs"
             )
 
     def body_of(self, action: Action) -> Block:
@@ -112,28 +125,48 @@ class _Roles:
         self.signals = builder.shared(DType.u64, 2 * self.size * len(self.rings), "signals")
         self.turn = Register(builder, builder.constant(0, DType.i32))
         """Twice round the ring, so that it gives the phase as well as the version."""
+        loops, teams = self.loops_around(), None
+        if self.pipeline.record.teams > 1 and loops:
+            teams = Teams(builder, self.pipeline, loops, self.thread, launch.threads)
+        consumers = launch.threads * (self.pipeline.record.teams if teams else 1)
+        self.set_up(launch.threads // WARP, teams)
+        with builder.when(self.thread >= consumers):
+            builder.emit(tile.RoleOp, tile.Named("producer"), ())
+            with builder.when(self.thread.equals(consumers)):
+                self.produce(loops, {})
+        with builder.when(self.thread < consumers):
+            builder.emit(tile.RoleOp, tile.Named("consumer"), ())
+            with builder.inside(loop := Block()):
+                self.consume(teams)
+            Rewriter.inline_block(loop, InsertPoint.before(self.pipeline))
+            Rewriter.erase_op(self.pipeline, safe_erase=False)
+            team = [teams.number.ssa] if teams else []
+            for barrier in [op for op in self.kernel.walk() if isinstance(op, tile.BarrierOp)]:
+                Rewriter.replace_op(barrier, tile.TeamBarrierOp.of(tile.Count(launch.threads), team))
+            if teams:
+                teams.divide(self.kernel)
+            _move(self.kernel.body, builder.block)
+        if self.common:  # Neither may leave while the other can still signal to it.
+            builder.emit(tile.ClusterBarrierOp, None, ())
+        _move(builder.entry, self.kernel.body)
+        self.kernel.record = replace(
+            launch,
+            threads=consumers + self.pipeline.record.producers,
+            tensor_maps=tuple(self.tensor_maps),
+            cluster=PAIR if self.common else 1,
+        )
+
+    def set_up(self, warps: int, teams: Teams | None) -> None:
+        builder = self.builder
         with builder.when(self.thread.equals(0)):
             for array in self.rings:
                 for version in range(self.size):
                     self.signal("init", array, FULL, version, 1)
-                    self.signal("init", array, FREE, version, launch.threads // WARP)
+                    self.signal("init", array, FREE, version, warps * (PAIR if array in self.common else 1))
+            if teams:
+                teams.set_up()
             builder.emit(tile.FenceOp, None, ())
-        builder.barrier()
-        with builder.when(self.thread >= launch.threads):
-            builder.emit(tile.RoleOp, tile.Named("producer"), ())
-            with builder.when(self.thread.equals(launch.threads)):
-                self.produce(self.loops_around(), {})
-        with builder.when(self.thread < launch.threads):
-            builder.emit(tile.RoleOp, tile.Named("consumer"), ())
-            with builder.inside(consumers := Block()):
-                self.consume()
-            Rewriter.inline_block(consumers, InsertPoint.before(self.pipeline))
-            Rewriter.erase_op(self.pipeline, safe_erase=False)
-            for barrier in [op for op in self.kernel.walk() if isinstance(op, tile.BarrierOp)]:
-                Rewriter.replace_op(barrier, tile.TeamBarrierOp.of(tile.Count(launch.threads)))
-            _move(self.kernel.body, builder.block)
-        _move(builder.entry, self.kernel.body)
-        self.kernel.record = replace(launch, threads=launch.threads + self.pipeline.record.producers)
+        builder.emit(tile.ClusterBarrierOp if self.common else tile.BarrierOp, None, ())
 
     def declare(self, array: Array) -> Buffer:
         dtype, count = tile.elements_of(self.reader.declarations[array].results[0].type)
@@ -200,10 +233,36 @@ class _Roles:
                 for op in self.body_of(action).ops:
                     if not op.has_trait(Pure):
                         operands = [*map(resolve, op.operands), self.signal_of(array, FULL, version)]
-                        append_copy(op, operands, builder.block)
+                        if array in self.common and isinstance(op, tile.CopyBoxOp):
+                            self.copy_half(op.record.count, *operands)
+                        else:
+                            append_copy(op, operands, builder.block)
 
-    def consume(self) -> None:
+    def copy_half(
+        self,
+        number: int,
+        target: SSAValue,
+        offset: SSAValue,
+        inner: SSAValue,
+        outer: SSAValue,
+        *rest: SSAValue,
+    ) -> None:
+        """This workgroup's half of the box's rows, for both."""
+        builder, whole = self.builder, self.kernel.record.tensor_maps[number]
+        width, rows, *others = whole.box
+        if rows % (PAIR * SWIZZLE_ROWS) or prod(others) != 1:
+            raise Error(f"in the pipeline '{self.loop.name}', the box {whole.box} cannot be halved")
+        self.tensor_maps[number] = replace(whole, box=(width, rows // PAIR, *others))
+        workgroup = builder.pure(tile.SpecialOp, tile.Named("workgroup"), (), DType.i32, 1)
+        first = (workgroup & PAIR - 1) * (rows // PAIR)
+        place, row = (Value(each, DType.i32, 1, builder) for each in (offset, outer))
+        place, row = place + first * width, row + first
+        builder.emit(tile.MulticastBoxOp, tile.Count(number), [target, place.ssa, inner, row.ssa, *rest])
+
+    def consume(self, teams: Teams | None) -> None:
         builder, pipeline = self.builder, self.pipeline
+        if teams:
+            self.turn.value = teams.take_over(2 * self.size)
         with self.turning(pipeline.operands[0]) as (iteration, version, phase):
             pipeline.body.args[0].replace_all_uses_with(iteration)
             for array in self.rings:
@@ -219,6 +278,8 @@ class _Roles:
                     self.release_previous("lag", action, iteration)
                 else:
                     self.release(action, version)
+        if teams:
+            teams.hand_over()
         for action in self.lagging:
             self.release_previous("wait", action, pipeline.operands[0])
 
@@ -229,9 +290,15 @@ class _Roles:
             self.release(action, (self.turn.value + (self.size - 1)).apply("rem", self.size))
 
     def release(self, action: Action, version: Value) -> None:
-        with self.builder.when((self.thread & WARP - 1).equals(0)):
-            for array in self.last_read(action):
-                self.signal("arrive", array, FREE, version)
+        lane, arrays = self.thread & WARP - 1, self.last_read(action)
+        if own := [array for array in arrays if array not in self.common]:
+            with self.builder.when(lane.equals(0)):
+                for array in own:
+                    self.signal("arrive", array, FREE, version)
+        if common := [array for array in arrays if array in self.common]:
+            with self.builder.when(lane < PAIR):
+                for array in common:
+                    self.signal("arrive_in", array, FREE, version, lane)
 
 
 def _move(source: Block, target: Block, keep: type[Operation] | tuple[()] = ()) -> None:

@@ -1,4 +1,4 @@
-"""Hopper's own instructions: TMA, `mbarrier`, `wgmma` and `setmaxnreg`, as inline PTX."""
+"""Hopper's own instructions: TMA, `mbarrier`, `wgmma`, `setmaxnreg` and clusters, as inline PTX."""
 
 from collections.abc import Sequence
 
@@ -15,10 +15,12 @@ WARPGROUP, PRODUCER_REGISTERS = 128, 40
 SWIZZLED_ROWS = 1 << 62 | (1024 >> 4) << 32
 """A descriptor's constant fields: the 128-byte swizzle, and 1,024 bytes from one eight rows to the next."""
 
-_CONSTRAINTS = {"float": "f", "i32": "r", "i64": "l", "ptr": "l"}
+_CONSTRAINTS = {"float": "f", "i16": "h", "i32": "r", "i64": "l", "ptr": "l"}
 _SIGNALS = {
     "init": "mbarrier.init.shared::cta.b64 [$0], $1;",
     "arrive": "mbarrier.arrive.shared::cta.b64 _, [$0];",
+    "arrive_in": "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, $0, $1; "
+    "mbarrier.arrive.shared::cluster.b64 _, [remote]; }",
     "expect": "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;",
     "wait": "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1; "
     "@!done bra again; }",
@@ -29,6 +31,12 @@ _STEPS = {
     "wait": "wgmma.wait_group.sync.aligned 0;",
     "lag": "wgmma.wait_group.sync.aligned 1;",
 }
+_STORE_STEPS = {
+    "commit": "cp.async.bulk.commit_group;",
+    "lag": "cp.async.bulk.wait_group.read 1;",
+    "wait": "cp.async.bulk.wait_group 0;",
+}
+_CLUSTER_BARRIER = "fence.mbarrier_init.release.cluster; barrier.cluster.arrive; barrier.cluster.wait;"
 
 
 def _places(first: int, count: int) -> str:
@@ -40,12 +48,15 @@ class HopperEmitter(CudaEmitter):
         """Registers are handed over only where an even share is less than a thread could use."""
         launch = kernel.record
         share = REGISTER_FILE // launch.threads // 8 * 8
-        self.consumer_registers = 0
+        self.consumer_registers, self.cluster = 0, launch.cluster
+        attributes = super().attributes(kernel)
+        if launch.cluster > 1:
+            attributes += f' "nvvm.cluster_dim"="{launch.cluster},1,1"'
         if not launch.tensor_maps or share >= THREAD_REGISTERS:
-            return super().attributes(kernel)
+            return attributes
         spare = (share - PRODUCER_REGISTERS) * WARPGROUP // (launch.threads - WARPGROUP)
         self.consumer_registers = (share + spare) // 8 * 8
-        return f'{super().attributes(kernel)} "nvvm.maxnreg"="{share}"'
+        return f'{attributes} "nvvm.maxnreg"="{share}"'
 
     def last_parameters(self, launch: tile.Launch) -> list[str]:
         type = 'ptr byval([128 x i8]) align 64 "nvvm.grid_constant"'
@@ -82,20 +93,26 @@ class HopperEmitter(CudaEmitter):
 
     def operation(self, op: Operation, operands: list[Operand]) -> Result:
         match op:
-            case tile.CopyBoxOp():
-                target, signal = map(self.shared_address, (self.address(*operands[:2]), operands[-1]))
-                coordinates, source = operands[2:-1], Operand(f"%map{op.record.count}", "ptr")
-                name = f"cp.async.bulk.tensor.{len(coordinates)}d.shared::cluster.global"
-                text = (
-                    f"{name}.mbarrier::complete_tx::bytes [$0], [$1, {_places(3, len(coordinates))}], [$2];"
-                )
-                self.ptx(text, target, source, signal, *coordinates)
+            case tile.CopyBoxOp() | tile.MulticastBoxOp():
+                self.load_box(op.record.count, operands, isinstance(op, tile.MulticastBoxOp))
+            case tile.StoreBoxOp():
+                source, corner = self.shared_address(self.address(*operands[:2])), operands[2:]
+                name = f"cp.async.bulk.tensor.{len(corner)}d.global.shared::cta.bulk_group"
+                target = Operand(f"%map{op.record.count}", "ptr")
+                self.ptx(f"{name} [$0, {_places(2, len(corner))}], [$1];", target, source, *corner)
+            case tile.StoreOrderOp():
+                self.ptx(_STORE_STEPS[op.record.name])
             case tile.SignalOp():
                 self.ptx(_SIGNALS[op.record.name], self.shared_address(operands[0]), *operands[1:])
             case tile.FenceOp():
                 self.ptx("fence.proxy.async.shared::cta;")
             case tile.TeamBarrierOp():
-                self.ptx(f"bar.sync 1, {op.record.count};")
+                numbers = [typed(self.assign(f"add {team}, 1"), DType.i32) for team in operands]
+                self.ptx(f"bar.sync {'$0' if numbers else 1}, {op.record.count};", *numbers)
+            case tile.SubgroupBarrierOp():
+                self.ptx("bar.warp.sync -1;")
+            case tile.ClusterBarrierOp():
+                self.ptx(_CLUSTER_BARRIER)
             case tile.RoleOp():
                 if self.consumer_registers and op.record.name == "producer":
                     self.ptx(f"setmaxnreg.dec.sync.aligned.u32 {PRODUCER_REGISTERS};")
@@ -110,6 +127,18 @@ class HopperEmitter(CudaEmitter):
             case _:
                 return super().operation(op, operands)
         return None
+
+    def load_box(self, number: int, operands: Sequence[Operand], to_all: bool) -> None:
+        target, signal = map(self.shared_address, (self.address(*operands[:2]), operands[-1]))
+        corner, source = operands[2:-1], Operand(f"%map{number}", "ptr")
+        name = f"cp.async.bulk.tensor.{len(corner)}d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        places = f"[$0], [$1, {_places(3, len(corner))}], [$2]"
+        if to_all:
+            everybody = typed(str(2**self.cluster - 1), DType.i16)
+            text = f"{name}.multicast::cluster {places}, ${3 + len(corner)};"
+            self.ptx(text, target, source, signal, *corner, everybody)
+        else:
+            self.ptx(f"{name} {places};", target, source, signal, *corner)
 
     def describe_matrix(self, buffer: Operand, offset: Operand, panel_bytes: int) -> str:
         """Addresses count 16 bytes. The offset is added last, so that descriptors share all but one sum."""
