@@ -3,7 +3,7 @@
 The weights become bytes on their way to shared memory, and the scales of both operands go with them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
@@ -107,7 +107,7 @@ class _Block:
             )
             a_scales = kernel.shared(DType.f32, units * tiling.rows, "A scales")
             b_scales = kernel.shared(DType.f32, units * tiling.columns, "B scales")
-            copies = {
+            copies: dict[str, Callable[[], Iterator[Transfer]]] = {
                 "A": TileCopy(codes, a, self.thread, 0, self.first_row, first).transfers,
                 "A scales": partial(self.left_scales, a_scales, first),
                 "B": partial(self.weights, b, b_scales, first),

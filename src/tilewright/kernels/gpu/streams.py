@@ -164,11 +164,11 @@ class _Strip:
         together = min(schedule.subgroup // spacing, schedule.team)
         parts, size = schedule.team // together, schedule.rows * schedule.columns
         shared = kernel.shared(self.dtype, parts * size, "sums")
-        for row, total in enumerate(self.totals):
+        for number, total in enumerate(self.totals):
             value = total.value
             for bit in range(together.bit_length() - 1):
                 value += exchanged(value, spacing << bit)
-            own = row * schedule.columns + self.slot * schedule.lanes + kernel.lane(schedule.lanes)
+            own = number * schedule.columns + self.slot * schedule.lanes + kernel.lane(schedule.lanes)
             shared.store(self.member // together * size + own, value, below(self.member % together, 1))
         kernel.barrier()
         for turn in kernel.loop(ceil_div(size, kernel.threads)):
