@@ -113,10 +113,11 @@ def test_model_assembles_for_cuda(name, tmp_path):
         assert assemble(ptx, tmp_path).stat().st_size
 
 
+@pytest.mark.parametrize("suffix", [".mhlo.mlir", ".mlir"][: 1 + EVERYTHING])
 @pytest.mark.parametrize("name", MODELS if EVERYTHING else ["mobilenetv3"])
 @pytest.mark.timeout(3600 if EVERYTHING else 300)
-def test_model_on_the_simulator(model, name, tmp_path):
-    model(name).check(tmp_path, target="cuda:sm_80", device="cuda-sim")
+def test_model_on_the_simulator(model, name, suffix, tmp_path):
+    model(name).check(tmp_path, suffix, target="cuda:sm_80", device="cuda-sim")
 
 
 @pytest.mark.skipif(not EVERYTHING or "vulkan" not in GPU_TARGETS, reason="slow, and needs a Vulkan adapter")
