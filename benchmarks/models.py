@@ -64,6 +64,14 @@ def export_classifier(repository: str, batch: int, path: Path) -> None:
     export(module, random_input("pixel_values", batch, 3, 224, 224), path)
 
 
+def export_dynamic_classifier(repository: str, path: Path) -> None:
+    from transformers import AutoModelForImageClassification
+
+    module = AutoModelForImageClassification.from_pretrained(repository)
+    axes = {0: "batch", 2: "height", 3: "width"}
+    export(module, random_input("pixel_values", 2, 3, 224, 256), path, dynamic_shapes=((axes,),))
+
+
 def export_whisper_encoder(path: Path) -> None:
     from transformers import WhisperModel
 
@@ -143,6 +151,7 @@ RECIPES: dict[str, Callable[[Path], None]] = {
     "xenova-minilm": partial(download, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "xenova-minilm-int8": partial(download, "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
     "resnet50-batch8": partial(export_classifier, "microsoft/resnet-50", 8),
+    "resnet50-dynamic": partial(export_dynamic_classifier, "microsoft/resnet-50"),
     "whisper-encoder": export_whisper_encoder,
     "vit": partial(export_classifier, "google/vit-base-patch16-224", 1),
     "distilgpt2": export_gpt2,

@@ -33,6 +33,7 @@ from tilewright.host.program import read_program
 from tilewright.host.repeat_dispatches import RepeatDispatches
 from tilewright.ir import tile
 from tilewright.ir.verifier import apply_passes
+from tilewright.lowering.add_parts import AddParts
 from tilewright.lowering.build_kernels import build_kernels
 from tilewright.lowering.encode_weights import EncodeWeights
 from tilewright.lowering.generate_kernels import GenerateKernels
@@ -74,7 +75,11 @@ def passes(settings: Settings, *phases: str) -> list[ModulePass]:
             ShareTables(),
             Fuse(target.stores_codes),
         ],
-        "schedules": [SelectSchedules(name, settings.tuning), EncodeWeights(name)],
+        "schedules": [
+            SelectSchedules(name, settings.tuning),
+            EncodeWeights(name),
+            *[AddParts(name)] * bool(target.multiprocessors),
+        ],
         "kernels": [GenerateKernels(name), *target.kernel_passes],
         "host": [GraphToGpu(), PlanArena()],
         "commands": [

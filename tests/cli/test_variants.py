@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from support.graphs import GPU_TARGETS
-from support.kernel_models import AROUND_THE_GUARD, DEPTH, batched_product
+from support.kernel_models import AROUND_THE_GUARD, DEPTH, batched_product, deep_product
 from support.onnx_models import random
 
 from tilewright.kernels import arithmetic
@@ -42,3 +42,10 @@ def test_profile_and_bench_count_only_the_variant_that_ran(report):
     assert (row["name"], row["calls"]) == (report.kernel, 1)
     assert 1 <= row["flops"] / (2 * report.rows * DEPTH * 96) < 1.1
     assert report("bench", "--seconds", "0.001")["dispatches"] == 1
+
+
+def test_check_judges_the_parts_of_a_split_product_and_their_sum(cli):
+    onnx.save(deep_product(), "model.onnx")
+    np.savez("inputs.npz", x=random(2, 3, 1024))
+    result = cli("check", "model.onnx", "--inputs", "inputs.npz", *ON_A_GPU, "--json")
+    assert json.loads(result.out)["matches"]

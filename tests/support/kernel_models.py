@@ -67,9 +67,18 @@ def quantised_weights():
     )
 
 
-DEPTH = 16
-AROUND_THE_GUARD = (2, 1024), (3, 683)
+DEPTH = 48
+AROUND_THE_GUARD = (2, 512), (5, 205)
 """On a GPU, the most rows that the variant for few takes, and one more."""
+
+
+def deep_product():
+    """With few rows, a GPU splits its depth."""
+    return parse(
+        "(float[batch,length,1024] x) => (float[batch,length,12] y) { p = MatMul(x, w) y = Add(p, b) }",
+        w=random(1024, 12),
+        b=random(12),
+    )
 
 
 def batched_product():

@@ -16,6 +16,7 @@ from tilewright.graph.fuse import fusions_of
 from tilewright.graph.interpreter import interpret_block
 from tilewright.graph.rewriting import graph_blocks
 from tilewright.ir.graph import DispatchOp, tensor_type, yielded
+from tilewright.lowering.add_parts import AddParts
 from tilewright.lowering.encode_weights import EncodeWeights
 from tilewright.lowering.generate_kernels import GenerateKernels
 from tilewright.runtime.program import Dispatch
@@ -45,7 +46,7 @@ class KernelChecker:
         self.first: Difference | None = None
 
     def after_pass(self, stage: ModulePass, module: ModuleOp) -> None:
-        if isinstance(stage, EncodeWeights):
+        if isinstance(stage, EncodeWeights | AddParts):
             self._groups = [op.regions[0].clone() for op in fusions_of(module)]
         elif isinstance(stage, GenerateKernels):
             callees = [

@@ -184,7 +184,7 @@ class Fusion:
     stages: tuple[str, ...] = ()
     """The anchors, in order. Each may read what the ones before it computed, without that being stored."""
     schedules: tuple[Schedule, ...] = ()
-    """In any call, the guard of exactly one holds."""
+    """In any call, the guard of exactly one holds. That of parts holds only where they are summed."""
     packing: Packing = Packing()
     """How the kernel wants a constant right operand."""
 

@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from tilewright.base.symbolic import Dim
 from tilewright.ir.graph import Packing
 from tilewright.ir.tensor import Tensor
+from tilewright.kernels import summary
 from tilewright.kernels.group import Group
 from tilewright.kernels.knobs import Knobs
 
@@ -25,6 +27,7 @@ class Generator:
     """A prediction, by which the tuner ranks one fusion's schedules."""
     suits: Callable[[Group, Any], bool] = lambda group, machine: True
     packing: Callable[[Any], Packing] = lambda schedule: Packing()
+    flops: Callable[[Group], Dim] = summary.flops
 
 
 Generators: TypeAlias = Mapping[str, Sequence[Generator]]

@@ -41,7 +41,7 @@ class Kernel(NamedTuple):
             tuple(builder.dims),
             builder.workgroups * runs,
             builder.scratch_bytes,
-            summary.flops(group) * runs,
+            generator.flops(group) * runs,
             summary.bytes_moved(group) * runs,
             str(schedule),
             summary.operations(group),

@@ -23,7 +23,6 @@ class GpuTarget(Target):
     generators = GENERATORS
     kernel_passes = PipelineLoops(), PlanShared()
     narrows_indices = narrows_weights = stores_codes = True
-    few_rows = 256
 
     @property
     def identity(self) -> str:

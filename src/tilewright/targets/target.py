@@ -35,8 +35,6 @@ class Target(ABC):
     """Whether a product would quantise its left operand again for each block of columns."""
     largest_head: ClassVar[int] = MAX_HEAD
     """Attention with a larger head is not fused into one kernel."""
-    few_rows: ClassVar[int] = 0
-    """If not 0, a product with many dynamic rows gets a variant for about so many."""
 
     @property
     @abstractmethod

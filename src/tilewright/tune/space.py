@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from random import Random
 
 from tilewright.kernels.knobs import Knobs, Pick
-from tilewright.lowering.select_schedules import Selection
+from tilewright.lowering.selection import Selection
 from tilewright.targets import find_target
 from tilewright.tune.tasks import Task
 

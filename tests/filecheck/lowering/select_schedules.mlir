@@ -6,13 +6,13 @@
 // CPU-LABEL: outputs = ["batched"]
 // CPU:       kind = "contract", stages = ["contract"], schedules = [{generator = "panels", knobs = [{name = "lanes", value = 8 {{.*}} guard = 0 : i64}], packing = {width = 24
 // GPU-LABEL: outputs = ["batched"]
-// GPU:       schedules = [{generator = "tiles", {{.*}} guard = "-b*l + 2048"}, {generator = "tiles", {{.*}} guard = "b*l - 2049"}], packing = {width = 0
+// GPU:       schedules = [{generator = "tiles", {{.*}} guard = "-b*l + 1024"}, {generator = "tiles", {{.*}} guard = "b*l - 1025"}], packing = {width = 0
 // KERNELS:   graph.dispatch(%x, %w) {kernel = "contract_0", {{.*}} = ["contract_1"]
 // KERNELS:   tile.kernel() {name = "contract_0"
 // KERNELS:   tile.kernel() {name = "contract_1"
 graph.model() {inputs = ["x"], outputs = ["batched"]} ({
-^bb0(%x: !graph.tensor<["b", "l", 16], f32>):
-  %w = graph.constant() {type = !graph.tensor<[16, 96], f32>, weight = "w"} : !graph.tensor<[16, 96], f32>
+^bb0(%x: !graph.tensor<["b", "l", 48], f32>):
+  %w = graph.constant() {type = !graph.tensor<[48, 96], f32>, weight = "w"} : !graph.tensor<[48, 96], f32>
   %y = graph.contract(%x, %w) {depth_axes = 1, dtype = "f32"} : !graph.tensor<["b", "l", 96], f32>
   graph.yield(%y)
 })

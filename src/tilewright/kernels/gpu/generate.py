@@ -21,6 +21,7 @@ from tilewright.kernels.gpu.contraction_schedule import (
 )
 from tilewright.kernels.gpu.forest import generate_forest, schedule_forest
 from tilewright.kernels.gpu.machine import GpuMachine
+from tilewright.kernels.gpu.parts import SUM_OF_PARTS
 from tilewright.kernels.gpu.pointwise import generate_pointwise, schedule_pointwise
 from tilewright.kernels.gpu.reduction import generate_reduction, schedule_reduction
 from tilewright.kernels.gpu.scaled_groups import generate_groups, scaled_unit, schedule_groups
@@ -126,7 +127,10 @@ GENERATORS: Generators = {
     "sort": [Generator("bitonic", schedule_sort, generate_sort, suits=suits_sort), _ELEMENTS],
     "merge": [Generator("ranks", schedule_merge, generate_merge)],
     "reduce": [Generator("rows", schedule_reduction, generate_reduction)],
-    "contract": [Generator("tiles", _choose_contraction, _write, _time, packing=lambda each: each.packing)],
+    "contract": [
+        Generator("tiles", _choose_contraction, _write, _time, packing=lambda each: each.packing),
+        SUM_OF_PARTS,
+    ],
     "attend": [Generator("online softmax", _choose_attention, _write, _time)],
     "forest": [Generator("walks", schedule_forest, generate_forest)],
 }
