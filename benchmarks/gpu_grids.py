@@ -8,6 +8,7 @@ the kernels that do a thousandth of the arithmetic or of the memory traffic, and
 
 import argparse
 import sys
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -61,11 +62,14 @@ def running(launched, sizes):
 
 
 def least_ratio(dynamic, pinned):
-    """A kernel's counterpart is the one that has the most nodes in common with it."""
+    """A kernel's counterpart is the one that is nearest to it in nodes and in arithmetic."""
+
+    def likeness(a, b):
+        shared = len(a.nodes & b.nodes) / len(a.nodes | b.nodes)
+        return shared * (min(a.flops, b.flops) + 1) / (max(a.flops, b.flops) + 1)
 
     def ratio(kernel):
-        other = max(dynamic, key=lambda each: len(each.nodes & kernel.nodes) / len(each.nodes | kernel.nodes))
-        return other.workgroups / kernel.workgroups
+        return max(dynamic, key=partial(likeness, kernel)).workgroups / kernel.workgroups
 
     flops, traffic = sum(each.flops for each in pinned), sum(each.bytes for each in pinned)
     return min(ratio(each) for each in pinned if max(each.flops / flops, each.bytes / traffic) >= 1e-3)

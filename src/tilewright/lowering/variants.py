@@ -52,6 +52,11 @@ class _Plan(NamedTuple):
     schedule: Schedule
     splits: int = 1
 
+    @property
+    def method(self) -> tuple[str, ...]:
+        """Workgroups can be compared only between kernels that work alike, and those have the same knobs."""
+        return self.schedule.generator, *(knob.name for knob in self.schedule.knobs if knob.name != "splits")
+
 
 class _Sample(NamedTuple):
     sizes: Sizes
@@ -90,7 +95,10 @@ def variants(selection: Selection, planned: Schedule) -> tuple[Schedule, ...]:
     chosen: list[tuple[_Plan, int]] = []
     for border, found in groupby(sorted(samples, key=lambda each: -each.border), lambda each: each.border):
         members, kept = list(found)[::-1], [plan for plan, _ in chosen[-1:]]
-        best = max([*kept, *(each.plan for each in members)], key=partial(share, members=members))
+        own = [each.plan for each in members]
+        # An extent of 1 is a decoder's token or a single image, which is worth its very own schedule.
+        alike = [plan for plan in kept if border > 1 and plan.method in [each.method for each in own]]
+        best = max([*alike, *own], key=partial(share, members=members))
         chosen += [] if best in kept else [(best, border)]
     schedules, floor = [], None
     for number, (plan, border) in reversed(list(enumerate(chosen))):
