@@ -9,7 +9,12 @@ os.environ["TILEWRIGHT_VERIFY"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime would report to its maker once imported.
 
 ALWAYS = ("test_primitives.py", "[vulkan-f32]", "[vulkan-exp-", "test_float_remainders")
-ONE_IN = {"test_shared.py::test_case[": 2, "test_op_db.py::test_entry[": 25}
+ONE_IN = {
+    "test_shared.py::test_case[": 2,
+    "test_op_db.py::test_entry[": 25,
+    "test_each_spelling_reaches_warpgroups[": 3,
+    "test_a_decoders_session[": 4,
+}
 
 
 def one_in(item):

@@ -51,7 +51,7 @@ def passes(settings: Settings, *phases: str) -> list[ModulePass]:
         "graph": [
             *[Simplify()] * bool(settings.state),
             KeepState(settings.state),
-            ExpandCachedAttention("attend_to_cache" in target.generators),
+            ExpandCachedAttention("attend_to_cache" in target.generators, target.multiprocessors),
             Simplify(),
             *([] if "fourier" in target.generators else [ExpandTransforms()]),
             LowerDequantize(),

@@ -35,5 +35,6 @@ def test_each_query_sees_its_own_keys(target, heads, shared, size, window):
     model = compiled(layer, *operands(9, 11), dynamic=[9, 11], target=target)
     on_cpu = target in CPU_TARGETS
     assert not on_cpu or size % 16 or kernel_count(model) == 2
-    for sizes in [(1, 1), (2, 45), (23, 23), *[(1, 300), (1, 2500), (5, 400), (70, 333)] * on_cpu]:
+    assert bool(size % 16) != any(each.name.startswith("attend_to_cache") for each in model.program.kernels)
+    for sizes in [(1, 1), (2, 45), (23, 23), (1, 300), *[(1, 2500), (5, 400), (70, 333)] * on_cpu]:
         assert_matches(model(*operands(*sizes))[0], definition(*operands(*sizes), window))

@@ -155,6 +155,8 @@ class _Demand:
     """Whether only views lie between it and a product."""
     as_rows: bool = False
     """Whether that is as the left operand."""
+    streamed: bool = False
+    """Whether it is keys or values that attention wants to copy as they lie, under views of them alone."""
     depth: int = 0
     regroupings: int = 0
 
@@ -165,6 +167,10 @@ def _stored_producers(
     owners = {member: plan for plan in plans for member in plan.members}
     demands: dict[Tensor, _Demand] = defaultdict(_Demand)
     stored = set()
+    for tensor in tensors:
+        if isinstance(tensor.primitive, p.Attend) and tensor.primitive.stores_keys:
+            for product in tensor, score_chain(tensor.operands[0])[0]:
+                demands[product.operands[1]].streamed = True
     for tensor in reversed(tensors):
         primitive, demand = tensor.primitive, demands[tensor]
         assert primitive is not None
@@ -189,6 +195,7 @@ def _stored_producers(
             # A product reads transposed rows where they lie, but would compute them an element at a time.
             wanted.repeated |= demand.as_rows and moves_innermost_axis(tensor)
             is_product, is_view = isinstance(primitive, p.Contract | p.Attend), isinstance(primitive, p.View)
+            wanted.streamed |= is_view and demand.streamed
             wanted.multiplied |= is_product or (is_view and demand.multiplied)
             wanted.as_rows |= (is_product and number == 0) or (is_view and demand.as_rows)
     return stored
@@ -241,6 +248,15 @@ def _spreads_small_inputs(tensor: Tensor) -> bool:
     return True
 
 
+def _is_position(tensor: Tensor, depth: int = 4) -> bool:
+    """Whether it is a sum of indices and sizes, which costs less than a load."""
+    if not tensor.operands:
+        return isinstance(tensor.primitive, p.Iota) or bool(tensor.primitive and tensor.type.count == 1)
+    is_sum = tensor.primitive in (p.Elementwise("add"), p.Elementwise("sub")) and tensor.dtype.is_integer
+    is_cheap = depth > 0 and (is_sum or isinstance(tensor.primitive, p.Reshape))
+    return is_cheap and all(_is_position(each, depth - 1) for each in tensor.operands)
+
+
 def _interleaves_short_runs(tensor: Tensor) -> bool:
     """As swapping a filter's taps and channels does. A product would gather it for each block of rows."""
     if not moves_innermost_axis(tensor):
@@ -257,6 +273,14 @@ def _repeats_within_vectors(tensor: Tensor) -> bool:
     return bool(source.shape) and source.shape[last] == 1 and spread.shape[last] != tensor.shape[-1]
 
 
+def _is_computed(keys: Tensor) -> bool:
+    """The cast of a session's cache does not count: to store that, each token would convert all of it."""
+    source, *others = keys.operands
+    if isinstance(keys.primitive, p.View):
+        return bool(others)
+    return not (isinstance(keys.primitive, p.Cast) and isinstance(source.primitive, p.Insert))
+
+
 def _worth_storing(tensor: Tensor, demand: _Demand) -> bool:
     if (
         not tensor.operands
@@ -266,6 +290,8 @@ def _worth_storing(tensor: Tensor, demand: _Demand) -> bool:
         return False
     if isinstance(tensor.primitive, p.Window):
         return False
+    if demand.streamed and _is_computed(tensor):
+        return True
     kernels, places = {read[0] for read in demand.reads}, {read[:2] for read in demand.reads}
     if demand.depth >= MAX_PRODUCER_DEPTH or (
         len(places) > MAX_READS * len(kernels)
@@ -282,7 +308,7 @@ def _worth_storing(tensor: Tensor, demand: _Demand) -> bool:
         return demand.windowed and at_most(tensor.shape[axes[-1]], SHORT_AXIS - 1)
     if demand.multiplied and not demand.as_rows and _interleaves_short_runs(tensor):
         return True
-    if _spreads_small_inputs(tensor):
+    if _spreads_small_inputs(tensor) or _is_position(tensor):
         return False
     if (
         isinstance(tensor.primitive, p.Concat)

@@ -93,7 +93,7 @@ def encode(value: Any) -> Attribute:
             return BoolAttr.from_bool(value)
         case int():
             return IntegerAttr(value, i64)
-        case str() | Expr() | DType():
+        case str() | float() | Expr() | DType():
             return StringAttr(str(value))
         case bytes():
             return StringAttr(value.hex())
@@ -131,6 +131,8 @@ def decode(attribute: Attribute, expected: Any) -> Any:
                 return DType[text]
             if expected is Weight:
                 return Weight(text, lambda: _no_data(text))
+            if expected is float:
+                return float(text)
             if expected in (str, bytes):
                 return text if expected is str else bytes.fromhex(text)
         case BytesAttr():  # xDSL reads a string as bytes if it has an escape and is not ASCII.

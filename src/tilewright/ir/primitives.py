@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -554,6 +555,13 @@ class Attend(Anchor):
     """Whether a row whose softmax is NaN, as that of all -inf is, counts as zeros."""
     hidden_to_zero: bool = False
     """Whether only a row of all -inf does."""
+    band: Shape = ()
+    """The least and the most of `key - query` that its mask lets through, if those are known."""
+    ceiling: float = -math.inf
+    slope: float = 0.0
+    """Outside the band, a score is at most `ceiling + slope * abs(product of query and key)`."""
+    stores_keys: bool = False
+    """Whether keys and values that have to be computed are stored first."""
 
     def infer(self, operands: Sequence[TensorType]) -> TensorType:
         scores, values = operands

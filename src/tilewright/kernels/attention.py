@@ -18,6 +18,9 @@ class Attention:
     def __init__(self, group: Group) -> None:
         self.group = group
         self.scores, self.mix = map(Contraction, group.anchors)
+        how = self.mix.result.primitive
+        assert isinstance(how, p.Attend)
+        self.how = how
 
     def score(self, batch: Dim, query: Dim, key: Dim, product: Value, guard: Guard) -> Value:
         """The softmax's argument, from the product of a query and a key."""
@@ -33,12 +36,10 @@ class Attention:
         return has_keys.select(zero, 1) if has_keys else zero
 
     def normalised(self, mixed: Value, total: Value) -> Value:
-        attend = self.mix.result.primitive
-        assert isinstance(attend, p.Attend)
         result = mixed * (1 / total)
-        if attend.hidden_to_zero:
+        if self.how.hidden_to_zero:
             result = total.equals(0).select(0, result)
-        return (total > 0).select(result, 0) if attend.nan_to_zero else result
+        return (total > 0).select(result, 0) if self.how.nan_to_zero else result
 
 
 def larger(a: Value, b: Value) -> Value:

@@ -1,10 +1,15 @@
 """What the GPU targets have in common."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from xdsl.passes import ModulePass
+
 from tilewright.base.errors import Error
+from tilewright.graph.stream_keys import StreamKeys
 from tilewright.ir import tile
 from tilewright.kernels.contraction import Contraction
+from tilewright.kernels.find_bands import FindBands
 from tilewright.kernels.generators import Form
 from tilewright.kernels.gpu.contraction_schedule import choose_split
 from tilewright.kernels.gpu.generate import GENERATORS
@@ -31,6 +36,10 @@ class GpuTarget(Target):
     @property
     def multiprocessors(self) -> int:
         return self.machine.multiprocessors
+
+    @property
+    def layout_passes(self) -> Sequence[ModulePass]:
+        return StreamKeys(), FindBands()
 
     def choose_form(self, product: Contraction, knobs: Knobs) -> Form | None:
         return None if scaled_unit(product, self.machine) else choose_split(product, self.machine, knobs)

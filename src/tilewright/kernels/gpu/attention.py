@@ -1,19 +1,22 @@
 """Attention with online softmax: each warp takes some queries through all the keys, a tile at a time."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from tilewright.base.symbolic import Dim, ceil_div, estimate
-from tilewright.kernels.arithmetic import fold_lanes
+from tilewright.base.dtypes import DType
+from tilewright.base.symbolic import Dim, Shape, ceil_div, estimate, unravel
+from tilewright.kernels.arithmetic import fold_lanes, to_stored
 from tilewright.kernels.attention import Attention, larger, shift_for
 from tilewright.kernels.builder import Buffer, KernelBuilder, Register
 from tilewright.kernels.gpu.contraction_schedule import instruction_for, least_depth
 from tilewright.kernels.gpu.fragments import BlockProduct, BlockTiling, shared_tile
-from tilewright.kernels.gpu.long_sums import places_for, run_depth, runs_of
+from tilewright.kernels.gpu.hidden_keys import VOTE_BYTES, SeenTiles
+from tilewright.kernels.gpu.long_sums import Run, places_for, run_depth, runs_of
 from tilewright.kernels.gpu.machine import ACCESS_BYTES, GpuMachine, power_of_two_above
 from tilewright.kernels.gpu.reduction import exchanged
+from tilewright.kernels.gpu.tile_scores import TileScores
 from tilewright.kernels.gpu.tiles import Matrices, SharedTile, TileCopy, TileLayout
 from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import below
@@ -29,6 +32,10 @@ class AttentionSchedule:
     mix: BlockTiling
     """Queries by the columns of the values."""
     copies_async: bool
+    band: Shape
+    """Tiles of keys outside it are skipped. See `Attend`."""
+    overlaps: bool = False
+    """Whether a tile's softmax runs during a product of the same warpgroup."""
 
     def shared_bytes(self, in_runs: bool) -> int:
         queries, keys, stages = self.scores.rows, self.scores.columns, 1 + self.copies_async
@@ -40,7 +47,7 @@ class AttentionSchedule:
         )
         own_rows = len({row for row, _ in self.mix.instruction.result(0)})
         earlier = in_runs * (self.mix.accumulator_registers + 2 * own_rows) * self.mix.threads * 4
-        return max(first + second + earlier, self.mix.sums_bytes)
+        return max(first + second + earlier + VOTE_BYTES, self.mix.sums_bytes)
 
 
 def keeps_weights(scores: BlockTiling, mix: BlockTiling) -> bool:
@@ -68,7 +75,7 @@ def schedule_attention(group: Group, machine: GpuMachine, knobs: Knobs) -> Atten
     def with_warps(warps: int) -> AttentionSchedule:
         rows = warps * first.rows
         scores, mix = BlockTiling(first, rows, keys, warps, 1), BlockTiling(second, rows, width, warps, 1)
-        return AttentionSchedule(scores, head, mix, is_async)
+        return AttentionSchedule(scores, head, mix, is_async, attention.how.band)
 
     fitting = [n for n in (1, 2, 4) if with_warps(n).shared_bytes(in_runs) <= machine.shared_bytes] or [1]
     warps_needed = estimate(attention.mix.batches) * -(-estimate(attention.mix.rows) // first.rows)
@@ -80,8 +87,31 @@ def generate_attention(group: Group, schedule: AttentionSchedule) -> None:
     Workgroup(group, schedule).write()
 
 
-def _exp(x: Value) -> Value:
+def fast_exp(x: Value) -> Value:
     return (x * math.log2(math.e)).apply("exp2")
+
+
+def stored_weights(weights: Value, dtype: DType) -> Value:
+    """Numerators need no general rounding: they are at most 1, and a NaN reaches the result by their sum."""
+    if dtype is not DType.bf16:
+        return to_stored(weights, dtype)
+    return (weights.bitcast(DType.u32) + 0x8000 >> 16).convert(DType.u16).bitcast(dtype)
+
+
+def _place(kernel: KernelBuilder, attention: Attention, blocks: Dim) -> tuple[Dim, Dim]:
+    """The batch and the block of queries. To divide in 64 bits would take most of a producer's registers."""
+    (number,) = kernel.grid(attention.mix.batches * blocks)
+    if isinstance(blocks, int):
+        batch, block = unravel(number, (attention.mix.batches, blocks))
+    else:
+        whole, divisor = (kernel.index(each).convert(DType.u32) for each in (number, blocks))
+        batch, block = (
+            kernel.bind(whole.apply(kind, divisor).convert(kernel.index_type), 0, count - 1)
+            for kind, count in (("div", attention.mix.batches), ("rem", blocks))
+        )
+    if attention.how.band:  # The last queries see the most keys, so they start first.
+        block = kernel.bind(kernel.index(blocks - 1 - block), 0, blocks - 1)
+    return batch, block
 
 
 class Workgroup:
@@ -90,10 +120,10 @@ class Workgroup:
     def __init__(self, group: Group, schedule: AttentionSchedule) -> None:
         self.group, self.schedule = group, schedule
         kernel, attention = self.kernel, self.attention = group.kernel, Attention(group)
-        self.batch, block = kernel.grid(
-            attention.mix.batches, ceil_div(attention.mix.rows, schedule.mix.rows)
-        )
+        self.batch, block = _place(kernel, attention, ceil_div(attention.mix.rows, schedule.mix.rows))
         self.first_row = block * schedule.mix.rows
+        self.seen = SeenTiles(attention, schedule.scores, self.batch, self.first_row)
+        self.tile_scores = TileScores(attention, self.batch, self.first_row)
         self.thread = kernel.thread(schedule.mix.threads)
         self.mixed = self.product(kernel, schedule.mix, self.thread)
         instruction, dtype = schedule.mix.instruction, attention.mix.dtype
@@ -118,7 +148,13 @@ class Workgroup:
         q = self.stage_queries(shared_tile)
         kernel.barrier()
         key_source, value_source = (Matrices.right(group, each) for each in (attention.scores, attention.mix))
-        for step in self.tiles_of_keys():
+        turns = (
+            start + run.step(turn)
+            for start, count in self.rounds(q)
+            for run in self.runs(count, self.thread)
+            for turn in kernel.pipeline("keys", run.count)
+        )
+        for step in map(self.seen.tile, turns):
             k = shared_tile(kernel, key_source.layout(first, keys, schedule.head), "K shared")
             v = shared_tile(kernel, value_source.layout(second, schedule.mix.columns, keys), "V shared")
             copies = {
@@ -130,30 +166,38 @@ class Workgroup:
                     copy.asynchronously() if schedule.copies_async else copy.directly()
             self.attend(q, k, v, step * keys, int(schedule.copies_async))
 
-    def tiles_of_keys(self, producers: int = 0) -> Iterator[Dim]:
-        """The pipelined loop. The sums of earlier runs follow the rows' peaks once in each run.
+    def rounds(self, q: SharedTile) -> Iterator[tuple[Dim, Dim]]:
+        """The first turn and the count of the tiles that are seen, then of the others that are needed."""
+        kernel, seen = self.kernel, self.seen
+        if seen.is_final:
+            yield 0, seen.count
+            return
+        count = Register(kernel, kernel.index(seen.count))
+        for number in kernel.loop(2):
+            yield number * seen.count, kernel.bind(count.value, 0, seen.total)
+            with kernel.when(below(number, 1)):
+                count.value = seen.count_left(self.peaks, q, self.thread)
 
-        Registers have room for those only with warpgroups, which load no fragments of keys and values.
-        """
-        kernel, count, keys = self.kernel, self.attention.mix.depth, self.schedule.scores.columns
-        length = run_depth(count, self.schedule.mix.instruction) // keys
-        thread = None if producers else self.thread
+    def runs(self, tiles: Dim, thread: Dim | None) -> Iterator[Run]:
+        """The sums of earlier runs follow the rows' peaks once in each run. See `runs_of` for `thread`."""
+        kernel, keys = self.kernel, self.schedule.scores.columns
+        length = run_depth(self.attention.mix.depth, self.schedule.mix.instruction) // keys
         earlier: dict[Dim, tuple[Buffer, Dim]] = {}
         if length:
             earlier |= zip(self.peaks, places_for(kernel, [1] * len(self.peaks), thread), strict=True)
 
         def factors() -> list[Value]:
             of_row = {
-                row: _exp(memory.load(offset) - shift_for(self.peaks[row].value))
+                row: fast_exp(memory.load(offset) - shift_for(self.peaks[row].value))
                 for row, (memory, offset) in earlier.items()
             }
             return [*of_row.values(), *[self.by_element(of_row)] * len(self.mixed.totals)]
 
         totals = [*self.sums.values(), *self.mixed.totals.values()]
-        for run in runs_of(kernel, ceil_div(count, keys), length, totals, factors, thread):
+        for run in runs_of(kernel, tiles, length, totals, factors, thread):
             for row, (memory, offset) in earlier.items():
                 memory.store(offset, self.peaks[row].value)
-            yield from map(run.step, kernel.pipeline("keys", run.count, producers=producers))
+            yield run
 
     def stage_queries(self, declare: Callable[[KernelBuilder, TileLayout, str], SharedTile]) -> SharedTile:
         queries, tiling = Matrices.left(self.group, self.attention.scores), self.schedule.scores
@@ -177,13 +221,14 @@ class Workgroup:
         with kernel.statement("scores and softmax", stage, order=2):
             products = self.product(kernel, scores, self.thread)
             products.multiply_tiles(q, k)
-            weights = self.weigh(products.results(longest), first_key)
+            weights, factors = self.weigh(products, longest, first_key)
+            self.rescale(factors)
             if shared:
                 for place, vector in weights.items():
                     shared.buffer.store(shared.offset(*place), vector)
             else:
                 for register, fragment in zip(kept, products.fragments(weights, longest), strict=True):
-                    register.store(kernel.lane(lanes), fragment)
+                    register.store_raw(kernel.lane(lanes), stored_weights(fragment, dtype))
         with kernel.statement("mix values", stage, order=3):
             self.mixed.multiply_tiles(shared or [each.load_raw(kernel.lane(lanes)) for each in kept], v)
 
@@ -196,19 +241,12 @@ class Workgroup:
         return first.shuffle([rows.index(row) for row in self.row_of_element], *others)
 
     def weigh(
-        self, products: Iterable[tuple[Dim, Dim, Value]], first_key: Dim
-    ) -> dict[tuple[Dim, Dim], Value]:
-        """Give the softmax's numerators, and bring what was summed before to the same scale."""
-        kernel, attention = self.kernel, self.attention
+        self, block: BlockProduct, longest: int, first_key: Dim
+    ) -> tuple[dict[tuple[Dim, Dim], Value], Value]:
+        """The softmax's numerators, and the factors that bring what was mixed before to the same scale."""
         scores: dict[Dim, dict[Dim, Value]] = {row: {} for row in self.peaks}
-        for row, column, product in products:
-            query, key = self.first_row + row, first_key + column
-            exists = below(key, attention.mix.depth)
-            score = attention.score(
-                self.batch, query, key, product, below(query, attention.mix.rows) + exists
-            )
-            mask = kernel.mask(exists)
-            scores[row][column] = mask.select(score, -math.inf) if mask else score
+        for row, column, score in self.tile_scores.of(list(block.results(longest)), first_key, block.tiling):
+            scores[row][column] = score
         factors = {}
         weights: dict[tuple[Dim, Dim], Value] = {}
         for row, vectors in scores.items():
@@ -217,11 +255,13 @@ class Workgroup:
                 larger, larger(before, fold_lanes(larger, reduce(larger, vectors.values())))
             )
             shift, self.peaks[row].value = shift_for(peak), peak
-            powers = {column: _exp(score - shift) for column, score in vectors.items()}
+            powers = {column: fast_exp(score - shift) for column, score in vectors.items()}
             weights |= {(row, column): power for column, power in powers.items()}
-            factors[row] = _exp(before - shift)
+            factors[row] = fast_exp(before - shift)
             total = fold_lanes(Value.__add__, reduce(Value.__add__, powers.values()))
             self.sums[row].value = self.sums[row].value.fma(factors[row], total)
+        return weights, self.by_element(factors)
+
+    def rescale(self, factors: Value) -> None:
         for register in self.mixed.totals.values():
-            register.value = register.value * self.by_element(factors)
-        return weights
+            register.value = register.value * factors

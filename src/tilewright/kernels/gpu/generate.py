@@ -11,6 +11,7 @@ from tilewright.kernels.generators import ELEMENT_KINDS, Generator, Generators
 from tilewright.kernels.gpu import warpgroup_contraction as warpgroups
 from tilewright.kernels.gpu.attention import generate_attention, schedule_attention
 from tilewright.kernels.gpu.boxes import Unmappable
+from tilewright.kernels.gpu.cached_attention import generate_token, schedule_token
 from tilewright.kernels.gpu.contraction import generate_contraction
 from tilewright.kernels.gpu.contraction_schedule import (
     instruction_for,
@@ -132,5 +133,6 @@ GENERATORS: Generators = {
         SUM_OF_PARTS,
     ],
     "attend": [Generator("online softmax", _choose_attention, _write, _time)],
+    "attend_to_cache": [Generator("one token", schedule_token, generate_token)],
     "forest": [Generator("walks", schedule_forest, generate_forest)],
 }
