@@ -67,20 +67,24 @@ def schedule_attention(group: Group, machine: GpuMachine, knobs: Knobs) -> Atten
         (Matrices.right(group, attention.mix), second),
     )
     is_async = machine.copies_async and all(m.is_plain(m.layout(i, 64, 64)) for m, i in streamed)
-    is_async = knobs.switch("copies_async", is_async, is_async)
     in_runs = run_depth(attention.mix.depth, second) > 0
     is_small = first.operand.size == 2 and width <= 64 and not in_runs
     keys = knobs.choose("keys", 64 if is_small else 32, [32])
 
-    def with_warps(warps: int) -> AttentionSchedule:
+    def with_warps(warps: int, is_async: bool) -> AttentionSchedule:
         rows = warps * first.rows
         scores, mix = BlockTiling(first, rows, keys, warps, 1), BlockTiling(second, rows, width, warps, 1)
         return AttentionSchedule(scores, head, mix, is_async, attention.how.band)
 
-    fitting = [n for n in (1, 2, 4) if with_warps(n).shared_bytes(in_runs) <= machine.shared_bytes] or [1]
+    def fits(warps: int, is_async: bool) -> bool:
+        return with_warps(warps, is_async).shared_bytes(in_runs) <= machine.shared_bytes
+
+    # A warp on its own has too many chunks to copy, so second tiles give way to a second warp.
+    is_async = knobs.switch("copies_async", is_async and fits(2, True), is_async and fits(1, True))
+    fitting = [n for n in (1, 2, 4) if fits(n, is_async)] or [1]
     warps_needed = estimate(attention.mix.batches) * -(-estimate(attention.mix.rows) // first.rows)
     wanted = 4 if warps_needed >= 2 * machine.multiprocessors else 2
-    return with_warps(knobs.choose("warps", min(wanted, max(fitting)), fitting))
+    return with_warps(knobs.choose("warps", min(wanted, max(fitting)), fitting), is_async)
 
 
 def generate_attention(group: Group, schedule: AttentionSchedule) -> None:
