@@ -198,3 +198,9 @@ def test_the_largest_heads_fit_turing(dtype, tmp_path):
     q, k = (np.broadcast_to(np.zeros((), dtype.numpy), (64, count, 128)) for count in (2048, 77))
     for ptx in program(attention, q, k, target="cuda:sm_75", dynamic=[77]).binary.images:
         assemble(ptx, tmp_path, "sm_75")
+
+
+def test_a_lone_warp_copies_large_tiles_in_a_loop():
+    q, k = random(1, 18, 128) / 8, random(1, 35, 128)
+    made = program(attention, q, k, target="cuda:sm_75", tuning={EVERY_KEY: {"warps": 1}})
+    assert_matches(Model(made, "cuda-sim")(q, k)[0], interpret(build(attention, [q, k]), [q, k])[0])

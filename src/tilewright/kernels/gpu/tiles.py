@@ -1,7 +1,8 @@
 """Tiles of a product's operands in shared memory, and the copies that fill them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Expr, Shape, ceil_div
@@ -19,6 +20,10 @@ from tilewright.kernels.values import Value
 BANK_CHUNKS = 8
 """Shared memory serves this many 16-byte chunks at once, if their numbers differ modulo it."""
 
+MOST_TURNS = 16
+"""A thread with more chunks to copy takes them in a loop, or their loads would fill its registers."""
+
+Turn = TypeVar("Turn", int, Dim)
 Transfer = tuple[Buffer, Dim, Value]
 """Where something goes, and that as it is stored."""
 
@@ -149,14 +154,14 @@ class TileCopy:
         layout = self.tile.layout
         return -(-layout.extent * layout.depth // (layout.chunk * self.tile.buffer.kernel.threads))
 
-    def _chunks(self) -> Iterator[tuple[int, Dim, Dim]]:
+    def _chunks(self, turns: Iterable[Turn]) -> Iterator[tuple[Turn, Dim, Dim]]:
         """The turn, and the position and depth in the tile of each of this thread's chunks."""
         layout, kernel = self.tile.layout, self.tile.buffer.kernel
         decoding = decoding_of(self.source.tensor)
         shares_words = (
             decoding and isinstance(decoding.primitive, p.Decode) and kernel.threads >= layout.row_chunks
         )
-        for turn in range(self.turns):
+        for turn in turns:
             number = turn * kernel.threads + self.thread
             if shares_words:  # A thread takes neighbouring steps, whose codes it loads at once.
                 row = self.thread // layout.row_chunks * self.turns + turn
@@ -186,15 +191,18 @@ class TileCopy:
         return arithmetic.to_stored(mask.select(value, 0) if mask else value, dtype)
 
     def transfers(self) -> Iterator[Transfer]:
-        for _, position, depth in self._chunks():
+        for _, position, depth in self._chunks(range(self.turns)):
             yield self.tile.buffer, self.tile.offset(position, depth), self._read(position, depth)
 
     def directly(self) -> None:
-        for buffer, offset, value in self.transfers():
-            buffer.store_raw(offset, value)
+        turns: Sequence[Dim] = range(self.turns)
+        at_once = MOST_TURNS // 2 if len(turns) > MOST_TURNS else len(turns)
+        for batch in self.tile.buffer.kernel.loop(ceil_div(len(turns), at_once)):
+            for _, position, depth in self._chunks([batch * at_once + turn for turn in turns[:at_once]]):
+                self.tile.buffer.store_raw(self.tile.offset(position, depth), self._read(position, depth))
 
     def asynchronously(self) -> None:
-        for _, position, depth in self._chunks():
+        for _, position, depth in self._chunks(range(self.turns)):
             index, exists, counts = self._source(position, depth)
             found = self.source.group.locate(self.source.tensor, index)
             assert found is not None
@@ -207,12 +215,12 @@ class TileCopy:
 
     def to_registers(self, registers: list[Buffer]) -> None:
         lane = self.tile.buffer.kernel.lane(self.tile.layout.chunk)
-        for turn, position, depth in self._chunks():
+        for turn, position, depth in self._chunks(range(self.turns)):
             registers[turn].store_raw(lane, self._read(position, depth))
 
     def from_registers(self, registers: list[Buffer]) -> None:
         lane = self.tile.buffer.kernel.lane(self.tile.layout.chunk)
-        for turn, position, depth in self._chunks():
+        for turn, position, depth in self._chunks(range(self.turns)):
             self.tile.buffer.store_raw(self.tile.offset(position, depth), registers[turn].load_raw(lane))
 
 
