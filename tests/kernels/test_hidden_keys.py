@@ -76,6 +76,21 @@ def test_skipping_changes_no_result(target, knobs, fill, window):
     assert np.isfinite(model(q, k, v, kept)[0][0, :128]).all()
 
 
+@pytest.mark.parametrize("target", [*GPU_TARGETS, HOPPER])
+@pytest.mark.parametrize("dtype", [DType.f32, DType.f16])
+def test_one_query_shares_out_its_keys(target, dtype):
+    def masked(scores, ahead, kept):
+        return where((ahead <= 0) & (ahead > -300) & kept, scores, -math.inf)
+
+    module = build(attention(masked), operands(1, 7, dtype), dynamic=[7])
+    model = Model(compile_module(module, Settings(target)), device_for(target))
+    assert [each.schedule.partition("(")[0] for each in model.program.kernels] == ["TeamSchedule"]
+    for count in 0, 1, 333:
+        *_, kept = arrays = operands(1, count, dtype)
+        kept[..., 1::3] = False
+        assert_matches(model(*arrays)[0], expected(*arrays, -math.inf, 300))
+
+
 def triangle(scores, above, below):
     shape = scores.shape[1:]
     return scores.builder.constant(np.where(np.tri(*shape, 2, dtype=bool), below, above)[None])

@@ -24,6 +24,7 @@ from tilewright.kernels.gpu.forest import generate_forest, schedule_forest
 from tilewright.kernels.gpu.machine import GpuMachine
 from tilewright.kernels.gpu.parts import SUM_OF_PARTS
 from tilewright.kernels.gpu.pointwise import generate_pointwise, schedule_pointwise
+from tilewright.kernels.gpu.query_attention import generate_queries, schedule_queries
 from tilewright.kernels.gpu.reduction import generate_reduction, schedule_reduction
 from tilewright.kernels.gpu.scaled_groups import generate_groups, scaled_unit, schedule_groups
 from tilewright.kernels.gpu.scans import generate_scan, schedule_scan, suits_scan
@@ -84,6 +85,11 @@ def _choose_contraction(group: Group, machine: GpuMachine, knobs: Knobs) -> _Cho
 
 
 def _choose_attention(group: Group, machine: GpuMachine, knobs: Knobs) -> _Choice:
+    # A variant for one query is written with the typical sizes of all calls, so it stands on its knob alone.
+    is_single = estimate(Contraction(group.anchors[-1]).rows) == 1
+    if (is_single or knobs.given.get("by_query")) and knobs.switch("by_query", is_single):
+        return _Choice(schedule_queries(group), generate_queries)
+
     def by_warps(knobs: Knobs) -> _Choice:
         return _Choice(schedule_attention(group, machine, knobs), generate_attention)
 
