@@ -14,8 +14,12 @@ NEEDED = ["llvmlite", "ml_dtypes", "numpy", "onnx", "pytest", "safetensors", "to
 if missing := [name for name in NEEDED if not find_spec(name)]:
     sys.exit(f"install these packages, or put them on PYTHONPATH: {' '.join(missing)}")
 sys.path.append(str(Path(__file__).resolve().parents[2] / "examples"))
-# JAX, which some tests import, would take most of the GPU's memory.
-os.environ |= {"HF_HUB_OFFLINE": "1", "JAX_PLATFORMS": "cpu", "TORCHINDUCTOR_COMPILE_THREADS": "4"}
+os.environ |= {
+    "HF_HUB_OFFLINE": "1",
+    "JAX_PLATFORMS": "cpu",  # Some tests import JAX, which would take most of the GPU's memory.
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # An import that looks for a GPU must not spoil forking.
+    "TORCHINDUCTOR_COMPILE_THREADS": "4",
+}
 
 import selection  # noqa: E402
 import torch  # noqa: E402
@@ -67,7 +71,8 @@ def describe(device):
 
 
 def test(arguments, report):
-    scale = arguments.budget * (0.9 / (TESTS_SHARE + SANITIZER_SHARE) if arguments.no_cases else 1)
+    left = START + arguments.budget - time.monotonic()
+    scale = left * (0.9 / (TESTS_SHARE + SANITIZER_SHARE) if arguments.no_cases else 1)
     chosen, processes = [*map(str, selection.files()), "-k", arguments.k], arguments.jobs * 3 // 2
     run = partial(run_tests, device=arguments.device, arguments=chosen, processes=processes)
 

@@ -10,17 +10,16 @@ from tilewright.simulator.driver_api import SIMULATED
 
 
 def place_for(device):
-    return Rehearsal() if device == "cuda-sim" else Hardware(device)
+    return Rehearsal() if device == "cuda-sim" else Hardware()
 
 
 class Hardware:
     is_tiny, compile_backend = False, "inductor"
+    device, torch_device = "cuda", torch.device("cuda")
     flush_bytes = 256 << 20
     """Several times any L2 cache. Writing it also takes longer than Python needs to queue a launch."""
 
-    def __init__(self, device):
-        self.device, self.torch_device = device, torch.device("cuda", torch.device(device).index or 0)
-        torch.cuda.set_device(self.torch_device)
+    def __init__(self):
         torch.backends.cudnn.benchmark = True
 
     def tensor(self, x):
@@ -53,7 +52,7 @@ def _replay(graph, stream):
 class Rehearsal:
     """PyTorch runs on the CPU, and `torch.compile` only traces."""
 
-    is_tiny, compile_backend, flush_bytes = True, "eager", 1024
+    is_tiny, compile_backend, flush_bytes = True, "aot_eager", 1024
     device, torch_device = "cuda-sim", torch.device("cpu")
 
     def tensor(self, x):
