@@ -1,9 +1,11 @@
-"""Tiny random language models as Hugging Face folders and as GGUF files. Neither needs PyTorch."""
+"""Tiny random language models as Hugging Face folders and as GGUF files. Neither needs PyTorch.
+
+Only the latter need `gguf`, which a machine that runs the device tests may lack.
+"""
 
 import json
 import math
 
-import gguf
 import numpy as np
 from safetensors.numpy import save_file
 
@@ -123,6 +125,8 @@ def gguf_keys(config):
 
 def gguf_tensors(config):
     """What llama.cpp's converter makes of the weights."""
+    import gguf
+
     kind, tensors = config["model_type"], {}
     architecture = {name: key for key, name in gguf.MODEL_ARCH_NAMES.items()}[ARCHITECTURES.get(kind, kind)]
     names = gguf.get_tensor_name_map(architecture, config.get("num_hidden_layers", 2))
@@ -139,6 +143,8 @@ def gguf_tensors(config):
 
 def write_gguf(path, config, keys=None, tensors=None, **options):
     """A quantised tensor is a pair of its bytes and its format."""
+    import gguf
+
     name = ARCHITECTURES.get(config["model_type"], config["model_type"])
     writer = gguf.GGUFWriter(path, name, **options)
     for key, value in (gguf_keys(config) | (keys or {})).items():
