@@ -37,13 +37,15 @@ from tilewright.lowering.selection import Selection, written
 
 Sizes = dict[str, int]
 
-LEAST_SHARE = 0.6
-"""A schedule serves a size if it launches this share of the workgroups that the size's own one would."""
 LEAST_FLOPS = {"contract": 8192, "attend": 1024, "reduce": 1024}
 """For each unit of the extent. A lighter fusion gains too little to be compiled more than once."""
 AMPLE_ELEMENTS = 1 << 24
 """A result of so many fills any GPU, whatever its tiles."""
-MOST_DOUBLINGS = 48
+FEW_WAVES = range(1 << 17, 1 << 23)
+"""With a result of so many elements, the best tiles turn on how full the last wave of workgroups is."""
+MOST_STEPS = 64
+LEAST_SIDE = 64
+"""Several inner sizes are taken to be an image's, and no schedule is made for a smaller one."""
 
 
 class _Plan(NamedTuple):
@@ -82,15 +84,9 @@ def variants(selection: Selection, planned: Schedule) -> tuple[Schedule, ...]:
     workgroups = cache(partial(_workgroups, selection))
 
     def share(plan: _Plan, members: Sequence[_Sample]) -> float:
-        return min(
-            LEAST_SHARE,
-            *(
-                evaluate(workgroups(plan), each.sizes) / max(evaluate(workgroups(each.plan), each.sizes), 1)
-                if each.plan != plan
-                else 1
-                for each in members
-            ),
-        )
+        """Of the workgroups that the worst served needs. 1 is enough."""
+        counts = ([evaluate(workgroups(p), each.sizes) for p in (plan, each.plan)] for each in members)
+        return min(1, *(given / _needed(own, selection.target.multiprocessors) for given, own in counts))
 
     chosen: list[tuple[_Plan, int]] = []
     for border, found in groupby(sorted(samples, key=lambda each: -each.border), lambda each: each.border):
@@ -112,23 +108,31 @@ def variants(selection: Selection, planned: Schedule) -> tuple[Schedule, ...]:
     return tuple(schedules) or (planned,)
 
 
+def _needed(own: int, multiprocessors: int) -> float:
+    """Half of what a size's own schedule launches, and more than that while multiprocessors are idle."""
+    return max(own / 2, min(own, multiprocessors) * 0.6, 1)
+
+
 def _growing(body: Body, shape: Shape, count: Dim) -> Iterator[Sizes]:
-    """Sizes that double one at a time: the inner ones up to what is typical, the outermost, and the rest."""
+    """Sizes that grow one at a time: the inner ones up to what is typical, the outermost, and the rest."""
     outermost, *others = (sorted(variables(size)) for size in shape if variables(size))
     inner = sorted({each for some in others for each in some} - set(outermost))
     sizes = {each.name: estimate(each.expr) for each in body.symbols()}
-    sizes |= {each.name: int(min(max(each.low, 1), each.high)) for each in (*outermost, *inner)}
+    least = dict.fromkeys(outermost, 1) | dict.fromkeys(inner, LEAST_SIDE if len(inner) > 1 else 1)
+    sizes |= {each.name: int(min(max(each.low, size), each.high)) for each, size in least.items()}
     stages: list[list[tuple[Variable, float]]] = [
         [(each, estimate(each.expr)) for each in inner],
         *([(each, each.high) for each in some] for some in (outermost, inner)),
     ]
     yield dict(sizes)
     for stage in stages:
-        for symbol, most in stage * MOST_DOUBLINGS:
-            if evaluate(count, sizes) >= AMPLE_ELEMENTS:
+        for symbol, most in stage * MOST_STEPS:
+            if (elements := evaluate(count, sizes)) >= AMPLE_ELEMENTS:
                 return
-            if sizes[symbol.name] < most:
-                sizes[symbol.name] = int(min(2 * sizes[symbol.name], most))
+            if (size := sizes[symbol.name]) < most:
+                power = 1 << size.bit_length() - 1
+                between = [round(1.2 * power), round(1.5 * power)] if elements in FEW_WAVES else []
+                sizes[symbol.name] = int(min(most, *(n for n in (*between, 2 * power) if n > size)))
                 yield dict(sizes)
 
 
