@@ -7,6 +7,7 @@ the kernels that do a thousandth of the arithmetic or of the memory traffic, and
 """
 
 import argparse
+import math
 import sys
 from functools import partial
 from itertools import product
@@ -92,7 +93,7 @@ def main():
             sizes = dict(zip(symbols, values, strict=True))
             pinned = kernels(source, Settings(target, fixed | sizes, narrow))
             worst = min(worst, ratio := least_ratio(running(dynamic, sizes), running(pinned, sizes)))
-            print(f"  {'x'.join(map(str, values))} {ratio:.2f}", end="", flush=True)
+            print(f"  {'x'.join(map(str, values))} {math.floor(100 * ratio) / 100:.2f}", end="", flush=True)
         print()
     return int(worst < 0.5)
 

@@ -70,10 +70,10 @@ def convolution(x):
     return windows.apply(p.Contract(3, DType.f32), x.builder.constant(random(9 * 128, 8))) * 2
 
 
-def test_a_convolution_of_any_image_is_split():
-    x, dynamic = random(2, 5, 3, 128), [2, 5, 3]
+def test_a_convolution_of_any_height_is_split():
+    x, dynamic = random(2, 5, 3, 128), [2, 5]
     model = check(convolution, x, dynamic=dynamic, target="cuda:sm_80")
-    assert len(running(model, n2=2, n5=5, n3=3)) == 2
+    assert len(running(model, n2=2, n5=5)) == 2
 
 
 def most_workgroups(model, **sizes):

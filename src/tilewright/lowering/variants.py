@@ -92,8 +92,9 @@ def variants(selection: Selection, planned: Schedule) -> tuple[Schedule, ...]:
     for border, found in groupby(sorted(samples, key=lambda each: -each.border), lambda each: each.border):
         members, kept = list(found)[::-1], [plan for plan, _ in chosen[-1:]]
         own = [each.plan for each in members]
-        # An extent of 1 is a decoder's token or a single image, which is worth its very own schedule.
-        alike = [plan for plan in kept if border > 1 and plan.method in [each.method for each in own]]
+        alike = [plan for plan in kept if plan.method in [each.method for each in own]]
+        if border == 1 and chosen and own[0].method != chosen[0][0].method:
+            alike = []  # A decoder's one token gets a kernel for few rows that takes no more than one.
         best = max([*alike, *own], key=partial(share, members=members))
         chosen += [] if best in kept else [(best, border)]
     schedules, floor = [], None
