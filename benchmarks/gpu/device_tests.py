@@ -27,7 +27,7 @@ SANITIZER_OPTIONS = [
 
 
 def run_tests(stem, device, arguments, processes, seconds, prefix=(), only=(), test_seconds=60):
-    """Give a summary, and the tests that passed on the device. The files are `stem` with two suffixes."""
+    """Give a summary, and the tests that ran well on the device. The files are `stem` with two suffixes."""
     end, journal = time.monotonic() + seconds, stem.with_suffix(".jsonl")
     journal.write_text("")
     running, statuses = {}, []
@@ -74,7 +74,9 @@ def _summarise(journal, interrupted):
     entries = [json.loads(line) for line in journal.read_text().split("\n")[:-1]]
     last = {entry["test"]: entry for entry in entries if "test" in entry}
     ended = [entry for entry in last.values() if entry.get("worker") not in interrupted]
-    passed = [entry for entry in ended if entry["outcome"] == "passed" and entry.get("on_device")]
+    # A test may check its results on the device, and then skip for want of a tool.
+    ran = [entry for entry in ended if entry["outcome"] != "failed" and entry.get("on_device")]
+    passed = [entry for entry in ran if entry["outcome"] == "passed"]
 
     def reasons(*outcomes):
         return {
@@ -88,12 +90,13 @@ def _summarise(journal, interrupted):
     summary = {
         "passed": len(passed),
         "passed_with_hopper_code": sum("hopper" in entry for entry in passed),
-        "skipped_or_not_on_the_device": len(ended) - len(passed) - len(failed) - len(unimportable),
+        "ran_and_then_skipped": len(ran) - len(passed),
+        "skipped_or_not_on_the_device": len(ended) - len(ran) - len(failed) - len(unimportable),
         "not_reached": collected - sum("::" in entry["test"] for entry in ended),
         "failed": failed,
         "unimportable": unimportable,
     }
-    return summary, [entry["test"] for entry in passed]
+    return summary, [entry["test"] for entry in ran]
 
 
 def find_sanitizer(device):

@@ -93,7 +93,7 @@ def test_a_device_test_that_hangs_or_crashes_is_named_and_the_rest_run(part, tmp
     assert failed == dict.fromkeys(["os._exit(3)", "time.sleep(600)"], "its process crashed or hung")
     (reason,) = summary.pop("unimportable").values()
     assert "absent_package" in reason
-    assert list(summary.values()) == [1, 1, 1, 0]
+    assert list(summary.values()) == [1, 1, 0, 1, 0]
 
 
 def test_tests_are_chosen_by_what_they_reach(part):
