@@ -164,7 +164,8 @@ def perplexity(settings) -> None:
     """The text is the start of the Apache License, and of this project's manual."""
     root = Path(__file__).parents[1]
     texts = [(root / name).read_text() for name in ("LICENSE", "docs/architecture.md")]
-    sources = [(str(each), REPOSITORY, each) for each in (None, "w8", "int8", "w4")]
+    precisions = [settings.precision] if settings.precision else [None, "w8", "int8", "w4"]
+    sources = [(str(each), REPOSITORY, each) for each in precisions]
     print("| Precision or file | Licence | Manual | Weights, MB |\n" + "|---" * 4 + "|")
     for name, source, precision in [
         *sources,

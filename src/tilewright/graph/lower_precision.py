@@ -1,6 +1,7 @@
 """Give f32 contractions narrower operands. Their results stay f32."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -69,7 +70,10 @@ class _Quantiser:
     def __init__(self, module: ModuleOp, precision: str, small_pairs: bool) -> None:
         weights = [each.operands[1] for each in results_of(module, p.Contract)]
         matrices = [each.primitive for each in weights if _is_matrix(each)]
-        self.precision, self.last = precision, matrices[-1] if len(matrices) >= DEEP else None
+        caches = [cache for each in results_of(module, p.AttendToCache) for cache in each.operands[1:3]]
+        self.precision = precision
+        self.sensitive = {*matrices[-1:] * (len(matrices) >= DEEP), *_last_matrices(caches)}
+        """`w4` keeps these in 8 bits. An error in a key or a value reaches every later token."""
         self.by_column = cache(partial(by_column, small_pairs=small_pairs and precision == "int8"))
         self.in_four_bits = cache(in_four_bits)
 
@@ -87,7 +91,7 @@ class _Quantiser:
             return self._on_integers(left, product, right)
         if not _is_matrix(right):
             return None
-        may_halve = self.precision == "w4" and right.primitive != self.last
+        may_halve = self.precision == "w4" and right.primitive not in self.sensitive
         if may_halve and _has_one_tap(left, product) and (weights := self.in_four_bits(right)):
             return left.apply(product, weights)
         rounded = self.by_column(right)
@@ -111,6 +115,18 @@ class _Quantiser:
 
 def _is_matrix(x: Tensor) -> bool:
     return isinstance(x.primitive, p.Constant) and x.rank == 2
+
+
+def _last_matrices(tensors: Iterable[Tensor]) -> Iterator[object]:
+    """Those of the products that make these tensors, with no other product between."""
+    pending = list(tensors)
+    seen = set(pending)
+    while pending:
+        if isinstance((x := pending.pop()).primitive, p.Contract):
+            yield from (each.primitive for each in x.operands[1:] if _is_matrix(each))
+        else:
+            pending += (new := set(x.operands) - seen)
+            seen |= new
 
 
 def _has_one_tap(left: Tensor, product: p.Contract) -> bool:

@@ -124,3 +124,16 @@ def test_shapes_pin_and_bound(folder, model):
         session(ids)
     session(ids[:, :4])
     assert_follows(session(ids[:, 4:])[0], model, ids)
+
+
+def test_w4_keeps_the_matrices_of_keys_and_values_in_8_bits(folder, model):
+    def first_step(model):
+        sizes = {"batch": 1, "past": 0}
+        state = {x.name: np.zeros([sizes.get(n, n) for n in x.shape], x.dtype) for x in model.inputs[1:]}
+        return [each[..., :1, :] if each.ndim == 4 else each for each in model(ids_of(1, 1), **state)]
+
+    exact, rounded = first_step(model), first_step(tw.compile(folder, precision="w4"))
+    errors = [
+        np.linalg.norm(a - b) / np.linalg.norm(a) for a, b in zip(exact, rounded, strict=True) if a.ndim == 4
+    ]
+    assert max(errors[:2]) < 0.015 < min(errors[2:])

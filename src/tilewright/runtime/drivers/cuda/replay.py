@@ -82,7 +82,7 @@ class Replay:
     def _pinned(self) -> tuple[int, Array]:
         api, count = self._context.api, len(self._block_words)
         address = int(self._context.tie(self, api.cuMemFreeHost, api.cuMemHostAlloc(max(8 * count, 8), 0)))
-        return address, np.frombuffer((ctypes.c_int64 * count).from_address(address), np.int64)
+        return address, np.ctypeslib.as_array((ctypes.c_int64 * count).from_address(address))
 
     def _find_readers(self) -> None:
         self._map_of = {word: number for number, each in enumerate(self._maps) for word in each.reads}
