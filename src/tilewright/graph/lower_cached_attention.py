@@ -14,7 +14,7 @@ WHOLE_VECTORS = 16
 PIECE_KEYS = 128
 """Fewer would not repay a workgroup."""
 MOST_PIECES = 8
-GPU_PIECE_KEYS, GPU_LONGEST_PIECE, GPU_MOST_PIECES = 32, 4096, 64
+GPU_PIECE_KEYS, GPU_LONGEST_PIECE, GPU_MOST_PIECES = 32, 4096, 128
 GPU_LARGEST_HEAD = 256
 
 
@@ -30,23 +30,26 @@ class ExpandCachedAttention(RulePass):
         if not isinstance(how := result.primitive, p.AttendToCache) or how.pieces != 0:
             return None
         size, caches = result.shape[3], result.operands[1:3]
+        past = caches[0].shape[2] - result.shape[1]
         if not self.has_kernel or size % WHOLE_VECTORS != 0 or not all(map(_lies_in_rows, caches)):
-            return _expanded(how, *result.operands)
+            return _expanded(how, past, *result.operands)
         if self.multiprocessors and not at_most(size, GPU_LARGEST_HEAD):
-            return _expanded(how, *result.operands)
-        return self._by_count(result, how) if self.multiprocessors else None
+            return _expanded(how, past, *result.operands)
+        return self._by_count(result, how, past) if self.multiprocessors else None
 
-    def _by_count(self, result: Tensor, how: p.AttendToCache) -> Tensor:
+    def _by_count(self, result: Tensor, how: p.AttendToCache, past: Dim) -> Tensor:
         """Both ways, of which the one that does not apply has no elements."""
         (queries, *others), (batch, count, _, _) = result.operands, result.shape
         is_prompt = minimum(maximum(count - 1, 0), 1)
         tokens = minimum(count, 1) - is_prompt
         if tokens == 0:
-            return _expanded(how, queries, *others)
-        prompts = None
+            return _expanded(how, past, queries, *others)
+        (keys, values, firsts), prompts = others, None
+        _, heads, total, _ = keys.shape
         if is_prompt != 0:
-            prompts = _expanded(how, *(each.slice(0, 0, batch * is_prompt) for each in result.operands))
-        _, heads, total, _ = others[0].shape
+            caches = (each.slice(2, 0, total * is_prompt) for each in (keys, values))
+            rows = queries.slice(1, 0, count - tokens)
+            prompts = _expanded(how, past, rows, *caches, firsts)
         seen = minimum(total, how.window) if how.window else total
         filling = ceil_div(2 * self.multiprocessors, maximum(batch * heads, 1))
         wanted = minimum(seen // GPU_PIECE_KEYS, filling)
@@ -55,17 +58,18 @@ class ExpandCachedAttention(RulePass):
         parts = _first_rows(queries, tokens).apply(replace(how, pieces=pieces), *others)
         combined = _combined(parts.pad((0,) * 5, (0, count - tokens, 0, 0, 0)))
         if prompts:
-            whole = prompts.pad((0,) * 4, (batch - batch * is_prompt, 0, 0, 0)).reshape(combined.shape)
+            whole = prompts.pad((0,) * 4, (0, tokens, 0, 0)).reshape(combined.shape)
             combined = where(result.builder.scalar(is_prompt, DType.i64) > 0, whole, combined)
         return combined.reshape(result.shape)
 
 
-def _expanded(how: p.AttendToCache, queries: Tensor, keys: Tensor, values: Tensor, firsts: Tensor) -> Tensor:
-    (batch, count, _, _), total = queries.shape, keys.shape[2]
-    q, firsts = queries.move_axis(1, 2), firsts.reshape((batch, 1, 1, 1))
+def _expanded(
+    how: p.AttendToCache, past: Dim, queries: Tensor, keys: Tensor, values: Tensor, firsts: Tensor
+) -> Tensor:
+    q, firsts = queries.move_axis(1, 2), firsts.reshape((*firsts.shape, 1, 1, 1))
     k, v = (shared_heads(where(positions_along(x, 2) >= firsts, x, 0), q) for x in (keys, values))
     scores = matmul(q, k.move_axis(2, 3))
-    key, last = positions_along(scores, 3), positions_along(scores, 2) + (total - count)
+    key, last = positions_along(scores, 3), positions_along(scores, 2) + past
     is_seen = (key >= firsts) & (key <= last)
     is_seen = is_seen & (key > last - how.window) if how.window else is_seen
     return matmul(softmax(where(is_seen, scores, -math.inf), [3]), v).move_axis(1, 2)
@@ -73,14 +77,16 @@ def _expanded(how: p.AttendToCache, queries: Tensor, keys: Tensor, values: Tenso
 
 def _first_rows(queries: Tensor, count: Dim) -> Tensor:
     """Computed anew, since what two kernels read would take a third to store it."""
-    if queries.rank != 4 or queries.shape[1] in (1, count):
+    if queries.rank < 2 or queries.shape[1] in (1, count):
         return queries
-    match queries.primitive:
-        case p.Pointwise() | p.Concat(3) as step:
+    step, (batch, rows, *rest) = queries.primitive, queries.shape
+    if isinstance(step, p.Pointwise):
+        return queries.builder.apply(step, *(_first_rows(each, count) for each in queries.operands))
+    if queries.operands and all(x.rank > 3 and x.shape[:2] == (batch, rows) for x in queries.operands):
+        if isinstance(step, p.Reshape | p.Broadcast) or (isinstance(step, p.Slice) and step.steps[1] == 1):
+            return _first_rows(queries.operands[0], count).apply(replace(step, shape=(batch, count, *rest)))
+        if isinstance(step, p.Concat) and step.axis > 1:
             return queries.builder.apply(step, *(_first_rows(each, count) for each in queries.operands))
-        case p.Slice((0, 0, _, _), (1, 1, _, _), shape) as cut if shape[1] == queries.operands[0].shape[1]:
-            rows = _first_rows(queries.operands[0], count)
-            return rows.apply(replace(cut, shape=(shape[0], count, *shape[2:])))
     return queries.slice(1, 0, count)
 
 
