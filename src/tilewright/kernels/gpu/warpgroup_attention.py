@@ -79,8 +79,9 @@ class _Warpgroups(Workgroup):
         q = self.stage_queries(PanelTile.declare)
         kernel.emit(tile.FenceOp, None, ())
         kernel.barrier()
-        # Registers have room for the earlier runs, since warpgroups load no fragments of keys and values.
-        for run in self.runs(self.seen.count, None):
+        # The earlier runs stay in registers, but for wide results where two consumers must share those.
+        is_tight = self.schedule.mix.rows > QUERIES and self.schedule.mix.columns > PANEL
+        for run in self.runs(self.seen.count, self.thread if is_tight else None):
             (self.overlapped if self.schedule.overlaps else self.in_turn)(q, run)
         if not self.seen.is_final:
             self.go_through_hidden_keys(q)
