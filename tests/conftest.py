@@ -13,6 +13,7 @@ ONE_IN = {
     "test_shared.py::test_case[": 2,
     "test_op_db.py::test_entry[": 25,
     "test_each_spelling_reaches_warpgroups[": 3,
+    "test_jax_attention_is_fused[": 2,
     "test_a_decoders_session[": 4,
 }
 

@@ -1,5 +1,9 @@
 """Attention as models hold it reaches Hopper's own instructions."""
 
+from functools import partial
+
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from onnx import helper
@@ -72,6 +76,14 @@ def grouped(dtype):
     return [only], projections(dtype) | {n: x[:, :, :0] for n, x in pasts(dtype).items()} | lengths, {}
 
 
+def assert_warpgroups(model, folder):
+    """Variants for few queries take other kernels."""
+    kernels = zip(model.program.kernels, model.program.binary.images, strict=True)
+    *_, (kernel, ptx) = (each for each in kernels if each[0].name.rpartition("_")[0] == "attend")
+    assert b"wgmma" in ptx and "band=()" not in kernel.schedule
+    assemble(ptx, folder, "sm_90a")
+
+
 @pytest.mark.parametrize(("dtype", "precision"), [(np.float16, None), (np.float32, "bf16")])
 @pytest.mark.parametrize("spelling", [spelled_out, standard, multi_head, grouped])
 def test_each_spelling_reaches_warpgroups(spelling, dtype, precision, tmp_path):
@@ -83,10 +95,27 @@ def test_each_spelling_reaches_warpgroups(spelling, dtype, precision, tmp_path):
     model = tw.compile(source, HOPPER, device=device_for(HOPPER), precision=precision)
     actual, expected = model(**inputs)[0], run_onnxruntime(source, inputs)[0]
     assert_matches(actual, expected, slack=2000 if precision else 1)
-    kernels = zip(model.program.kernels, model.program.binary.images, strict=True)
-    ((kernel, ptx),) = [each for each in kernels if each[0].name.startswith("attend")]
-    assert b"wgmma" in ptx and "band=()" not in kernel.schedule
-    assemble(ptx, tmp_path, "sm_90a")
+    assert_warpgroups(model, tmp_path)
+
+
+def narrow_softmax(q, k, v):
+    scores = jnp.einsum("bqhd,bkhd->bhqk", q / 8, jnp.repeat(k, 2, 2))
+    is_seen = jnp.tril(jnp.ones(scores.shape[-2:], bool))
+    weights = jax.nn.softmax(jnp.where(is_seen, scores, jnp.finfo(q.dtype).min))
+    return jnp.einsum("bhqk,bkhd->bqhd", weights, jnp.repeat(v, 2, 2))
+
+
+@pytest.mark.parametrize("function", [partial(jax.nn.dot_product_attention, is_causal=True), narrow_softmax])
+def test_jax_attention_is_fused(function, tmp_path):
+    arrays = [random(2, LENGTH, n, 32, seed=seed).astype(jnp.bfloat16) for seed, n in enumerate((4, 2, 2))]
+    sizes = jax.export.symbolic_shape("batch, length")
+    types = [jax.ShapeDtypeStruct((*sizes, *x.shape[2:]), x.dtype) for x in arrays]
+    source = jax.export.export(jax.jit(function))(*types)
+    on_cpu, model = tw.compile(source), tw.compile(source, HOPPER, device=device_for(HOPPER))
+    for each in on_cpu, model:
+        assert not any(kernel.name.startswith("contract") for kernel in each.program.kernels)
+        assert_matches(each(*arrays)[0], np.asarray(function(*arrays)))
+    assert_warpgroups(model, tmp_path)
 
 
 @pytest.mark.parametrize("precision", [None, "f16"])
@@ -98,7 +127,9 @@ def test_a_decoders_session(precision, tmp_path):
     for count in 66, 1, 3, 1:
         ids = ids_of(2, count, seed=count)
         assert_matches(session(ids)[0], reference(ids)[0], slack=1000 if precision else 10)
-    for kernel, ptx in zip(model.program.kernels, model.program.binary.images, strict=True):
-        if kernel.name.startswith("attend"):
-            assert (b"wgmma" in ptx) == (bool(precision) and "cache" not in kernel.name)
-            assemble(ptx, tmp_path, "sm_90a")
+    kernels = zip(model.program.kernels, model.program.binary.images, strict=True)
+    tokens = [ptx for kernel, ptx in kernels if kernel.name.startswith("attend_to_cache")]
+    assert b"cp.async.bulk" not in b"".join(tokens)
+    assemble(tokens[0], tmp_path, "sm_90a")
+    if precision:
+        assert_warpgroups(model, tmp_path)

@@ -7,7 +7,7 @@ from functools import cache
 from xdsl.ir import Block
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import at_most
+from tilewright.base.symbolic import at_most, estimate
 from tilewright.graph.rewriting import RulePass, in_one_stretch, scalar_value
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
@@ -24,7 +24,8 @@ class FuseAttention(RulePass):
     largest_head: int = MAX_HEAD
 
     def rule(self, tensor: Tensor) -> Tensor | None:
-        return _cut_early(tensor) or _attend(tensor, self.largest_head)
+        largest = self.largest_head
+        return _cut_early(tensor) or _attend(tensor, largest) or _attend_by_groups(tensor, largest)
 
 
 def score_chain(scores: Tensor) -> list[Tensor]:
@@ -150,6 +151,72 @@ def _attend(result: Tensor, largest_head: int) -> Tensor | None:
     return scores.reshape(shape).apply(attend, values)
 
 
+def _attend_by_groups(result: Tensor, largest_head: int) -> Tensor | None:
+    """Where the heads that share keys are further rows of both products, as JAX has them.
+
+    The shorter of those two axes becomes one of the batch.
+    """
+    if not _is_batched_product(result) or not _merges_rows(result.operands[0]):
+        return None
+    merged, values = result.operands
+    (top,) = merged.operands
+    swap = p.Transpose((*range(top.rank - 3), top.rank - 2, top.rank - 3, top.rank - 1))
+    is_swapped, last = top.primitive == swap, (top.rank - 1,)
+    top, reached, first = top.operands[0] if is_swapped else top, list[Tensor](), None
+    pending = [top]
+    while pending and len(reached) < 2 * MAX_SCORE_OPS:
+        if (tensor := pending.pop(0)) in reached or tensor.shape[:-1] != top.shape[:-1]:
+            continue
+        how = tensor.primitive
+        if isinstance(how, p.Pointwise) or (isinstance(how, p.Reduce) and how.axes == last):
+            reached.append(tensor)
+            pending += tensor.operands
+        elif isinstance(tensor.primitive, p.Reshape) and _is_head_product(tensor.operands[0]):
+            first = first or tensor
+    if first is None or first.shape != top.shape or first.operands[0].shape != merged.shape:
+        return None
+    if any(user not in reached for each in {first, *reached} - {top} for user in _users(each)):
+        return None
+    if any(len(_users(each)) != 1 for each in (top, *merged.operands, merged, *first.operands)):
+        return None
+    turns = estimate(top.shape[-3]) > estimate(top.shape[-2])
+
+    def turned(x: Tensor, is_turned: bool = turns) -> Tensor:
+        return x.apply(swap) if is_turned and x.shape else x
+
+    def shared(x: Tensor) -> Tensor:
+        return x.reshape((*x.shape[:-2], 1, *x.shape[-2:]))
+
+    @cache
+    def rebuilt(tensor: Tensor) -> Tensor:
+        if tensor == first:
+            queries, keys = (product := tensor.operands[0]).operands
+            rows = turned(queries.reshape((*tensor.shape[:-1], queries.shape[-1])))
+            return rows.apply(product.op.record, shared(keys))
+        if tensor not in reached:
+            return turned(tensor)
+        return result.builder.apply(tensor.op.record, *map(rebuilt, tensor.operands))
+
+    mixed = _attend(rebuilt(top).apply(result.op.record, shared(values)), largest_head)
+    return mixed and turned(mixed, turns != is_swapped).reshape(result.shape)
+
+
+def _merges_rows(x: Tensor) -> bool:
+    """Whether it is a reshape that makes one of the two axes before the last."""
+    if not isinstance(x.primitive, p.Reshape) or (source := x.operands[0]).rank != x.rank + 1:
+        return False
+    return (source.shape[:-3], source.shape[-1]) == (x.shape[:-2], x.shape[-1])
+
+
+def _before_cast(x: Tensor, inside: set[Tensor]) -> Tensor:
+    """A narrow softmax may take its sum in f32."""
+    types = {each.dtype for each in (x, *x.operands)}
+    if not isinstance(x.primitive, p.Cast) or not types <= {DType.f32, DType.f16, DType.bf16}:
+        return x
+    inside.add(x)
+    return x.operands[0]
+
+
 def _softmax_argument(weights: Tensor, inside: set[Tensor]) -> Tensor | None:
     """Matches `exp(x - max x) / sum`, also with a reciprocal, and adds the ops between to `inside`."""
     match _operands_of(weights, "div"), _operands_of(weights, "mul"):
@@ -163,7 +230,11 @@ def _softmax_argument(weights: Tensor, inside: set[Tensor]) -> Tensor | None:
         case _:
             return None
     last = (weights.rank - 1,)
-    if (total.primitive, total.operands) != (p.Reduce("add", last), [powers]):
+    total = _before_cast(total, inside)
+    if total.primitive != p.Reduce("add", last) or powers not in (
+        total.operands[0],
+        _before_cast(total.operands[0], inside),
+    ):
         return None
     for shifted in _operands_of(powers, "exp"):
         match _operands_of(shifted, "sub"):
