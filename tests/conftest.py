@@ -12,9 +12,10 @@ ALWAYS = ("test_primitives.py", "[vulkan-f32]", "[vulkan-exp-", "test_float_rema
 ONE_IN = {
     "test_shared.py::test_case[": 2,
     "test_op_db.py::test_entry[": 25,
-    "test_each_spelling_reaches_warpgroups[": 3,
+    "test_each_spelling_reaches_warpgroups[": 8,
     "test_jax_attention_is_fused[": 2,
-    "test_a_decoders_session[": 4,
+    "test_skipping_changes_no_result[": 4,
+    "test_one_query_shares_out_its_keys[": 3,
 }
 
 

@@ -11,6 +11,7 @@ from onnx.helper import make_node as node
 from support.decoders import config_of, ids_of, write_folder
 from support.graphs import HOPPER, assert_matches, device_for
 from support.onnx_models import i64, make_model, random, run_onnxruntime
+from support.sampling import EVERYTHING
 from targets.test_cuda import assemble
 
 import tilewright as tw
@@ -118,6 +119,7 @@ def test_jax_attention_is_fused(function, tmp_path):
     assert_warpgroups(model, tmp_path)
 
 
+@pytest.mark.skipif(not EVERYTHING, reason="it takes half a minute: set TILEWRIGHT_SLOW_TESTS=1")
 @pytest.mark.parametrize("precision", [None, "f16"])
 def test_a_decoders_session(precision, tmp_path):
     config = config_of("qwen2", use_sliding_window=True, sliding_window=9, max_window_layers=1)

@@ -48,16 +48,16 @@ def expected(q, k, v, kept, fill, window):
         return (powers / powers.sum(-1, keepdims=True) @ v.astype(np.float64)).astype(q.dtype)
 
 
-@pytest.mark.parametrize(("target", "knobs"), KERNELS)
+@pytest.mark.parametrize(("gpu", "knobs"), KERNELS)
 @pytest.mark.parametrize(("fill", "window"), [(-math.inf, 40), (LOWEST, 1 << 20), (-1e4, 40)])
-def test_skipping_changes_no_result(target, knobs, fill, window):
+def test_skipping_changes_no_result(gpu, knobs, fill, window):
     def masked(scores, ahead, kept):
         is_seen = (ahead <= 0) & (ahead > -window) & kept
         return scores + where(is_seen, scores.builder.scalar(0, DType.f32), fill)
 
     module = build(attention(masked), operands(5, 7), dynamic=(5, 7))
-    model = Model(compile_module(module, Settings(target, tuning={"*": knobs})), device_for(target))
-    assert (b"wgmma" in model.program.binary.images[0]) == (target == HOPPER)
+    model = Model(compile_module(module, Settings(gpu, tuning={"*": knobs})), device_for(gpu))
+    assert (b"wgmma" in model.program.binary.images[0]) == (gpu == HOPPER)
 
     def check(*arrays):
         assert_matches(model(*arrays)[0], expected(*arrays, fill, window))
@@ -76,14 +76,14 @@ def test_skipping_changes_no_result(target, knobs, fill, window):
     assert np.isfinite(model(q, k, v, kept)[0][0, :128]).all()
 
 
-@pytest.mark.parametrize("target", [*GPU_TARGETS, HOPPER])
+@pytest.mark.parametrize("gpu", [*GPU_TARGETS, HOPPER])
 @pytest.mark.parametrize("dtype", [DType.f32, DType.f16])
-def test_one_query_shares_out_its_keys(target, dtype):
+def test_one_query_shares_out_its_keys(gpu, dtype):
     def masked(scores, ahead, kept):
         return where((ahead <= 0) & (ahead > -300) & kept, scores, -math.inf)
 
     module = build(attention(masked), operands(1, 7, dtype), dynamic=[7])
-    model = Model(compile_module(module, Settings(target)), device_for(target))
+    model = Model(compile_module(module, Settings(gpu)), device_for(gpu))
     assert [each.schedule.partition("(")[0] for each in model.program.kernels] == ["TeamSchedule"]
     for count in 0, 1, 333:
         *_, kept = arrays = operands(1, count, dtype)

@@ -47,9 +47,9 @@ class ExpandCachedAttention(RulePass):
         (keys, values, firsts), prompts = others, None
         _, heads, total, _ = keys.shape
         if is_prompt != 0:
-            caches = (each.slice(2, 0, total * is_prompt) for each in (keys, values))
+            k, v = (each.slice(2, 0, total * is_prompt) for each in (keys, values))
             rows = queries.slice(1, 0, count - tokens)
-            prompts = _expanded(how, past, rows, *caches, firsts)
+            prompts = _expanded(how, past, rows, k, v, firsts)
         seen = minimum(total, how.window) if how.window else total
         filling = ceil_div(2 * self.multiprocessors, maximum(batch * heads, 1))
         wanted = minimum(seen // GPU_PIECE_KEYS, filling)
