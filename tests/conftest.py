@@ -21,7 +21,7 @@ ONE_IN = {
 
 def one_in(item):
     """How sparsely the default run samples the kind of case that this is."""
-    target = str(item.callspec.params.get("target")) if hasattr(item, "callspec") else None
+    target = str(item.callspec.params.get("target", "")) if hasattr(item, "callspec") else None
     if any(part in item.nodeid for part in ALWAYS):
         return 1
     if target == "vulkan":  # lavapipe takes a second to compile a kernel.
