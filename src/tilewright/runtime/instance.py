@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+from tilewright.base.formulas import Formulas, formulas
 from tilewright.base.late_sizes import variable_of
 from tilewright.base.signature import State
 from tilewright.runtime import hal, memory
@@ -57,9 +58,8 @@ class Instance:
         if not is_straight:
             self._flow = device.flow(executable, program) or ControlFlow(program, device, executable)
         self._program, self._executable = program, executable
-        self.plan_for = plan_for = partial(
-            _make_plan, device.recorder(executable, self._commands) if is_straight else None
-        )
+        record = device.recorder(executable, self._commands) if is_straight else None
+        self.plan_for = plan_for = partial(_make_plan, record, formulas([program.arena_bytes]))
         self.plan = lru_cache(CACHED_PLANS)(lambda *shapes: plan_for(program, shapes))
         self._weights = device.upload(memory.aligned(program.weights))
         self._arenas = BufferPool(device.allocate)
@@ -117,6 +117,7 @@ class Instance:
 
 def _make_plan(
     record: Callable[[hal.Sizes], hal.CommandBuffer] | None,
+    arena_bytes: Formulas,
     program: Program,
     shapes: Sequence[tuple[int, ...]],
     room_for: Callable[[State, int], int] = lambda state, length: length,
@@ -134,4 +135,4 @@ def _make_plan(
     for (_, tensor), shape in zip(program.outputs, output_shapes, strict=True):
         if (nbytes := math.prod(shape) * tensor.dtype.size) > memory.PHYSICAL_BYTES:
             raise memory.out_of_memory(nbytes)
-    return Plan(sizes, output_shapes, sizes[program.arena_bytes], record(sizes) if record else None)
+    return Plan(sizes, output_shapes, arena_bytes(sizes.symbols)[0], record(sizes) if record else None)
