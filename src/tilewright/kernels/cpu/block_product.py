@@ -73,7 +73,8 @@ class BlockProduct:
             return left.numbers.below(strip.first).right_of(start)
 
         if form and isinstance(tile, RegisterTile):
-            coded, ahead = Panel(form, tile, tuple(each.dtype for each in packed), schedule.permutes), None
+            coded = Panel(form, tile, tuple(each.dtype for each in packed), schedule.permutes)
+            ahead: Buffer | None = coded.codes_from(packed, start)
 
             def few(strip: Strip, c: Matrix) -> None:
                 a = numbers(strip)

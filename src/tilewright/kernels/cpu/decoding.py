@@ -84,6 +84,10 @@ class Panel:
                 )
                 self.call(f"stream_{height}", partial(self._define_stream, height), *arguments)
 
+    def codes_from(self, buffers: Sequence[Buffer], start: Dim) -> Buffer:
+        """For a register tile to prefetch what follows, which takes a byte for each weight at most."""
+        return buffers[0].view(start // RUN * self.format.bits * self.tile.columns, DType.u8)
+
     def widen(self, buffers: Sequence[Buffer], target: Buffer, start: Dim, depth: Dim) -> None:
         self.call("widen", self._define_widen, *buffers, target, start // RUN, ceil_div(depth, RUN))
 
@@ -122,7 +126,7 @@ class Panel:
         reader, target = Reader(self, kernel), kernel.buffer_argument(DType.f32)
         first, count = kernel.size_argument(), kernel.size_argument()
         for run in kernel.loop(count):
-            reader.prefetch(first + run)
+            reader.prefetch_tables(first + run)
             for column in reader.each_column():
                 for steps in reader.pieces():
                     tables = reader.tables(first + run, steps[0], column)
@@ -152,7 +156,10 @@ class Reader:
         size = self.form.bits * self.tile.columns
         for start in range(0, size, LINE_BYTES // 4):
             self.words.prefetch(run * size + start + STREAM_BYTES // 4)
-        ahead = run + ceil_div(STREAM_BYTES, 4 * size)
+        self.prefetch_tables(run)
+
+    def prefetch_tables(self, run: Dim) -> None:
+        ahead = run + ceil_div(STREAM_BYTES, 4 * self.form.bits * self.tile.columns)
         for table, group in zip(self.buffers, self.form.groups, strict=True):
             if group:
                 entries = max(RUN // group, 1) * self.tile.columns
