@@ -74,7 +74,7 @@ def main() -> None:
     session, token = model.session(), {"input_ids": np.array([[7]])}
     session(np.arange(300)[None])
     session(**token)
-    report("A token of SmolLM2", driver, session, [token] * 200)
+    report("A token of SmolLM2", driver, session, [token] * 3000)
 
     path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     model = tw.compile(path, settings.target, precision=settings.precision)
