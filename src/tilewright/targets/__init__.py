@@ -32,6 +32,18 @@ def full_name(name: str, device: str | None = None) -> str:
     return name
 
 
+def variants_of(name: str) -> list[str]:
+    """The targets that a name such as `cpu:x86-64-v3+x86-64-v4` joins, best first. Others name only one."""
+    family, _, models = (name := str(name).strip().lower()).partition(":")
+    if "+" not in name:
+        return [name]
+    if family != "cpu":
+        raise Error(f"cannot compile for '{name}': '+' joins processors, as in cpu:x86-64-v3+x86-64-v4")
+    from tilewright.targets.cpu import best_first
+
+    return [f"cpu:{each}" for each in best_first([each.strip() for each in models.split("+")])]
+
+
 def names_target(name: str, compiled_for: str) -> bool:
     """Whether the name is that of a program's target, or is short for it."""
     shorter = compiled_for.partition(",")[0], compiled_for.partition(":")[0]

@@ -106,6 +106,10 @@ AMX = AVX512_BF16.with_instruction("tdpbusd", "amx-tile", "amx-int8").with_instr
 NEON_DOT = replace(NEON, family="dotprod").with_instruction("sdot", "dotprod")
 NEON_MATRICES = NEON_DOT.with_instruction("smmla", "i8mm").with_instruction("bfmmla", "bf16")
 
+_X86_FAMILIES = AMX, AVX512_BF16, AVX512_VNNI, AVX512, AVX2_VNNI, AVX2
+_ARM_FAMILIES = NEON_MATRICES, NEON_DOT, NEON
+"""Best first."""
+
 _PROCESSORS = {
     name: replace(family, tuning=name)
     for family, names in [
@@ -125,8 +129,16 @@ _PROCESSORS = {
 
 def cpu_target(name: str) -> CpuTarget:
     """A processor by LLVM's name for it, or with no name this machine's."""
-    if not name:
-        return _host_target()
+    return _named(name) if name else _host_target()
+
+
+def best_first(names: Sequence[str]) -> list[str]:
+    """Of processors that need the same features only the first is kept, as no other could be chosen."""
+    first = {_named(name).features: name for name in reversed(names)}
+    return [first[each.features] for each in _X86_FAMILIES + _ARM_FAMILIES if each.features in first]
+
+
+def _named(name: str) -> CpuTarget:
     if name not in _PROCESSORS:
         raise Error(f"unknown processor '{name}'; use one of {', '.join(_PROCESSORS)}")
     return _PROCESSORS[name]
@@ -134,11 +146,7 @@ def cpu_target(name: str) -> CpuTarget:
 
 def _host_target() -> CpuTarget:
     triple, present = llvm.get_process_triple(), host_features()
-    families = (
-        [NEON_MATRICES, NEON_DOT, NEON]
-        if triple.startswith(("aarch64", "arm64"))
-        else [AMX, AVX512_BF16, AVX512_VNNI, AVX512, AVX2_VNNI, AVX2]
-    )
+    families = _ARM_FAMILIES if triple.startswith(("aarch64", "arm64")) else _X86_FAMILIES
     family = next((f for f in families if f is NEON or present.issuperset(f.features)), None)
     if family is None:
         raise Error(
