@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 LARGE_FILE = 200_000
 
 Source: TypeAlias = (
-    "str | os.PathLike[str] | onnx.ModelProto | jax.export.Exported"
+    "str | os.PathLike[str] | bytes | onnx.ModelProto | jax.export.Exported"
     " | torch.export.ExportedProgram | torch.nn.Module"
 )
 

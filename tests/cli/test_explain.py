@@ -52,3 +52,11 @@ def test_reports_on_a_compiled_model_import_no_compiler(compiled, words):
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     packages = {line.rpartition("|")[2].strip().partition(".")[0] for line in result.stderr.splitlines()}
     assert "numpy" in packages and not packages & {"xdsl", "onnx"}
+
+
+def test_the_summary_comes_first(cli, layers):
+    summary = json.loads(cli("explain", layers[1], "--shape", "rows=3", "--json").out)["summary"]
+    assert (summary["nodes"], summary["kinds"], summary["at"]) == (8, {"contract": 4}, {})
+    assert 4 * 2 * 3 * 32 * 32 <= summary["flops"] < 4 * 3 * 3 * 32 * 32
+    first, fusion, _, _, work, *_ = cli("explain", layers[1]).out.splitlines()
+    assert first == "Summary" and "8 nodes in 4 steps" in fusion and work.endswith("at rows=1")

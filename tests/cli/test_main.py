@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+import tilewright as tw
+
 
 def test_devices(cli):
     assert cli("devices").out.split()[:2] == ["cpu", "available"]
@@ -58,3 +60,8 @@ def test_running_a_compiled_model_imports_no_compiler(compiled):
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     packages = {line.rpartition("|")[2].strip().partition(".")[0] for line in result.stderr.splitlines()}
     assert "numpy" in packages and not packages & {"xdsl", "onnx"}
+
+
+def test_the_version(cli):
+    assert cli("--version").out == f"tilewright {tw.__version__}\n"
+    assert "--version" in cli("--help").out

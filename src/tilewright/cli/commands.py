@@ -2,13 +2,14 @@
 
 import inspect
 import sys
-from argparse import ArgumentParser
+from argparse import SUPPRESS, ArgumentParser
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from importlib import import_module
 from itertools import islice
 from typing import IO, Any, NoReturn, get_args, get_origin
 
+from tilewright import __version__
 from tilewright.base.errors import USER_ERROR, Error, printable
 from tilewright.cli.printing import echo, note
 
@@ -68,6 +69,7 @@ def _joined(arguments: Sequence[str], parser: ArgumentParser) -> Iterator[str]:
 def run_command(arguments: Sequence[str]) -> None:
     """Whatever the user can mend ends in one message, not in a traceback."""
     parser = _Parser("tilewright", description=ABOUT, allow_abbrev=False)
+    parser.add_argument("--version", action="store_true", default=SUPPRESS, help="show the version and exit")
     parsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
         command = getattr(import_module(f"tilewright.cli.{name}"), name)
@@ -76,6 +78,9 @@ def run_command(arguments: Sequence[str]) -> None:
     try:
         if not arguments:
             parser.exit(USER_ERROR, parser.format_help())
+        if arguments[0] == "--version":
+            echo(f"tilewright {__version__}")
+            sys.exit(0)
         values = vars(
             parser.parse_args(list(_joined(arguments, own)) if arguments[0] in COMMANDS else arguments[:1])
         )

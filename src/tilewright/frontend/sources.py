@@ -127,11 +127,15 @@ def open_source(
         from tilewright.frontend.onnx.model_file import read_model
 
         return OnnxSource(read_model(source), source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        from tilewright.frontend.onnx.model_file import parse_model
+
+        return OnnxSource(parse_model(bytes(source), "the source, which is bytes,"))
     if _is_instance(source, "onnx", "ModelProto"):
         return OnnxSource(source)
     raise Error(
         f"cannot compile a {type(source).__name__}: give a path (.onnx, .mlir, .mlirbc, .pt2, .gguf), a "
-        "Hugging Face folder or hub name, an onnx.ModelProto, a jax.export.Exported, "
+        "Hugging Face folder or hub name, an onnx.ModelProto or its bytes, a jax.export.Exported, "
         "a torch.export.ExportedProgram or a torch.nn.Module"
     )
 

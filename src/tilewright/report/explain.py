@@ -1,6 +1,6 @@
 """What the compiler made of a model, as a JSON document and as text."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from functools import cache
@@ -8,13 +8,16 @@ from typing import Any
 
 from tilewright.base.pipelines import PipelinedLoop
 from tilewright.base.signature import TensorType
-from tilewright.base.symbolic import Dim, Expr, Variable, substitute, variables
+from tilewright.base.symbolic import Dim, Expr, Variable, estimate, substitute, variables
 from tilewright.report.control_text import control_lines
 from tilewright.report.pipeline_steps import pipeline_document
 from tilewright.report.pipeline_text import pipeline_lines
 from tilewright.report.steps import steps_of
 from tilewright.report.text import spell_bytes
+from tilewright.runtime.hal import Sizes
 from tilewright.runtime.program import Barrier, Dispatch, Kernel, Program, walk
+
+HEAVIEST = 3
 
 
 def explanation(program: Program, pins: Mapping[str, int]) -> dict[str, Any]:
@@ -53,6 +56,7 @@ def explanation(program: Program, pins: Mapping[str, int]) -> dict[str, Any]:
     ]
     symbols = variables(*(dim for type in program.inputs.values() for dim in type.shape))
     return {
+        "summary": _summary(program, pins),
         "target": program.target,
         "inputs": [tensor(*each) for each in program.inputs.items()],
         "outputs": [tensor(*each) for each in program.outputs],
@@ -67,6 +71,29 @@ def explanation(program: Program, pins: Mapping[str, int]) -> dict[str, Any]:
             "bytes_without_reuse": size(sum(each.bytes for each in program.temporaries)),
             "temporaries": temporaries,
         },
+    }
+
+
+def _summary(program: Program, pins: Mapping[str, int]) -> dict[str, Any]:
+    steps = list(steps_of(program.commands))
+    unpinned = variables(*(dim for step in steps for dim in (step.flops, step.bytes_moved)))
+    batches = variables(*(dim for type in program.inputs.values() for dim in type.shape[:-1][:1]))
+    at = {
+        each.name: max(int(each.low), 1) if each in batches else estimate(each.expr)
+        for each in sorted(unpinned)
+        if each.name not in pins
+    }
+    sizes, flops = Sizes({**at, **pins}), Counter[str]()
+    for step in steps:
+        flops[step.name] += sizes[step.flops]
+    return {
+        "nodes": len({node for step in steps for node in step.nodes}),
+        "steps": len(steps),
+        "kinds": dict(Counter(step.name.rstrip("_0123456789") for step in steps).most_common()),
+        "at": at,
+        "flops": flops.total(),
+        "bytes_moved": sum(sizes[step.bytes_moved] for step in steps),
+        "heaviest": {name: count / flops.total() for name, count in flops.most_common(HEAVIEST) if count > 0},
     }
 
 
@@ -87,12 +114,26 @@ def pipelined_loops(program: Program) -> dict[str, PipelinedLoop]:
 
 
 def explanation_lines(document: Mapping[str, Any], loops: Mapping[str, PipelinedLoop]) -> Iterator[str]:
-    for section in (_signature, _kernels, _steps, _memory):
+    for section in (_overview, _signature, _kernels, _steps, _memory):
         yield from section(document)
         if section is not _memory:
             yield ""
     for title, loop in loops.items():
         yield from ("", title, *(f"  {line}".rstrip() for line in pipeline_lines(loop)))
+
+
+def _overview(document: Mapping[str, Any]) -> Iterator[str]:
+    summary, kernels = document["summary"], len(document["kernels"])
+    kinds = ", ".join(f"{count} {kind}" for kind, count in summary["kinds"].items())
+    at = ", ".join(f"{name}={size}" for name, size in summary["at"].items())
+    work = f"{summary['flops'] / 1e9:.3g} GFLOP, {spell_bytes(summary['bytes_moved'])} moved"
+    yield "Summary"
+    yield f"  fusion    {summary['nodes']} nodes in {summary['steps']} steps, with {kernels} distinct kernels"
+    yield f"  steps     {kinds or 'none'}"
+    yield f"  weights   {spell_bytes(document['memory']['weight_bytes'])}"
+    yield f"  work      {work}{f', at {at}' * bool(at)}"
+    if summary["heaviest"]:
+        yield f"  heaviest  {', '.join(f'{name} {share:.0%}' for name, share in summary['heaviest'].items())}"
 
 
 def _signature(document: Mapping[str, Any]) -> Iterator[str]:

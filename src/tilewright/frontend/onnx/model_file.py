@@ -30,14 +30,18 @@ def read_model(path: Path) -> ModelProto:
         data = path.read_bytes()
     except OSError as error:
         raise Error(f"cannot read '{path}': {error.strerror}") from None
+    return parse_model(data, f"'{path}'")
+
+
+def parse_model(data: bytes, what: str) -> ModelProto:
     if not data:
-        raise Error(f"'{path}' is empty")
+        raise Error(f"{what} is empty")
     try:
         model: ModelProto = ModelProto.FromString(data)
     except (DecodeError, UnicodeDecodeError):
         model = ModelProto()
     if not (model.HasField("graph") and model.opset_import):
-        raise Error(f"'{path}' is not an ONNX model, or it is truncated or damaged")
+        raise Error(f"{what} is not an ONNX model, or it is truncated or damaged")
     return model
 
 
