@@ -29,7 +29,7 @@ def bert_encoder(layers=6, hidden=384, heads=12, length=128, vocabulary=1000, ba
         return op("LayerNormalization", op("Add", x, y), weight(hidden, mean=1), weight(hidden))
 
     def project_to_heads(x, order):
-        split = constant([batch, length, heads, hidden // heads], np.int64)
+        split = constant([-1, length, heads, hidden // heads], np.int64)
         return op("Transpose", op("Reshape", linear(x, hidden, hidden), split), perm=order)
 
     def attention(x, bias):
@@ -37,7 +37,7 @@ def bert_encoder(layers=6, hidden=384, heads=12, length=128, vocabulary=1000, ba
         key = project_to_heads(x, [0, 2, 3, 1])
         scores = op("Mul", op("MatMul", query, key), constant((hidden // heads) ** -0.5))
         mixed = op("MatMul", op("Softmax", op("Add", scores, bias)), value)
-        merged = constant([batch, length, hidden], np.int64)
+        merged = constant([-1, length, hidden], np.int64)
         return linear(op("Reshape", op("Transpose", mixed, perm=[0, 2, 1, 3]), merged), hidden, hidden)
 
     padding = op("Sub", constant(1), op("Cast", "attention_mask", to=TensorProto.FLOAT))
