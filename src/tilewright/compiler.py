@@ -31,7 +31,8 @@ from tilewright.host.graph_to_gpu import GraphToGpu
 from tilewright.host.plan_arena import PlanArena
 from tilewright.host.program import read_program
 from tilewright.host.repeat_dispatches import RepeatDispatches
-from tilewright.ir import tile
+from tilewright.host.weights import WeightLayout
+from tilewright.ir import hal, tile
 from tilewright.ir.verifier import apply_passes
 from tilewright.lowering.add_parts import AddParts
 from tilewright.lowering.build_kernels import build_kernels
@@ -39,8 +40,9 @@ from tilewright.lowering.encode_weights import EncodeWeights
 from tilewright.lowering.generate_kernels import GenerateKernels
 from tilewright.lowering.select_schedules import SelectSchedules
 from tilewright.lowering.workers import Workers
-from tilewright.runtime.program import Program
-from tilewright.targets import find_target, full_name
+from tilewright.runtime.program import Part, Program
+from tilewright.runtime.variants import joined
+from tilewright.targets import find_target, full_name, variants_of
 
 
 def passes(settings: Settings, *phases: str) -> list[ModulePass]:
@@ -97,9 +99,21 @@ def compile_module(
     workers: Workers | None = None,
     after_pass: Callable[[ModulePass, ModuleOp], None] | None = None,
 ) -> Program:
-    """Lowers the module in place. Kernels stay in it only if someone is to see them."""
-    name, dump = full_name(settings.target, settings.device), settings.dump
-    settings, target = replace(settings, target=name), find_target(name)
+    """For one target it lowers the module in place. Kernels stay in it only if someone is to see them."""
+    name = full_name(settings.target, settings.device)
+    with workers or Workers() as helpers:
+        if len(names := variants_of(name)) == 1 or settings.dump or after_pass:
+            return _compile(module, replace(settings, target=name), helpers, after_pass)
+        return joined(_variant(module.clone(), replace(settings, target=each), helpers) for each in names)
+
+
+def _compile(
+    module: ModuleOp,
+    settings: Settings,
+    workers: Workers,
+    after_pass: Callable[[ModulePass, ModuleOp], None] | None = None,
+) -> Program:
+    name, dump, target = settings.target, settings.dump, find_target(settings.target)
     unroll = settings.unroll and target.may_unroll()
     if dump or after_pass:
         if dump:
@@ -113,10 +127,14 @@ def compile_module(
                 (dump / f"{number:02}-{stage.name}.mlir").write_text(f"{module!s}\n")
         images = [target.assemble(op, unroll, dump) for op in tile.code_of(module)]
     else:
-        with workers or Workers() as helpers:
-            apply_passes(module, passes(settings, "graph", "schedules"))
-            images = list(build_kernels(module, name, unroll, helpers))
+        apply_passes(module, passes(settings, "graph", "schedules"))
+        images = list(build_kernels(module, name, unroll, workers))
         apply_passes(module, passes(settings, "host", "commands"))
     program = read_program(module, name, target.binary(tuple(images), unroll))
     inputs = {name: type for name, type in program.inputs.items() if name != RANDOM_KEY}
     return replace(program, inputs=inputs, is_random=RANDOM_KEY in program.inputs, seed=settings.seed)
+
+
+def _variant(module: ModuleOp, settings: Settings, workers: Workers) -> tuple[Program, list[Part]]:
+    program = _compile(module, settings, workers)
+    return program, WeightLayout(next(op for op in module.ops if isinstance(op, hal.ProgramOp))).parts()

@@ -16,6 +16,7 @@ from tilewright.cli.printing import note, report, signature_lines, tensor_record
 from tilewright.runtime import huge_pages, twm
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import Dispatch, walk
+from tilewright.runtime.variants import full_target
 from tilewright.text.opening import read_vocabulary
 from tilewright.tune.database import read_winners
 
@@ -81,7 +82,7 @@ def compile(
     dispatched = [command.kernel for command in walk(program.commands) if isinstance(command, Dispatch)]
     document = {
         "output": str(output),
-        "target": program.target,
+        "target": full_target(program),
         "bytes": size,
         "seconds": seconds,
         "kernels": len(set(dispatched)),
@@ -90,7 +91,7 @@ def compile(
         "outputs": list(map(tensor_record, model.outputs)),
     }
     lines = [
-        f"wrote {output} for {program.target} in {seconds:.1f} s: {size / 1e6:.2f} MB, "
+        f"wrote {output} for {full_target(program)} in {seconds:.1f} s: {size / 1e6:.2f} MB, "
         f"{document['kernels']} kernels, {len(dispatched)} dispatches"
     ]
     report(document, lines + signature_lines(model.inputs, model.outputs), as_json)

@@ -11,6 +11,7 @@ from tilewright.runtime import twm
 from tilewright.runtime.model import Model, load
 from tilewright.runtime.program import Program
 from tilewright.runtime.repetition import repeat_dispatches
+from tilewright.runtime.variants import full_target
 from tilewright.targets import names_target
 from tilewright.tune.database import read_winners
 
@@ -67,7 +68,7 @@ def as_stored(model: Model, device: str | None, threads: int | None) -> Model:
 
 def check_compiled(path: Path, program: Program, target: str | None, settings: Settings) -> None:
     """Options that only compiling could honour are not ignored."""
-    if target is not None and not names_target(target, program.target):
-        raise Error(f"'{path}' is compiled for {program.target}, not {target}: leave out --target")
+    if target is not None and not names_target(target, program):
+        raise Error(f"'{path}' is compiled for {full_target(program)}, not {target}: leave out --target")
     if settings.precision is not None:
         raise Error(f"'{path}' is compiled already: leave out --precision")

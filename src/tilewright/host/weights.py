@@ -1,13 +1,14 @@
 """Where each constant of a program lies in its one block of weights."""
 
 from tilewright.base.dtypes import Array
+from tilewright.base.panels import Panels
 from tilewright.base.symbolic import evaluate, round_up
 from tilewright.ir import hal
 from tilewright.ir.primitives import Constant
 from tilewright.runtime.drivers.cpu.cores import map_on_cores
 from tilewright.runtime.huge_pages import populate
 from tilewright.runtime.memory import allocate
-from tilewright.runtime.program import ALIGNMENT
+from tilewright.runtime.program import ALIGNMENT, Part
 
 THREADS = 4
 """That pack. Each holds the temporaries of one weight."""
@@ -21,6 +22,13 @@ class WeightLayout:
         for constant in dict.fromkeys([*read, *(each.value for each in program.record.interface.defaults)]):
             self.offsets[constant] = self.bytes
             self.bytes += evaluate(round_up(constant.type.bytes, ALIGNMENT), {})
+
+    def parts(self) -> list[Part]:
+        return [
+            Part(offset, evaluate(each.type.bytes, {}), made if isinstance(made, Panels) else None)
+            for each, offset in self.offsets.items()
+            for made in [each.weight.compute]
+        ]
 
     def packed(self) -> Array:
         """The largest go first, so that their temporaries are gone before the block is all resident."""

@@ -2,7 +2,7 @@
 that loses nothing, as with a model that was trained in them."""
 
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 from xdsl.context import Context
@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from tilewright.base.dtypes import Array, DType
+from tilewright.base.panels import Panels
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import at_most
 from tilewright.graph.fuse import fusions_of
@@ -131,20 +132,6 @@ def _encoded(constant: p.Literal | p.Constant, form: DType | None, packing: Pack
         stored = folded_weight(p.Cast(form), [stored], TensorType(form, stored.type.shape))
     if not packing:
         return stored
-    (*batch, depth, columns), width = p.static(stored.type.shape), packing.width
-    steps = (depth + -depth % packing.multiple) // packing.interleave
-    shape = (*batch, -(-columns // width), steps, width * packing.interleave)
-    weight = Weight(stored.weight.name, partial(_panels, packing), [stored.weight])
-    return p.Constant(TensorType(stored.type.dtype, shape), weight)
-
-
-def _panels(packing: Packing, matrix: Array) -> Array:
-    (*batch, depth, columns), width, interleave = matrix.shape, packing.width, packing.interleave
-    shape = (*batch, depth + -depth % packing.multiple, columns + -columns % width)
-    if shape != matrix.shape:
-        matrix, given = np.zeros(shape, matrix.dtype), matrix
-        matrix[..., :depth, :columns] = given
-    panels = np.moveaxis(
-        matrix.reshape(*batch, shape[-2] // interleave, interleave, -1, width), (-2, -3), (-4, -1)
-    )
-    return panels.reshape(*panels.shape[:-2], width * interleave)
+    dtype, shape = stored.type.dtype, tuple(p.static(stored.type.shape))
+    panels = Panels(shape, dtype.size, packing.width, packing.interleave, packing.multiple)
+    return p.Constant(TensorType(dtype, panels.shape), Weight(stored.weight.name, panels, [stored.weight]))

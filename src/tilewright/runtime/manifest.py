@@ -28,7 +28,7 @@ class UnknownContent(Exception):
 
 def encode(program: Program) -> tuple[bytes, bytes]:
     """The manifest, and the code section that it points into."""
-    code = bytearray()
+    code, starts = bytearray(), dict[bytes, int]()
 
     def convert(value: Any) -> Any:
         match value:
@@ -45,8 +45,10 @@ def encode(program: Program) -> tuple[bytes, bytes]:
             case DType():
                 return {TAG: "dtype", "name": value.name}
             case bytes():
-                code.extend(value)
-                return {TAG: "code", "start": len(code) - len(value), "end": len(code)}
+                if value not in starts:
+                    starts[value] = len(code)
+                    code.extend(value)
+                return {TAG: "code", "start": starts[value], "end": starts[value] + len(value)}
             case _ if value is program.weights:
                 return {TAG: "weights"}
         kind = type(value).__name__

@@ -22,6 +22,7 @@ from tilewright.runtime.outputs import Outputs, new_output
 from tilewright.runtime.program import ARENA_SLOT, Program
 from tilewright.runtime.random_keys import RandomKeys, check_seed
 from tilewright.runtime.session import Session
+from tilewright.runtime.variants import for_this_machine, full_target
 
 _shape_of = attrgetter("shape")
 
@@ -133,9 +134,11 @@ class Model:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """The weights arrive in ordinary pages, which may even be a buffer of the caller's."""
-        weights = memory.allocate(state["program"].weights.nbytes)
-        weights[:] = state["program"].weights
-        vars(self).update(state, program=replace(state["program"], weights=weights))
+        if (program := for_this_machine(state["program"], state["_threads"])) is state["program"]:
+            weights = memory.allocate(program.weights.nbytes)
+            weights[:] = program.weights
+            program = replace(program, weights=weights)
+        vars(self).update(state, program=program)
 
     def __repr__(self) -> str:
         inputs, outputs = list(self.program.inputs), list(self._output_names)
@@ -201,7 +204,8 @@ def load(
     try:
         driver.check(program.binary)
     except Error as reason:
-        raise Error(f"cannot load '{os.fspath(path)}': {reason}") from None
+        among = f"no variant of {full_target(program)} can run here: " * bool(program.variants)
+        raise Error(f"cannot load '{os.fspath(path)}': {among}{reason}") from None
     return Model(program, device, threads, seed)
 
 

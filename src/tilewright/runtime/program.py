@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from tilewright.base.dtypes import Array
+from tilewright.base.panels import Panels
 from tilewright.base.pipelines import (  # noqa: F401 (the manifest stores the records named here)
     PipelineArray,
     PipelinedLoop,
@@ -246,6 +247,34 @@ class Vocabulary:
     chat_template: str | None
 
 
+@dataclass(frozen=True)
+class Part:
+    """One constant in a block of weights."""
+
+    offset: int
+    bytes: int
+    panels: Panels | None
+    digest: str = ""
+    """Of its elements in row-major order, so it is the same in any panels."""
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The fields of a `Program` that depend on the processor, and where its code expects each weight."""
+
+    target: str
+    outputs: tuple[tuple[str, TensorType], ...]
+    requirements: tuple[Requirement, ...]
+    commands: tuple[Instruction, ...]
+    arena_bytes: Dim
+    binary: Binary
+    kernels: tuple[Kernel, ...]
+    temporaries: tuple[Temporary, ...]
+    state: tuple[State, ...]
+    defaults: tuple[tuple[int, int], ...]
+    parts: tuple[Part, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """Every symbol is a whole dimension of some input, or is bound by a command. It holds its bounds."""
@@ -269,3 +298,7 @@ class Program:
     """For each input that a call may leave out, its position and where its value lies in the weights."""
     boundary: Boundary = field(default_factory=Boundary)
     vocabulary: Vocabulary | None = None
+    variants: tuple[Variant, ...] = ()
+    """If it was compiled for several processors: all of them, best first. The fields above are one's."""
+    parts: tuple[Part, ...] = ()
+    """With `variants`, what lies where in `weights`."""

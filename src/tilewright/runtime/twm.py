@@ -16,6 +16,7 @@ from tilewright.runtime import huge_pages, manifest, memory
 from tilewright.runtime.atomic_file import replacing, write_behind
 from tilewright.runtime.drivers.cpu.cores import map_on_cores
 from tilewright.runtime.program import Program
+from tilewright.runtime.variants import for_this_machine
 
 MAGIC = b"\x89TWM\r\n\x1a\n"
 VERSION = 2
@@ -50,7 +51,7 @@ def load(path: str | os.PathLike[str], threads: int | None = None) -> Program:
     """Read a program into memory of its own, and check all of it. It needs the file no more."""
     try:
         with open(path, "rb") as file:
-            return _read(file, threads)
+            return for_this_machine(_read(file, threads), threads)
     except OSError as failure:
         raise Error(f"cannot load '{os.fspath(path)}': {failure.strerror}") from None
     except Error as reason:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from tilewright.base.errors import Error
 
 if TYPE_CHECKING:
+    from tilewright.runtime.program import Program
     from tilewright.targets.target import Target
 
 FAMILIES = ("cpu", "cuda", "rocm", "vulkan")
@@ -29,7 +30,7 @@ def full_name(name: str, device: str | None = None) -> str:
         from tilewright.runtime.drivers.rocm.driver import ROCM
 
         return f"rocm:{ROCM.installed_architecture(device or name)}"
-    return name
+    return "+".join(variants_of(name)).replace("+cpu:", "+") if "+" in name else name
 
 
 def variants_of(name: str) -> list[str]:
@@ -44,10 +45,12 @@ def variants_of(name: str) -> list[str]:
     return [f"cpu:{each}" for each in best_first([each.strip() for each in models.split("+")])]
 
 
-def names_target(name: str, compiled_for: str) -> bool:
-    """Whether the name is that of a program's target, or is short for it."""
-    shorter = compiled_for.partition(",")[0], compiled_for.partition(":")[0]
-    return str(name).strip().lower() in (compiled_for, *shorter)
+def names_target(name: str, program: Program) -> bool:
+    """Whether the name is that of a program's target, is short for it, or joins all its variants."""
+    name, own = str(name).strip().lower(), program.target
+    if "+" in name:
+        return set(name.replace("+", "+cpu:").split("+")) == {each.target for each in program.variants}
+    return name in (own, own.partition(",")[0], own.partition(":")[0])
 
 
 def installed(name: str, device: str | None) -> Target:
@@ -63,5 +66,7 @@ def find_target(name: str) -> Target:
     family, _, model = full_name(name).partition(":")
     if family not in FAMILIES:
         raise Error(f"unknown target '{name}'; use cpu, cuda, rocm or vulkan, or one such as cuda:sm_80")
+    if "+" in model:
+        raise Error(f"dumping, checking and tuning take one processor at a time, not '{name}'")
     target: Target = getattr(import_module(f"{__name__}.{family}"), f"{family}_target")(model)
     return target

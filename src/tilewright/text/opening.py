@@ -12,6 +12,7 @@ from tilewright.base.gguf_header import read_header
 from tilewright.runtime.model import Model, load
 from tilewright.runtime.program import Program, Vocabulary
 from tilewright.runtime.twm import MAGIC
+from tilewright.runtime.variants import full_target
 from tilewright.targets import full_name, names_target
 from tilewright.text import model_cache
 
@@ -28,19 +29,19 @@ def open_model(
         raise Error(f"give a hub name, a folder, a .gguf file or a .twm file, not {source!r}")
     if _is_compiled(Path(source)):
         return _load(source, precision, target, device, threads)
-    path, full_target = checkpoints.locate(source), full_name(target or "cpu", device)
+    path, full = checkpoints.locate(source), full_name(target or "cpu", device)
 
     def compile_program() -> Program:
         from tilewright import api
 
         progress(f"compiling {os.fspath(source)}")
         vocabulary = read_vocabulary(path)
-        model = api.compile(path, full_target, precision=precision, device=device, threads=threads)
+        model = api.compile(path, full, precision=precision, device=device, threads=threads)
         return replace(model.program, vocabulary=vocabulary)
 
     shards = checkpoints.safetensors_files(path) if path.is_dir() else []  # An index may name any file.
     files = sorted({*checkpoints.files_of(path), *shards})
-    program = model_cache.cached(files, [precision, full_target], threads, compile_program)
+    program = model_cache.cached(files, [precision, full], threads, compile_program)
     return Model(program, device, threads)
 
 
@@ -79,8 +80,8 @@ def _load(
     if precision is not None:
         raise Error(f"'{name}' is compiled already: leave out the precision")
     program = (model := load(path, device, threads)).program
-    if target is not None and not names_target(target, program.target):
-        raise Error(f"'{name}' is compiled for {program.target}, not {target}: leave out the target")
+    if target is not None and not names_target(target, program):
+        raise Error(f"'{name}' is compiled for {full_target(program)}, not {target}: leave out the target")
     if program.vocabulary is None:
         raise Error(
             f"'{name}' has no tokenizer: make it from a language model's folder or .gguf file, "
