@@ -2,20 +2,17 @@
 
 import ctypes
 import os
-import platform
 
 import numpy as np
 import pytest
 from support import exports
 from support.export_models import encoder, encoder_inputs, flow, flow_inputs
-from support.exports import Export, Failure, command, needs
+from support.exports import TARGET, VALGRIND, Export, Failure, command, needs
 from support.onnx_models import assert_close, f32, i64, make_model, node, random, run_onnxruntime
 
 import tilewright as tw
 
 pytestmark = needs("cc", "make")
-TARGET = "cpu:x86-64-v3" if platform.machine() == "x86_64" else "cpu"  # valgrind has no AVX-512.
-VALGRIND = "valgrind -q --fair-sched=yes --leak-check=full --errors-for-leak-kinds=all --error-exitcode=9"
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 from support import exports
-from support.export_models import encoder, encoder_inputs, flow, flow_inputs
+from support.export_models import STATE, encoder, encoder_inputs, flow, flow_inputs, stateful, stateful_calls
 from support.exports import Export, Failure, needs
 from support.graphs import assert_matches
 from support.kernel_models import AROUND_THE_GUARD, DEPTH, batched_product
@@ -86,8 +86,8 @@ def cuda(tmp_path_factory):
     (home / "include").symlink_to(Path(package.submodule_search_locations[0], "include"))
     driver = SimulatedLibcuda(home / "lib64" / "stubs")
 
-    def build(model, folder, target="cuda:sm_80"):
-        export = Export(model, folder, target).make(f"CUDA_HOME={home}")
+    def build(model, folder, target="cuda:sm_80", **settings):
+        export = Export(model, folder, target, **settings).make(f"CUDA_HOME={home}")
         driver.calls.clear()
         return export.link("-isystem", home / "include", driver.path), driver.calls
 
@@ -133,6 +133,21 @@ def test_cuda_follows_control_flow(cuda, tmp_path):
         for call in [(3, True, [2, 3]), (1, False, [4, 1])]:
             inputs = flow_inputs(*call)
             assert_close(run(*inputs.values()), run_onnxruntime(flow(), inputs))
+
+
+def test_cuda_keeps_a_state_on_the_device(cuda, tmp_path):
+    export, calls = cuda(stateful(), tmp_path, state=STATE)
+    with export.create(0) as model, model.session() as session:
+        for inputs, sizes, _, expected in stateful_calls([63, 1, 2]):
+            assert session.failure(inputs[0] + 10, **sizes)[0] == exports.BAD_INDEX
+            assert_close(session(*inputs, **sizes), expected[:2], atol=1e-3)
+        session.reset()
+        for inputs, sizes, state, expected in stateful_calls([2, 1], batch=1):
+            assert_close(session(*inputs, **sizes), expected[:2], atol=1e-3)
+            lengths = {"length": state[0].shape[1], "found": len(state[2])}
+            assert_close(model(*inputs, *state, **sizes, **lengths), expected, atol=1e-3)
+    names = [call[0] for call in calls]
+    assert names.count("cuMemAlloc") == names.count("cuMemFree")
 
 
 def test_cuda_runs_one_variant_of_a_product(cuda, tmp_path):

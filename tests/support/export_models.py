@@ -1,7 +1,9 @@
 """Small models that reach each part of an export's runtime."""
 
 import numpy as np
-from support.onnx_models import f32, i64, make_model, node, random
+from support.onnx_models import f32, i64, make_model, node, random, run_onnxruntime
+
+STATE = {"present.*": "past.*"}
 
 
 def encoder_inputs(batch, length):
@@ -48,3 +50,55 @@ def flow():
     ]
     constants = {"w": random(3, seed=1), "yes": np.array(True)}
     return make_model(nodes, flow_inputs(1, True, [1, 3]), constants, outputs=["rows", "chosen", "wide"])
+
+
+def _first_state(batch):
+    return {
+        "past.rows": f32(np.zeros((batch, 0, 5))),
+        "past.sum": f32(np.zeros((batch, 5))),
+        "past.kept": i64([]),
+    }
+
+
+def stateful():
+    """One state is appended to and two are replaced. The size of the last comes from data."""
+    nodes = [
+        node("Gather", "table ids", "x"),
+        node("Concat", "past.rows x", "present.rows", axis=1),
+        node("Neg", "present.rows", "y"),
+        node("ReduceSum", "x axis", "added", keepdims=0),
+        node("MatMul", "past.sum w", "mixed"),
+        node("Add", "mixed added", "present.sum"),
+        node("Reshape", "ids flat", "all"),
+        node("Concat", "past.kept all", "candidates", axis=0),
+        node("Greater", "candidates six", "is_large"),
+        node("Compress", "candidates is_large", "present.kept", axis=0),
+        node("Cast", "past.kept", "floats", to=1),
+        node("Reshape", "past.sum flat", "sums"),
+        node("Concat", "sums floats", "before", axis=0),
+    ]
+    constants = {
+        "table": random(10, 5),
+        "w": random(5, 5) / 3,
+        "axis": i64([1]),
+        "flat": i64([-1]),
+        "six": i64(6),
+    }
+    shapes = {
+        "ids": ["batch", "n"],
+        "past.rows": ["batch", "length", 5],
+        "past.sum": ["batch", 5],
+        "past.kept": ["found"],
+    }
+    outputs = ["y", "before", "present.rows", "present.sum", "present.kept"]
+    return make_model(nodes, {"ids": i64([[0]])} | _first_state(1), constants, outputs=outputs, shapes=shapes)
+
+
+def stateful_calls(lengths, batch=2):
+    """For each: a session's inputs and sizes, the state before it, and all that ONNX Runtime gives."""
+    state, chance = _first_state(batch), np.random.default_rng(batch)
+    for length in lengths:
+        ids = chance.integers(10, size=(batch, length))
+        expected = run_onnxruntime(stateful(), {"ids": ids} | state)
+        yield [ids], {"batch": batch, "n": length}, list(state.values()), expected
+        state = dict(zip(state, expected[2:], strict=True))

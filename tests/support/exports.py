@@ -1,9 +1,11 @@
 """Export a model, build it, and call it: through `example`, or as a shared library."""
 
 import ctypes
+import platform
 import shutil
 import subprocess
 from ctypes import POINTER, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,6 +14,8 @@ import pytest
 from tilewright.base.settings import Settings
 from tilewright.export.folder import export_model
 
+TARGET = "cpu:x86-64-v3" if platform.machine() == "x86_64" else "cpu"  # valgrind has no AVX-512.
+VALGRIND = "valgrind -q --fair-sched=yes --leak-check=full --errors-for-leak-kinds=all --error-exitcode=9"
 STRICT = "-O0 -std=c11 -Wall -Wextra -Wpedantic -Werror"
 OK, BAD_ARGUMENT, BAD_SIZE, BAD_INDEX, OUT_OF_MEMORY, UNREADABLE, TRUNCATED, FOREIGN, _, DEVICE_FAILED = (
     range(10)
@@ -44,8 +48,10 @@ class Failure(Exception):
 class Export:
     def __init__(self, model, folder, target="cpu", name="model", **settings):
         folder.mkdir(exist_ok=True)
-        onnx.save(model, folder / "source.onnx")
-        self.model, _ = export_model(folder / "source.onnx", Settings(target, **settings), folder, name)
+        source = model if isinstance(model, Path) else folder / "source.onnx"
+        if source is not model:
+            onnx.save(model, source)
+        self.model, _ = export_model(source, Settings(target, **settings), folder, name)
         self.folder, self.name = folder, self.model.name
 
     def make(self, *variables):
@@ -79,33 +85,57 @@ class Export:
             raise Failure(status, self.function("error")().decode())
 
     def create(self, number=2, weights=None):
-        return Instance(self, weights or self.folder / f"{self.name}.weights", number)
+        return Instance(self, bytes(weights or self.folder / f"{self.name}.weights"), number)
 
 
 class Instance:
+    prefix = ""
+
     def __init__(self, export, weights, number):
         self.export, self.handle = export, c_void_p()
-        export.call("create", ctypes.byref(self.handle), bytes(weights), number)
+        self.symbols, self.outputs = export.model.symbols, export.model.outputs
+        export.call(f"{self.prefix}create", ctypes.byref(self.handle), weights, number)
+
+    def session(self, threads=2):
+        return Session(self, threads)
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self.export.function("destroy")(self.handle)
+        self.export.function(f"{self.prefix}destroy")(self.handle)
 
     def __call__(self, *arrays, **sizes):
         """The outputs are views of the instance's memory."""
-        model = self.export.model
-        values = (c_int64 * len(sizes))(*(sizes[symbol.name] for symbol in model.symbols))
+        values = (c_int64 * len(sizes))(*(sizes[symbol.name] for symbol in self.symbols))
         inputs = (Input * len(arrays))(*((array.ctypes.data, array.nbytes) for array in arrays))
-        outputs = (Output * len(model.outputs))()
-        self.export.call("run", self.handle, values, inputs, outputs)
+        outputs = (Output * len(self.outputs))()
+        self.export.call(f"{self.prefix}run", self.handle, values, inputs, outputs)
         return [
             np.ndarray(o.shape[: o.rank], type.dtype.numpy, (ctypes.c_char * o.bytes).from_address(o.data))
-            for o, (_, type) in zip(outputs, model.outputs, strict=True)
+            for o, (_, type) in zip(outputs, self.outputs, strict=True)
         ]
 
     def failure(self, *arrays, **sizes):
         with pytest.raises(Failure) as raised:
             self(*arrays, **sizes)
         return raised.value.args
+
+
+class Session(Instance):
+    prefix = "session_"
+
+    def __init__(self, instance, threads):
+        super().__init__(instance.export, instance.handle, threads)
+        model = instance.export.model
+        self.symbols, self.outputs = model.session_symbols, list(model.session_outputs.values())
+
+    @property
+    def length(self):
+        return self.export.function("session_length")(self.handle)
+
+    def rewind(self, length):
+        self.export.call("session_rewind", self.handle, c_int64(length))
+
+    def reset(self):
+        self.export.function("session_reset")(self.handle)

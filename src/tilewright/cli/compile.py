@@ -31,10 +31,7 @@ def compile(
     shape: options.Shape = None,
     precision: options.Precision = None,
     tuning: options.Tuning = None,
-    state: Annotated[
-        list[str] | None,
-        Option("--state", metavar="OUTPUT=INPUT", help="What a session carries between calls. Repeatable."),
-    ] = None,
+    state: options.State = None,
     no_unroll: Annotated[
         bool,
         Option("--no-unroll", help="Mark every loop as not to be unrolled, for CUDA drivers before 11.4."),

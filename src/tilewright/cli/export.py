@@ -24,6 +24,7 @@ def export(
     shape: options.Shape = None,
     precision: options.Precision = None,
     tuning: options.Tuning = None,
+    state: options.State = None,
     device: options.Device = None,
     as_json: options.Json = False,
 ) -> None:
@@ -31,10 +32,16 @@ def export(
     from tilewright.export.folder import export_model, file_names, library_name
 
     refuse_compiled(source)
-    name = source.stem if name is None else name
+    if name is None:  # The end of Qwen2.5-0.5B is no suffix.
+        name = source.stem if source.is_file() or source.suffix.lower() == ".gguf" else source.absolute().name
     refuse_overwriting([output / each for each in file_names(library_name(name))], source, tuning)
     settings = Settings(
-        target or "cpu", options.parse_shapes(shape), precision, device, tuning=read_winners(tuning)
+        target or "cpu",
+        options.parse_shapes(shape),
+        precision,
+        device,
+        tuning=read_winners(tuning),
+        state=options.parse_state(state),
     )
     model, files = export_model(source, settings, output, name)
     inputs, outputs = ([describe(*each) for each in side] for side in (model.inputs, model.outputs))
@@ -45,7 +52,12 @@ def export(
         "files": files,
         "sizes": [symbol.name for symbol in model.symbols],
         "inputs": list(map(tensor_record, inputs)),
+        "state": {model.outputs[each.output][0]: model.inputs[each.input][0] for each in model.state},
         "outputs": list(map(tensor_record, outputs)),
     }
     lines = [f"wrote {', '.join(files)} in {output} for {model.target}"]
+    if model.state:
+        lines.append("a session takes and gives:")
+        sides = model.session_inputs, model.session_outputs
+        inputs, outputs = ([describe(*each) for each in side.values()] for side in sides)
     report(document, lines + signature_lines(inputs, outputs), as_json)

@@ -57,6 +57,10 @@ Shape = Annotated[
         help="Pin a symbol (length=128), bound it (length=1..512) or pin an input (ids=1x128). Repeatable.",
     ),
 ]
+State = Annotated[
+    list[str] | None,
+    Option("--state", metavar="OUTPUT=INPUT", help="What a session carries between calls. Repeatable."),
+]
 Input = Annotated[
     list[str] | None,
     Option(

@@ -15,6 +15,10 @@ def string(text: str) -> str:
     return f'"{data.decode()}"'
 
 
+def indented(lines: Iterable[str]) -> str:
+    return "".join(f"    {line}\n" for line in lines)
+
+
 def word(text: str) -> str:
     """For the middle or the end of an identifier."""
     return "_".join(re.findall("[A-Za-z0-9]+", text))

@@ -13,13 +13,13 @@ from xdsl.dialects.builtin import MemRefType, ModuleOp
 
 from tilewright.base.dtypes import Array
 from tilewright.base.settings import Settings
-from tilewright.base.signature import RANDOM_KEY, Requirement, TensorType
+from tilewright.base.signature import RANDOM_KEY, Requirement, State, TensorType
 from tilewright.base.symbolic import Variable
 from tilewright.compiler import passes
 from tilewright.host.chain_tokens import ChainTokens
 from tilewright.host.gpu_to_llvm import GpuToLlvm
 from tilewright.host.program import read_program
-from tilewright.host.program_to_llvm import input_symbols
+from tilewright.host.signature import callers_types, input_symbols, room_symbols
 from tilewright.host.weights import WeightLayout
 from tilewright.ir import hal, tile
 from tilewright.ir.graph import ops_of
@@ -55,6 +55,8 @@ class ExportedModel:
     inputs: Sequence[tuple[str, TensorType]]
     outputs: Sequence[tuple[str, TensorType]]
     symbols: Sequence[Variable]
+    rooms: Sequence[Variable]
+    state: Sequence[State]
     requirements: Sequence[Requirement]
     is_random: bool
     kernels: Sequence[Kernel]
@@ -66,6 +68,21 @@ class ExportedModel:
     @property
     def runs_on_host(self) -> bool:
         return bool(self.features)
+
+    @property
+    def session_inputs(self) -> dict[int, tuple[str, TensorType]]:
+        """By their positions among all inputs."""
+        return {n: each for n, each in enumerate(self.inputs) if all(s.input != n for s in self.state)}
+
+    @property
+    def session_outputs(self) -> dict[int, tuple[str, TensorType]]:
+        return {n: each for n, each in enumerate(self.outputs) if all(s.output != n for s in self.state)}
+
+    @property
+    def session_symbols(self) -> list[Variable]:
+        """Those that are a whole size of a session's input. Its state decides the others."""
+        sizes = {size for _, type in self.session_inputs.values() for size in type.shape}
+        return [each for each in self.symbols if each.expr in sizes]
 
     def identity(self) -> bytes:
         digest = hashlib.sha256(self.code)
@@ -101,8 +118,8 @@ def compile_for_export(module: ModuleOp, name: str, settings: Settings) -> Expor
         parts = [_parsed(convert_module(module, fallback_target_triple=None), machine)]
     parts += [_parsed(_constants(images), machine)]
 
-    names = signature.interface.inputs
-    inputs = [each for each in zip(names, signature.types, strict=False) if each[0] != RANDOM_KEY]
+    names, types = signature.interface.inputs, callers_types(signature)
+    inputs = [each for each in zip(names, types, strict=False) if each[0] != RANDOM_KEY]
     return ExportedModel(
         name,
         settings.target,
@@ -110,8 +127,10 @@ def compile_for_export(module: ModuleOp, name: str, settings: Settings) -> Expor
         machine.triple,
         features,
         inputs,
-        list(zip(signature.interface.outputs, signature.types[len(names) :], strict=True)),
+        list(zip(signature.interface.outputs, types[len(names) :], strict=True)),
         input_symbols(signature),
+        room_symbols(signature),
+        signature.interface.state,
         signature.interface.requirements,
         RANDOM_KEY in names,
         sorted(kernels, key=lambda kernel: kernel.name),

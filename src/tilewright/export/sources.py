@@ -4,15 +4,16 @@ import json
 import math
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from importlib.resources import files
 
 import xxhash
 
 from tilewright.base.late_sizes import variable_of
 from tilewright.base.signature import Requirement, TensorType
-from tilewright.base.symbolic import Dim, bounds, variables
-from tilewright.export.c_text import constants, expression, string
+from tilewright.base.symbolic import Dim, Variable
+from tilewright.export.c_text import constants, expression, indented, string
+from tilewright.export.calls import calls
 from tilewright.export.model import MARK, ExportedModel, Kernel
 from tilewright.runtime.arguments import describe
 from tilewright.runtime.drivers.cpu import host_code, native
@@ -34,16 +35,27 @@ def sources(model: ExportedModel, weights_header: bytes) -> dict[str, str]:
         "weights_bytes": str(model.weights.nbytes),
         "weights_checksum": hex(xxhash.xxh64(model.weights.data).intdigest()),
         **_interface(model),
-        **_program(model),
+        **calls(model),
         **(_host_code(model, model.host) if model.host else _kernels(model)),
     }
     values["options"] = _filled([f"{model.driver}.mk"], values).strip()
+    values["sessions"] = _filled(["session.h"] * bool(model.state), values)
     wrappers = list(WRAPPERS[model.driver])
     if any(kernel.launch.tensor_maps for kernel in model.kernels):  # Only these need CUDA 12.
         wrappers.insert(1, "tensor_maps.c")
+    runtime = [
+        "instance.c",
+        "memory.c",
+        *wrappers,
+        "checksum.c",
+        "weights.c",
+        "tensors.c",
+        "state.c",
+        "api.c",
+    ]
     templates = {
         f"{model.name}.h": ["model.h"],
-        f"{model.name}_runtime.c": ["instance.c", "memory.c", *wrappers, "checksum.c", "api.c"],
+        f"{model.name}_runtime.c": runtime + ["session.c"] * bool(model.state),
         "example.c": ["example.c"],
         "Makefile": ["Makefile"],
     }
@@ -55,37 +67,47 @@ def _filled(templates: Sequence[str], values: dict[str, str]) -> str:
     return re.sub(r"@(\w+)@", lambda found: values[found[1]], text)
 
 
-def _lines(lines: Iterable[str]) -> str:
-    return "".join(f"    {line}\n" for line in lines)
-
-
 def _described(name: str, type: TensorType) -> str:
     shape = ", ".join(map(str, describe(name, type).shape or ()))
     return f"{name}: {type.dtype.numpy_name}[{shape}]"
 
 
+def _groups(
+    symbols: Iterable[Variable],
+    inputs: Iterable[tuple[str, TensorType]],
+    outputs: Iterable[tuple[str, TensorType]],
+) -> dict[str, list[tuple[str, str]]]:
+    """The name and the description of each member of the arrays that a run takes."""
+    return {
+        "size": [
+            (
+                each.name,
+                f"{each.name}: from {each.low}" + ("" if math.isinf(each.high) else f" to {each.high}"),
+            )
+            for each in symbols
+        ],
+        "input": [(name, _described(name, type)) for name, type in inputs],
+        "output": [(name, _described(name, type)) for name, type in outputs],
+    }
+
+
 def _interface(model: ExportedModel) -> dict[str, str]:
     """For the header and the example."""
-    ranges = [
-        f"{each.name}: from {each.low}" + ("" if math.isinf(each.high) else f" to {each.high}")
-        for each in model.symbols
-    ]
-    groups = {
-        "size": ([symbol.name for symbol in model.symbols], ranges),
-        "input": ([name for name, _ in model.inputs], [_described(*each) for each in model.inputs]),
-        "output": ([name for name, _ in model.outputs], [_described(*each) for each in model.outputs]),
-    }
+    groups = _groups(model.symbols, model.inputs, model.outputs)
+    session = _groups(model.session_symbols, model.session_inputs.values(), model.session_outputs.values())
     values = {}
-    for group, (names, texts) in groups.items():
-        members = zip(constants(f"TW_{model.name}_{group}".upper(), names), texts, strict=True)
-        values[f"{group}_constants"] = _lines(f"{name}, /* {string(text)} */" for name, text in members)
-        values[f"{group}_names"] = _lines(f"{string(name)}," for name in names)
-    values["usage"] = _lines(
+    for group, members in (groups | {f"session_{name}": each for name, each in session.items()}).items():
+        names = constants(f"TW_{model.name}_{group}".upper(), (name for name, _ in members))
+        values[f"{group}_constants"] = indented(
+            f"{name}, /* {string(text)} */" for name, (_, text) in zip(names, members, strict=True)
+        )
+        values[f"{group}_names"] = indented(f"{string(name)}," for name, _ in members)
+    values["usage"] = indented(
         string(f"  {group:6} {json.dumps(text)[1:-1]}\n")
-        for group, (_, texts) in groups.items()
-        for text in texts
+        for group, members in groups.items()
+        for _, text in members
     )
-    values["input_lengths"] = _lines(_length(model, type) for _, type in model.inputs)
+    values["input_lengths"] = indented(_length(model, type) for _, type in model.inputs)
     return values
 
 
@@ -95,51 +117,6 @@ def _length(model: ExportedModel, type: TensorType) -> str:
     fixed = [size for size in type.shape if isinstance(size, int)]
     factor = math.prod(fixed) * type.dtype.size * (len(fixed) + sum(powers) == len(type.shape))
     return f"{{{factor}, {{{', '.join(map(str, [*powers, 0]))}}}}},"
-
-
-def _program(model: ExportedModel) -> dict[str, str]:
-    """For checking sizes, and for calling the host program."""
-    positions = {symbol.name: position for position, symbol in enumerate(model.symbols)}
-
-    def size(value: Dim) -> str:
-        return expression(value, positions)
-
-    def checks() -> Iterator[str]:
-        for symbol in model.symbols:
-            highest = "INT64_MAX" if symbol.high >= 1 << 63 else int(symbol.high)
-            for high in (highest, *map(size, symbol.ceilings)):
-                yield f"tilewrightCheck({size(symbol.expr)}, {symbol.low}, {high}, {string(symbol.name)});"
-        for each in model.requirements:
-            subject = string(f"the sizes do not fit the model ({each.reason}): a size")
-            yield f"tilewrightCheck({size(each.left)}, {size(each.wanted)}, {size(each.wanted)}, {subject});"
-
-    def tensors() -> Iterator[str]:
-        for number, (name, type) in enumerate(model.inputs):
-            arguments = f"&inputs[{number}], {string(name)}, {size(type.bytes)}, {type.dtype.size}"
-            yield f"buffers[{number}] = take_input({arguments});"
-        if model.is_random:
-            yield f"buffers[{len(model.inputs)}] = take_key();"
-        for number, (name, type) in enumerate(model.outputs):
-            if variables(*type.shape) <= set(model.symbols):
-                subject = string(f"the inputs are too small: a size of output '{name}'")
-                shape = [
-                    size(n) if bounds(n)[0] >= 0 else f"tilewrightCheck({size(n)}, 0, INT64_MAX, {subject})"
-                    for n in type.shape
-                ]
-                array = f"(int64_t[]){{{', '.join(shape or '0')}}}"
-                yield f"buffers[{first_output + number}] = tilewrightProvide({number}, {array});"
-
-    first_output = len(model.inputs) + model.is_random
-    buffers = [f"buffers[{n}]" for n in range(first_output + len(model.outputs))]
-    return {
-        "checks": _lines(checks()),
-        "tensors": _lines(tensors()),
-        "parameters": ", ".join(["void *"] * (1 + len(buffers)) + ["int64_t"] * len(positions)),
-        "arguments": ", ".join(["current->weights", *buffers, *(f"sizes[{n}]" for n in positions.values())]),
-        "output_types": _lines(f"{{{len(type.shape)}, {type.dtype.size}}}," for _, type in model.outputs),
-        "kernel_count": str(len(model.kernels)),
-        "most_axes": str(max([1, *(len(type.shape) for _, type in model.outputs)])),
-    }
 
 
 def _host_code(model: ExportedModel, program: Program) -> dict[str, str]:
@@ -160,19 +137,21 @@ def _host_code(model: ExportedModel, program: Program) -> dict[str, str]:
             subjects[place] = f"the inputs do not fit the model ({origin.reason}): a size"
 
     def numbers(words: Sequence[int]) -> str:
-        return _lines(textwrap.wrap(", ".join("INT64_MIN" if n == -(2**63) else str(n) for n in words), 100))
+        return indented(
+            textwrap.wrap(", ".join("INT64_MIN" if n == -(2**63) else str(n) for n in words), 100)
+        )
 
     return {
-        "pool_layout": _lines(f"{name} = {value}," for name, value in layout.items()),
+        "pool_layout": indented(f"{name} = {value}," for name, value in layout.items()),
         "kernel_declarations": "".join(f"cpu_kernel PRIVATE({name});\n" for name in code.kernels),
-        "kernels": _lines(
+        "kernels": indented(
             f"device->frame[{n}] = (intptr_t)PRIVATE({name});" for name, n in code.kernels.items()
         ),
         "host_code": numbers(code.words),
         "first_frame": numbers(code.registers),
-        "subjects": _lines(f"case {place}: return {string(text)};" for place, text in subjects.items()),
+        "subjects": indented(f"case {place}: return {string(text)};" for place, text in subjects.items()),
         "arena_bytes": expression(program.arena_bytes, {name: n for n, name in enumerate(code.symbols)}),
-        "features": _lines(f"REQUIRE({feature.replace('-', '_')});" for feature in model.features),
+        "features": indented(f"REQUIRE({feature.replace('-', '_')});" for feature in model.features),
     }
 
 
@@ -189,7 +168,7 @@ def _kernels(model: ExportedModel) -> dict[str, str]:
         "kernel_declarations": "".join(
             f"extern const char PRIVATE(image_{each.image})[];\n" for each in kernels
         ),
-        "kernels": _lines(map(row, kernels)),
+        "kernels": indented(map(row, kernels)),
         "map_encoders": "\n".join(_map_encoder(each) for each in kernels if each.launch.tensor_maps),
     }
 
@@ -208,4 +187,4 @@ def _map_encoder(kernel: Kernel) -> str:
         shape = array("int64_t", each.sizes), array("int64_t", each.strides), array("cuuint32_t", each.box)
         lines.append(f"encode_map(maps[{number}], {start}, anywhere, {len(each.sizes)}, {', '.join(shape)});")
     head = f"static void maps_of_{kernel.name}(void **arguments, void *anywhere, void **maps)"
-    return f"{head} {{\n{_lines(lines)}}}\n"
+    return f"{head} {{\n{indented(lines)}}}\n"

@@ -1,7 +1,6 @@
 """Read a fully lowered module as the plain data that the runtime takes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import count
 
 from xdsl.dialects import scf
@@ -9,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilewright.host.buffers import byte_count, element_count, is_passed_on, size_of
+from tilewright.host.signature import callers_types
 from tilewright.host.weights import WeightLayout
 from tilewright.ir import gpu, hal, tile
 from tilewright.ir.graph import ops_of
@@ -18,14 +18,7 @@ from tilewright.runtime import program as rt
 
 def read_program(module: ModuleOp, target: str, binary: rt.Binary) -> rt.Program:
     (program,) = ops_of(module, hal.ProgramOp)
-    interface, types = program.record.interface, list(program.record.types)
-    for state in interface.state:  # Callers see lengths, not capacities.
-        for number, length in (
-            (state.input, state.length),
-            (len(interface.inputs) + state.output, state.new_length),
-        ):
-            shape = tuple(length if axis == state.axis else n for axis, n in enumerate(types[number].shape))
-            types[number] = replace(types[number], shape=shape)
+    interface, types = program.record.interface, callers_types(program.record)
     reader = _Reader(program, launches(module))
     instructions = reader.block(program.body)
     return rt.Program(

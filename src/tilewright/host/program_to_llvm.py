@@ -11,9 +11,10 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tilewright.base.late_sizes import variable_of
-from tilewright.base.symbolic import Dim, Variable, bounds, variables
+from tilewright.base.symbolic import Dim, bounds
 from tilewright.host.function_to_llvm import Buffer, FunctionLowering, dense_type, stored_type
 from tilewright.host.runtime_calls import POINTER, FunctionBuilder
+from tilewright.host.signature import input_symbols, room_symbols
 from tilewright.host.weights import WeightLayout
 from tilewright.ir import hal
 from tilewright.ir.attributes import encode
@@ -22,12 +23,6 @@ ENTRY = "tilewright_run"
 """The name of the function that a `hal.program` becomes."""
 
 LARGEST_SIZE = (1 << 63) - 1
-
-
-def input_symbols(signature: hal.Signature) -> list[Variable]:
-    """Those that a program's function takes, in order."""
-    inputs = signature.types[: len(signature.interface.inputs)]
-    return sorted(variables(*(size for type in inputs for size in type.shape)), key=lambda v: v.name)
 
 
 class ProgramLowering(FunctionLowering):
@@ -40,7 +35,8 @@ class ProgramLowering(FunctionLowering):
     def program(self) -> llvm.FuncOp:
         code, op = self.code, self.op
         pointers = [code.parameter(POINTER) for _ in op.body.args]
-        code.symbols = {symbol.name: code.parameter(i64) for symbol in input_symbols(op.record)}
+        symbols = input_symbols(op.record) + room_symbols(op.record)
+        code.symbols = {symbol.name: code.parameter(i64) for symbol in symbols}
         late = {inner.operands[0] for inner in op.body.ops if isinstance(inner, hal.ProvideOp)}
         for argument, pointer, type in zip(op.body.args, pointers, op.record.types, strict=True):
             if argument not in late:

@@ -138,6 +138,8 @@ static void *allocate_on_device(size_t bytes) { return allocate_on_host(bytes); 
 static void free_on_device(void *memory) { free(memory); }
 static void upload(void *target, const void *source, size_t bytes) { memcpy(target, source, bytes); }
 static void download(void *target, const void *source, size_t bytes) { memcpy(target, source, bytes); }
+static void copy_on_device(void *target, void *source, size_t bytes) { memcpy(target, source, bytes); }
+PERHAPS_UNUSED void zero_on_device(void *target, size_t bytes) { memset(target, 0, bytes); }
 
 /* Gives a slot the memory that the host program stopped for, and a quarter more than it had. */
 static void grow(int64_t *frame) {
@@ -151,7 +153,7 @@ static void run_host(void **buffers, const int64_t *sizes) {
     struct device *device = current->device;
     int64_t *frame = device->frame, given[SYMBOLS + GIVEN_SLOTS], *table = given + SYMBOLS;
     for (int n = 0; n < SYMBOLS; n++) given[n] = sizes[n];
-    table[0] = (intptr_t)current->weights;
+    table[0] = (intptr_t)current->shared->weights;
     table[1] = (intptr_t)take(TEMPORARY, @arena_bytes@);
     for (int slot = 2; slot < GIVEN_SLOTS; slot++) table[slot] = (intptr_t)buffers[slot - 2];
     for (const int64_t *start = given; !failure; start = NULL) {

@@ -40,10 +40,17 @@ struct result {
     int64_t shape[MOST_AXES];
 };
 
+/* By an instance and its sessions. The last of them frees it. */
+struct shared {
+    void *weights;
+    uint64_t seed, runs;
+    int users, threads_or_gpu;
+};
+
 struct tw_@name@_instance {
+    struct shared *shared;
     struct device *device;
     struct block *blocks;
-    void *weights;
     uint64_t key[2]; /* For random ops: the seed, and the number of the run. */
     struct result results[OUTPUTS + 1];
 };

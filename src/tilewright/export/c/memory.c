@@ -8,7 +8,7 @@ struct block {
     void *memory;
     size_t bytes;
     int purpose;
-    enum { IDLE, IN_USE, WITH_CALLER } state;
+    enum { IDLE, IN_USE, WITH_CALLER, HELD /* as a session's state */ } state;
 };
 
 static void free_block(struct block **link) {
@@ -52,5 +52,6 @@ static void *take(int purpose, int64_t wanted) {
 /* At the end of a run, its outputs pass to the caller, and those of the run before come back. */
 static void settle_blocks(void) {
     for (struct block *block = current->blocks; block; block = block->next)
-        block->state = block->state == IN_USE && block->purpose >= FIRST_HOST_OUTPUT ? WITH_CALLER : IDLE;
+        if (block->state != HELD)
+            block->state = block->state == IN_USE && block->purpose >= FIRST_HOST_OUTPUT ? WITH_CALLER : IDLE;
 }

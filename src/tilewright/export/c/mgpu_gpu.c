@@ -94,6 +94,12 @@ static void download(void *target, const void *source, size_t bytes) {
     gpu_wait(current->device->stream);
 }
 
+static void copy_on_device(void *target, void *source, size_t bytes) {
+    gpu_copy(target, source, bytes, current->device->stream);
+}
+
+PERHAPS_UNUSED void zero_on_device(void *target, size_t bytes) { gpu_fill(target, 0, 1, bytes, current->device->stream); }
+
 void mgpuStreamSynchronize(struct device *device) {
     int32_t status = 0;
     download(&status, device->status, sizeof status);

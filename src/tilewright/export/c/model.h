@@ -74,7 +74,7 @@ void tw_@name@_seed(tw_@name@_instance *instance, uint64_t seed);
 /* Frees everything and ends the threads. Null is allowed. */
 void tw_@name@_destroy(tw_@name@_instance *instance);
 
-/* Why this thread's last call of create or run failed, or "" if it did not. */
+@sessions@/* Why this thread's last call that gives a status failed, or "" if it did not. */
 const char *tw_@name@_error(void);
 
 #ifdef __cplusplus
