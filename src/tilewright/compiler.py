@@ -118,13 +118,13 @@ def _compile(
     if dump or after_pass:
         if dump:
             dump.mkdir(parents=True, exist_ok=True)
-            (dump / "00-import.mlir").write_text(f"{module!s}\n")
+            (dump / "00-import.mlir").write_text(f"{module!s}\n", "utf-8")
         for number, stage in enumerate(passes(settings), 1):
             apply_passes(module, [stage])
             if after_pass:
                 after_pass(stage, module)
             if dump:
-                (dump / f"{number:02}-{stage.name}.mlir").write_text(f"{module!s}\n")
+                (dump / f"{number:02}-{stage.name}.mlir").write_text(f"{module!s}\n", "utf-8")
         images = [target.assemble(op, unroll, dump) for op in tile.code_of(module)]
     else:
         apply_passes(module, passes(settings, "graph", "schedules"))

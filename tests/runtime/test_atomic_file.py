@@ -5,10 +5,11 @@ import sys
 import pytest
 
 from tilewright.runtime import atomic_file
+from tilewright.system import HOST
 
 
 def test_a_killed_writer_leaves_only_the_old_file(tmp_path):
-    if not (probe := atomic_file._nameless_file(tmp_path)):
+    if not (probe := HOST.nameless_file(tmp_path)):
         pytest.skip("this file system has no O_TMPFILE")
     probe.close()
     (tmp_path / "m").write_bytes(b"old")

@@ -15,9 +15,9 @@ from support.runtime_kernels import CPU_KERNELS, cpu_binary, slots
 from tilewright.base.errors import Error
 from tilewright.runtime import drivers, memory
 from tilewright.runtime.drivers.cpu import interpreter, native
-from tilewright.runtime.drivers.cpu.cores import usable_cores
 from tilewright.runtime.hal import Sizes
 from tilewright.runtime.program import Barrier, Dispatch
+from tilewright.system import HOST
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -132,7 +132,7 @@ def test_control_groups_limit_the_threads(tmp_path, monkeypatch, membership, fil
     for name, text in {**files, "proc/self/cgroup": f"4:memory:/m\n{membership}\n"}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert usable_cores(tmp_path) == expected
+    assert HOST.usable_cores(tmp_path) == expected
 
 
 @pytest.mark.parametrize("nbytes", [1, 1000, 2**20, 5 * 2**20 + 1])

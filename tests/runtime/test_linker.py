@@ -5,7 +5,6 @@ import gc
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import llvmlite.binding as llvm
 import onnx
@@ -14,9 +13,10 @@ from support.exports import command, needs
 from support.onnx_models import make_model, node, random
 
 from tilewright.base.errors import Error
-from tilewright.runtime.drivers.cpu import code_pages, interpreter
+from tilewright.runtime.drivers.cpu import interpreter
 from tilewright.runtime.drivers.cpu.elf import Block
 from tilewright.runtime.drivers.cpu.linker import Library
+from tilewright.system import HOST
 from tilewright.targets.llvm.backend import target_machine
 
 ARM = "aarch64-unknown-linux-gnu"
@@ -142,8 +142,7 @@ assert "memfd:tilewright" in open("/proc/self/maps").read()
 
 
 def test_no_executable_memory_at_all_is_an_error(images, monkeypatch):
-    libc, refuse = code_pages._libc, lambda *_: -1
-    strict = SimpleNamespace(mmap=libc.mmap, munmap=libc.munmap, mprotect=refuse, memfd_create=refuse)
-    monkeypatch.setattr(code_pages, "_libc", strict)
+    for name in ("mprotect", "memfd_create"):
+        monkeypatch.setattr(HOST.libc, name, lambda *_: -1)
     with pytest.raises(Error, match="may not map executable memory"):
         Library(images, ["total"])

@@ -10,12 +10,13 @@ import _imp
 # theirs must be registered before ours.
 import concurrent.futures.thread  # noqa: F401
 import logging  # noqa: F401
-import os
 import sys
 import threading
 import time
 from contextlib import ExitStack
 from types import FrameType
+
+from tilewright.system import HOST
 
 IMPORT_WAIT_SECONDS = 60.0
 """An import that takes longer may be waiting for the thread that forks."""
@@ -69,4 +70,4 @@ def _release_locks() -> None:
     vars(_forking).pop("held", ExitStack()).close()
 
 
-os.register_at_fork(before=_take_locks, after_in_parent=_release_locks, after_in_child=_release_locks)
+HOST.at_fork(before=_take_locks, after_in_parent=_release_locks, after_in_child=_release_locks)

@@ -10,6 +10,7 @@ from tilewright.base.errors import Error, printable
 from tilewright.cli import options
 from tilewright.cli.options import Option
 from tilewright.cli.printing import echo, note
+from tilewright.system import HOST
 from tilewright.text.generator import Generator, Prompt
 from tilewright.text.options import Keywords, checked
 
@@ -85,7 +86,8 @@ def generate(
 
 def _lines() -> Iterator[str]:
     if isinstance(sys.stdin, io.TextIOWrapper):
-        sys.stdin.reconfigure(errors="surrogateescape")  # The generator then says what is wrong.
+        # The generator then says what is wrong.
+        sys.stdin.reconfigure(encoding=HOST.stream_encoding, errors="surrogateescape")
     while sys.stdin:
         if is_typed := sys.stdin.isatty():
             echo("> ", end="", err=True)

@@ -1,12 +1,8 @@
 """The latency and the memory of a call."""
 
-import re
-import resource
-import sys
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +10,7 @@ from tilewright.base.dtypes import Array
 from tilewright.report.sampling import sample
 from tilewright.runtime.model import Model, time_commands
 from tilewright.runtime.program import Dispatch
+from tilewright.system import HOST
 
 MOST_RUNS = 1_000_000
 
@@ -56,7 +53,7 @@ def benchmark(model: Model, inputs: Mapping[str, Array], seconds: float, repeats
             for command in each.commands
         ),
         repeat_dispatches=repeats,
-        peak_memory_bytes=_peak_resident_bytes(),
+        peak_memory_bytes=HOST.peak_memory_bytes(),
         weight_bytes=program.weights.nbytes,
         arena_bytes=sum(trace.working_bytes.values()),
         input_bytes=sum(
@@ -65,10 +62,3 @@ def benchmark(model: Model, inputs: Mapping[str, Array], seconds: float, repeats
         ),
         output_bytes=sum(array.nbytes for array in model(*arrays)),
     )
-
-
-def _peak_resident_bytes() -> int:
-    """On Linux `getrusage` starts from the peak of the parent process, which may be far larger."""
-    if sys.platform != "linux":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return 1024 * int(re.findall(rb"VmHWM:\s*(\d+)", Path("/proc/self/status").read_bytes())[0])

@@ -7,6 +7,7 @@ on an EPYC, the first write to 2 MiB took 0.15 ms in a huge page that was at han
 
 import ctypes
 import mmap
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,9 @@ from tilewright.runtime.memory import HUGE_PAGE
 
 PATIENCE_SECONDS = 0.02
 """How much longer than small pages the huge ones may take in all."""
+_IS_LINUX = sys.platform == "linux"
+"""Elsewhere, nothing here does anything."""
+_DISCARD = 4
 _SAMPLE_BYTES = HUGE_PAGE // 8
 _SET_THP_DISABLE, _GET_THP_DISABLE = 41, 42
 _POPULATE_WRITE = 23
@@ -28,7 +32,7 @@ def while_quick(block: Array) -> Iterator[Callable[[int], None]]:
 
     Afterwards the system may merge the small pages in the background.
     """
-    if block.nbytes <= HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
+    if block.nbytes <= HUGE_PAGE or not _IS_LINUX:
         yield lambda _: None
         return
     small, lost = _small_pages_seconds(), 0.0
@@ -52,10 +56,15 @@ def populate(part: Array) -> None:
     advise(part[-part.ctypes.data % mmap.PAGESIZE :], _POPULATE_WRITE)
 
 
+def discard(part: Array) -> None:
+    """Give back whole pages that will not be read again."""
+    advise(part, _DISCARD)
+
+
 @contextmanager
 def avoided() -> Iterator[None]:
     """In the whole process, NumPy's arrays too, for work that writes memory once and runs nothing on it."""
-    prctl = getattr(ctypes.CDLL(None), "prctl", lambda *_: 0)
+    prctl = ctypes.CDLL(None).prctl if _IS_LINUX else lambda *_: 0
     before = prctl(_GET_THP_DISABLE, 0, 0, 0, 0)
     prctl(_SET_THP_DISABLE, 1, 0, 0, 0)
     try:
@@ -78,4 +87,5 @@ def _seconds_to_clear(address: int, nbytes: int) -> float:
 
 
 def advise(block: Array, advice: int) -> None:
-    ctypes.CDLL(None).madvise(ctypes.c_void_p(block.ctypes.data), ctypes.c_size_t(block.nbytes), advice)
+    if _IS_LINUX:
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(block.ctypes.data), ctypes.c_size_t(block.nbytes), advice)

@@ -1,18 +1,14 @@
 """Host memory for weights, arenas and results."""
 
-import mmap
-import os
-from contextlib import suppress
-
 import numpy as np
 
-from tilewright.base.control_groups import memory_limits
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.runtime.program import ALIGNMENT
+from tilewright.system import HOST
 
 HUGE_PAGE = 2 << 20
-PHYSICAL_BYTES = min([os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE, *memory_limits()])
+PHYSICAL_BYTES = HOST.memory_bytes()
 """The machine's memory, or as much of it as the control groups of this process allow."""
 
 
@@ -25,8 +21,7 @@ def allocate(nbytes: int) -> Array:
         if nbytes < HUGE_PAGE // 2:
             block, alignment = np.zeros(nbytes + ALIGNMENT, np.uint8), ALIGNMENT
         else:
-            pages = mmap.mmap(-1, nbytes + -nbytes % HUGE_PAGE + HUGE_PAGE, flags=mmap.MAP_PRIVATE)
-            prefer_huge_pages(pages)
+            pages = HOST.zeroed_pages(nbytes + -nbytes % HUGE_PAGE + HUGE_PAGE)
             block, alignment = np.frombuffer(pages, np.uint8), HUGE_PAGE
     except (MemoryError, OSError):
         raise out_of_memory(nbytes) from None
@@ -40,11 +35,6 @@ def aligned(data: Array) -> Array:
     copy = allocate(data.nbytes)
     copy[:] = data
     return copy
-
-
-def prefer_huge_pages(pages: mmap.mmap) -> None:
-    with suppress(AttributeError, OSError):  # Only Linux has them, and only if it was built with them.
-        pages.madvise(mmap.MADV_HUGEPAGE)
 
 
 def out_of_memory(nbytes: int) -> Error:

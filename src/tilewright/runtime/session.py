@@ -1,7 +1,6 @@
 """Calls that carry a model's state from one to the next, on the device."""
 
 import math
-import os
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,6 +20,7 @@ from tilewright.runtime.instance import Instance, Plan, StateMove
 from tilewright.runtime.outputs import Outputs, new_output
 from tilewright.runtime.program import Program
 from tilewright.runtime.random_keys import RandomKeys
+from tilewright.system import HOST
 
 LEAST_ROOM = 64
 
@@ -229,7 +229,7 @@ def _renew_locks() -> None:
         session._lock = threading.Lock()
 
 
-os.register_at_fork(after_in_child=_renew_locks)
+HOST.at_fork(after_in_child=_renew_locks)
 
 
 def room_for(length: int) -> int:

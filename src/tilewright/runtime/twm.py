@@ -1,7 +1,6 @@
 """The `.twm` file: a header, the manifest, code and weights. See docs/file-format.md."""
 
 import hashlib
-import mmap
 import os
 import struct
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from tilewright.runtime.atomic_file import replacing, write_behind
 from tilewright.runtime.drivers.cpu.cores import map_on_cores
 from tilewright.runtime.program import Program
 from tilewright.runtime.variants import for_this_machine
+from tilewright.system import HOST
 
 MAGIC = b"\x89TWM\r\n\x1a\n"
 VERSION = 2
@@ -44,7 +44,7 @@ def save(program: Program, path: str | os.PathLike[str], *, consume: bool = Fals
         for start in range(0, weights.nbytes, CHUNK):
             write_behind(file, (chunk := weights[start : start + CHUNK]).data)
             if consume and chunk.nbytes == CHUNK:
-                huge_pages.advise(chunk, mmap.MADV_DONTNEED)
+                huge_pages.discard(chunk)
 
 
 def load(path: str | os.PathLike[str], threads: int | None = None) -> Program:
@@ -106,7 +106,7 @@ def _read(file: BinaryIO, threads: int | None) -> Program:
 
     def fill(part: memoryview, offset: int) -> None:
         while part:
-            if not (count := os.preadv(file.fileno(), [part], offset)):
+            if not (count := HOST.read_at(file, part, offset)):
                 raise Error(_CHANGED)
             part, offset = part[count:], offset + count
 

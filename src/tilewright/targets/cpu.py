@@ -20,8 +20,9 @@ from tilewright.kernels.cpu.winograd_schedule import choose_winograd
 from tilewright.kernels.generators import Form
 from tilewright.kernels.knobs import Knobs
 from tilewright.runtime.drivers.cpu.cores import usable_cores
-from tilewright.runtime.drivers.cpu.linker import host_features
+from tilewright.runtime.drivers.cpu.linker import host_features, host_triple
 from tilewright.runtime.program import Binary
+from tilewright.system import HOST
 from tilewright.targets.llvm.backend import object_code, target_machine
 from tilewright.targets.llvm.cpu_emitter import CpuEmitter
 from tilewright.targets.target import Target
@@ -145,7 +146,7 @@ def _named(name: str) -> CpuTarget:
 
 
 def _host_target() -> CpuTarget:
-    triple, present = llvm.get_process_triple(), host_features()
+    triple, present = host_triple(), host_features()
     families = _ARM_FAMILIES if triple.startswith(("aarch64", "arm64")) else _X86_FAMILIES
     family = next((f for f in families if f is NEON or present.issuperset(f.features)), None)
     if family is None:
@@ -153,9 +154,7 @@ def _host_target() -> CpuTarget:
             "this processor is not supported: Tilewright needs x86-64 with AVX2 and FMA, or 64-bit Arm"
         )
     machine = replace(family.machine, cores=usable_cores())
-    level2 = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
-    if level2.exists():
-        machine = replace(machine, l2_bytes=int(level2.read_text().strip().removesuffix("K")) * KIB)
+    machine = replace(machine, l2_bytes=HOST.level2_bytes() or machine.l2_bytes)
     return replace(
         family,
         triple=triple,

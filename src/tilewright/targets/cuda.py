@@ -44,7 +44,7 @@ class CudaTarget(GpuTarget):
             ptx = ptx.replace(b"ld.global.nc.", b"ld.global.")
         ptx += (READS_BLOCK + b"\n") * emitter.reads_block
         if dump:
-            (dump / f"{op.record.name}.ll").write_text(str(optimised(text, machine, unroll)))
+            (dump / f"{op.record.name}.ll").write_text(str(optimised(text, machine, unroll)), "utf-8")
             (dump / f"{op.record.name}.ptx").write_bytes(ptx)
         return ptx
 

@@ -8,7 +8,6 @@ The code is run, so a folder or an entry that another user could have written is
 import hashlib
 import json
 import os
-import stat
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -16,6 +15,8 @@ from pathlib import Path
 
 import llvmlite
 import llvmlite.binding as llvm
+
+from tilewright.system import HOST
 
 SHARDS = 64
 SHARD_BYTES = 4 << 20
@@ -53,8 +54,7 @@ def _place(description: Sequence[object]) -> tuple[Path, bytes] | None:
 def cache_folder() -> Path | None:
     if chosen := os.environ.get("TILEWRIGHT_CACHE"):
         return None if chosen.strip().lower() == "off" else Path(os.path.expanduser(chosen))
-    bases = map(Path, (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")))
-    return next((base / "tilewright" for base in bases if base.is_absolute()), None)
+    return HOST.cache_folder()
 
 
 @cache
@@ -72,15 +72,13 @@ def make_private(folder: Path, shard: Path) -> bool:
     try:
         for level in (folder, shard.parent, shard):
             level.mkdir(0o700, parents=True, exist_ok=True)
-            if level != shard.parent and not is_private(level.stat(follow_symlinks=level == folder)):
+            if level != shard.parent and not HOST.is_private(
+                level, level.stat(follow_symlinks=level == folder)
+            ):
                 return False
     except OSError:
         return False
     return True
-
-
-def is_private(status: os.stat_result) -> bool:
-    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 def _checksum(key: bytes, code: bytes) -> bytes:
@@ -89,8 +87,8 @@ def _checksum(key: bytes, code: bytes) -> bytes:
 
 def _read(path: Path, key: bytes) -> bytes | None:
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            if not is_private(os.fstat(file.fileno())):
+        with open(path, "rb", opener=HOST.open_plainly) as file:
+            if not HOST.is_private(path, os.fstat(file.fileno())):
                 return None
             entry = file.read()
     except OSError:
@@ -107,7 +105,7 @@ def _write(path: Path, entry: bytes) -> None:
         return
     evict(path.parent, SHARD_BYTES - max(len(entry), BLOCK_BYTES))
     draft = path.with_name(f"{PREFIX}{os.urandom(8).hex()}")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+    with open(draft, "xb", opener=HOST.open_plainly) as file:
         file.write(entry)
     draft.replace(path)
 

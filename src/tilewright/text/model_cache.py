@@ -15,12 +15,12 @@ from tilewright.runtime import twm
 from tilewright.runtime.drivers.cpu.cores import usable_cores
 from tilewright.runtime.drivers.cpu.linker import host_features
 from tilewright.runtime.program import Program
+from tilewright.system import HOST
 from tilewright.targets.kernel_cache import (
     PREFIX,
     cache_folder,
     compiler_version,
     evict,
-    is_private,
     make_private,
 )
 
@@ -34,7 +34,7 @@ def cached(
     if (path := _place(files, options)) is None:
         return make()
     with suppress(OSError, Error):
-        if path.is_file() and is_private(path.lstat()):
+        if path.is_file() and HOST.is_private(path, path.lstat()):
             with suppress(OSError):
                 os.utime(path)
             return twm.load(path, threads)

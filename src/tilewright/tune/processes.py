@@ -9,12 +9,12 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from multiprocessing import forkserver, resource_tracker
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
 from tilewright.runtime.drivers.cpu.cores import usable_cores
+from tilewright.system import HOST
 from tilewright.tune import measuring
 from tilewright.tune.workers import BUILD_SECONDS, MEASURE_SECONDS, Job, Knobs, Measurement
 
@@ -51,9 +51,10 @@ def _measure(job: Job, built: bytes | None) -> Measurement:
 
 
 class _Worker:
-    """It is started when it is needed, by a server that has imported the compiler already."""
+    """It is started when it is needed."""
 
-    def __init__(self) -> None:
+    def __init__(self, context: Any) -> None:
+        self._context = context
         self._process: BaseProcess | None = None
         self.is_busy = False
 
@@ -61,9 +62,8 @@ class _Worker:
         if self.is_busy or (self._process and not self._process.is_alive()):
             self.stop()
         if self._process is None:
-            context = multiprocessing.get_context("forkserver")
-            self.connection, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(theirs,), daemon=True)
+            self.connection, theirs = self._context.Pipe()
+            process = self._context.Process(target=_serve, args=(theirs,), daemon=True)
             process.start()
             self._process = process
             theirs.close()
@@ -91,25 +91,14 @@ class _Worker:
         self._process, self.is_busy = None, False
 
 
-def _start_server() -> None:
-    """It imports while the caller compiles, under an inherited mask that keeps Ctrl-C away."""
-    resource_tracker.ensure_running()  # Starting this would lift the mask.
-    usual = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
-        forkserver.ensure_running()
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, usual)
-
-
 class LocalWorkers:
     def __init__(
         self, build_seconds: float = BUILD_SECONDS, measure_seconds: float = MEASURE_SECONDS
     ) -> None:
-        forkserver.set_forkserver_preload([__name__, "tilewright.tune.tasks"])
-        _start_server()
+        context = HOST.worker_context([__name__, "tilewright.tune.tasks"])
         self.width = min(usable_cores(), MOST_BUILDERS)
-        self._builders = [_Worker() for _ in range(self.width)]
-        self._runner = _Worker()
+        self._builders = [_Worker(context) for _ in range(self.width)]
+        self._runner = _Worker(context)
         self._build_seconds, self._measure_seconds = build_seconds, measure_seconds
 
     def measure(

@@ -6,11 +6,15 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from tilewright.runtime.drivers.cpu.linker import KEEPS_X18
 from tilewright.targets.llvm.no_unroll import mark_loops
 
 
 @cache
 def target_machine(triple: str, cpu: str, features: str) -> Any:
+    """Arm code keeps off x18, so that it also runs on macOS."""
+    if triple.startswith("aarch64"):
+        features = ",".join(filter(None, [features, "+reserve-x18"]))
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(triple)
@@ -46,9 +50,11 @@ def optimised(text: str, machine: Any, unroll: bool = True, context: Any = None)
 
 def object_code(text: str, machine: Any, unroll: bool, listings: Path | None = None) -> bytes:
     """`listings` is a path to which suffixes are added. Emitting changes a module, so they get their own."""
+    if machine.triple.startswith("aarch64"):
+        text += f'\nsource_filename = "{KEEPS_X18}"\n'
     if listings:
-        listings.with_suffix(".ll").write_text(str(module := optimised(text, machine, unroll)))
-        listings.with_suffix(".s").write_text(machine.emit_assembly(module))
+        listings.with_suffix(".ll").write_text(str(module := optimised(text, machine, unroll)), "utf-8")
+        listings.with_suffix(".s").write_text(machine.emit_assembly(module), "utf-8")
     return bytes(machine.emit_object(optimised(text, machine, unroll, llvm.create_context())))
 
 

@@ -11,7 +11,10 @@ from typing import Any, TypeAlias, TypeVar
 
 from llvmlite import ir
 
+from tilewright.system.native_calls import NativeCalls
+
 WORD = ir.IntType(64)
+STACK_PAGE = 4096
 Operand: TypeAlias = "Word | int"
 Case = TypeVar("Case", bound=int)
 
@@ -99,13 +102,21 @@ class Word:
 class Function:
     """A function from words to a word. On 64-bit targets, C passes pointers the same way."""
 
-    def __init__(self, module: Any, name: str, arity: int) -> None:
+    def __init__(self, module: Any, name: str, arity: int, system: NativeCalls) -> None:
         function = ir.Function(module, ir.FunctionType(WORD, [WORD] * arity), name)
         function.attributes.add("nounwind")
-        self.module = module
+        self.module, self.system = module, system
         self.builder = ir.IRBuilder(function.append_basic_block())
         self.arguments = [Word(self, argument) for argument in function.args]
         self._exits: list[Any] = []
+
+    def enter_from_system(self) -> None:
+        """Begins a function that the system calls, and that goes on to call kernels."""
+        self.builder.function.calling_convention = self.system.entry_convention
+        if pages := self.system.stack_to_touch // STACK_PAGE:
+            here = self.stack(1)
+            with self.loop(1, pages + 1) as page:
+                (here - page * STACK_PAGE).load("seq_cst")
 
     def widen(self, value: Any) -> Word:
         return Word(self, self.builder.zext(value, WORD))

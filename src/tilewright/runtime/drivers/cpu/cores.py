@@ -1,23 +1,18 @@
 """How many threads this process can keep busy."""
 
-import math
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 from typing import TypeVar
 
-from tilewright.base.control_groups import ROOT, cpu_limits
+from tilewright.system import HOST
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
-def usable_cores(root: Path = ROOT) -> int:
-    """The CPUs of the affinity mask, or fewer if a control group grants less time than that."""
-    # Round down: threads that spin past the quota would get the whole process throttled.
-    return max(1, math.floor(min([len(os.sched_getaffinity(0)), *cpu_limits(root)])))
+def usable_cores() -> int:
+    return HOST.usable_cores()
 
 
 def map_on_cores(function: Callable[[T], R], items: Sequence[T], threads: int | None = None) -> list[R]:

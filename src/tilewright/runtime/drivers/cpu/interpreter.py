@@ -10,16 +10,17 @@ from tilewright.runtime.drivers.cpu import native
 from tilewright.runtime.drivers.cpu.builder import Function, Operand, Word
 from tilewright.runtime.drivers.cpu.host_code import Frame, Header, Job, Op, Stop
 from tilewright.runtime.drivers.cpu.native import MAX_UNITS
+from tilewright.system.native_calls import LINUX, NativeCalls
 
 ENTRY_POINTS = ("tw_advance", "tw_worker", "tw_fill", "tw_copy")
 SCRATCH_SPACING = 128
 """Two cache lines, which some cores fetch as a pair."""
 
 
-def build_module(triple: str) -> Any:
+def build_module(triple: str, system: NativeCalls = LINUX) -> Any:
     """With the thread pool."""
-    module = native.build_module(triple)
-    _Interpreter(Function(module, "tw_advance", 5)).write()
+    module = native.build_module(triple, system)
+    _Interpreter(Function(module, "tw_advance", 5, system)).write()
     return module
 
 
@@ -36,6 +37,7 @@ class _Interpreter:
 
     def write(self) -> None:
         code, words, frame, given = self.code, self.words, self.frame, self.given
+        code.enter_from_system()
         with code.when(given):
             frame[Frame.NEXT], frame[Frame.STATUS], symbols = Header.CODE, 0, words[Header.SYMBOLS]
             with code.loop(0, symbols) as number:
@@ -44,7 +46,7 @@ class _Interpreter:
                 frame[number * 2 + Frame.SLOTS] = given[symbols + number]
         with code.when(frame[Frame.LOG]):
             self.log(0, code.call("tw_now"))
-        self.second = code.call("time", 0)
+        self.second = code.call(code.system.seconds, 0)
         steps: dict[Op, Callable[[], object]] = {
             Op.PREPARE: self.prepare,
             Op.RUN: self.run,
@@ -100,7 +102,7 @@ class _Interpreter:
             self.stop_if(self.frame[Frame.LOG] >= self.frame[Frame.LOG_END], Stop.LOG_IS_FULL)
 
     def pause(self) -> None:
-        self.stop_if(self.code.call("time", 0).differs(self.second), Stop.PAUSED)
+        self.stop_if(self.code.call(self.code.system.seconds, 0).differs(self.second), Stop.PAUSED)
 
     def checked(self, operation: str) -> None:
         result, overflowed = self.value(1).checked(operation, self.value(2))

@@ -11,7 +11,6 @@ nothing of a command before it has claimed units, and the command cannot end unt
 The pool serves one command at a time. A leader that finds it busy does that command alone.
 """
 
-import time
 from enum import IntEnum
 from typing import Any
 
@@ -19,6 +18,7 @@ from llvmlite import ir
 
 from tilewright.runtime.drivers.cpu.builder import Function, Operand, Word
 from tilewright.runtime.drivers.cpu.host_code import TRANSFER_BYTES, Job
+from tilewright.system.native_calls import NativeCalls
 
 MAX_THREADS = 1024
 UNIT_BITS = 26
@@ -52,16 +52,16 @@ class Lane(IntEnum):
     WORDS = 64
 
 
-def build_module(triple: str) -> Any:
+def build_module(triple: str, system: NativeCalls) -> Any:
     module = ir.Module("pool")
     module.triple = triple
-    _now(Function(module, "tw_now", 0))
-    _run(Function(module, "tw_run", 5))
-    _work(Function(module, "tw_work", 3))
-    _worker(Function(module, "tw_worker", 1))
-    _share(Function(module, "tw_share", 6))
-    _fill(Function(module, "tw_fill", 5))
-    _copy(Function(module, "tw_copy", 5))
+    _now(Function(module, "tw_now", 0, system))
+    _run(Function(module, "tw_run", 5, system))
+    _work(Function(module, "tw_work", 3, system))
+    _worker(Function(module, "tw_worker", 1, system))
+    _share(Function(module, "tw_share", 6, system))
+    _fill(Function(module, "tw_fill", 5, system))
+    _copy(Function(module, "tw_copy", 5, system))
     return module
 
 
@@ -71,7 +71,13 @@ def _lane(pool: Word, thread: Operand) -> Word:
 
 def _now(code: Function) -> None:
     moment = code.stack(2)
-    code.call("clock_gettime", time.CLOCK_MONOTONIC, moment)
+    if code.system.clock is None:
+        code.call("QueryPerformanceCounter", moment)
+        code.call("QueryPerformanceFrequency", moment.at(1))
+        ticks, rate = moment[0], moment[1]
+        moment[0], moment[1] = ticks // rate, ticks % rate * 1_000_000_000 // rate
+    else:
+        code.call("clock_gettime", code.system.clock, moment)
     code.give(moment[0] * 1_000_000_000 + moment[1])
 
 
@@ -122,11 +128,12 @@ def _spin(code: Function, address: Word, value: Operand, until_equal: bool) -> W
         code.leave_if(came[0])
         code.pause()
     with code.when(came[0].equals(0)):
-        code.call("sched_yield")
+        code.call(code.system.yield_core)
     return came[0]
 
 
 def _worker(code: Function) -> None:
+    code.enter_from_system()
     (lane,) = code.arguments
     pool, epoch = lane[Lane.POOL], lane.at(Lane.EPOCH)
     thread = (lane - _lane(pool, 0)) // (Lane.WORDS * 8)
@@ -149,21 +156,21 @@ def _worker(code: Function) -> None:
 
 def _sleep(code: Function, lane: Word, seen: Word) -> None:
     """Either this sees the leader's new epoch, or the leader sees `ASLEEP`."""
-    code.call("pthread_mutex_lock", lane.at(Lane.MUTEX))
+    code.call(code.system.lock, lane.at(Lane.MUTEX))
     with code.forever():
         lane.at(Lane.ASLEEP).store(1, "seq_cst")
         code.leave_if(lane.at(Lane.EPOCH).load("seq_cst").differs(seen))
-        code.call("pthread_cond_wait", lane.at(Lane.CONDITION), lane.at(Lane.MUTEX))
+        code.call(code.system.wait, lane.at(Lane.CONDITION), lane.at(Lane.MUTEX), *code.system.wait_options)
     lane.at(Lane.ASLEEP).store(0, "monotonic")
-    code.call("pthread_mutex_unlock", lane.at(Lane.MUTEX))
+    code.call(code.system.unlock, lane.at(Lane.MUTEX))
 
 
 def _wake(code: Function, lane: Word) -> None:
     with code.when(lane.at(Lane.ASLEEP).load("monotonic")):
-        code.call("pthread_mutex_lock", lane.at(Lane.MUTEX))
+        code.call(code.system.lock, lane.at(Lane.MUTEX))
         lane.at(Lane.ASLEEP).store(0, "monotonic")
-        code.call("pthread_mutex_unlock", lane.at(Lane.MUTEX))
-        code.call("pthread_cond_signal", lane.at(Lane.CONDITION))
+        code.call(code.system.unlock, lane.at(Lane.MUTEX))
+        code.call(code.system.wake, lane.at(Lane.CONDITION))
 
 
 def _share(code: Function) -> None:

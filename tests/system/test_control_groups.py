@@ -1,6 +1,6 @@
 import pytest
 
-from tilewright.base.control_groups import memory_limits
+from tilewright.system.control_groups import memory_limits
 
 CONTAINER = "40 36 0:36 /docker/id /sys/fs/cgroup/memory rw shared:5 - cgroup cgroup rw,memory\n"
 HYBRID = "46 36 0:42 / /sys/fs/cgroup/unified rw - cgroup2 cgroup2 rw\n"
