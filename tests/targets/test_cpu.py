@@ -66,3 +66,12 @@ def test_a_masked_load_keeps_its_mask_when_its_result_is_selected_by_the_same_on
     x = random(33, 4, 13)
     model = guarded_model(compiled(function, x, dynamic=[13]).program, at_end=True)
     in_child(lambda: model(x))
+
+
+@pytest.mark.parametrize(("name", "precision"), [("neoverse-v2", None), ("apple-m1", "int8")])
+def test_an_arm_tile_multiplies_by_element_and_does_not_spill(name, precision, tmp_path):
+    module = build(lambda x: matmul(x, x.builder.constant(random(256, 128))), [random(120, 256)])
+    compile_module(module, Settings(f"cpu:{name}", precision=precision, dump=tmp_path))
+    blocks = re.split(r"\n\.LBB|\tb\.", max(tmp_path.glob("multiply_*.s")).read_text())
+    count, loop = max((len(re.findall(r"(?:fmla|sdot)\s.*\[\d\]", block)), block) for block in blocks)
+    assert count == 5 * 4 * 4 and not re.search(r"\[sp|dup|ld1r", loop)

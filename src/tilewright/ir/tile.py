@@ -43,11 +43,11 @@ ARITY = {
     ),
     **dict.fromkeys(["add", "sub", "mul", "div", "rem", "min", "max", "and", "or", "xor"], 2),
     **dict.fromkeys(["shift_left", "shift_right", "equal", "not_equal", "less", "less_equal"], 2),
-    **dict.fromkeys(["fma", "select"], 3),
+    **dict.fromkeys(["fma", "multiply_add", "select"], 3),
 }
 """`min` and `max` take integers only. Integer division, shifts and float conversions must be in range.
 
-`exp2` is a GPU's approximation, for f32.
+`exp2` is a GPU's approximation, for f32. `multiply_add` is a CPU's `fma`, or without one rounds twice.
 """
 
 

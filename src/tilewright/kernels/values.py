@@ -134,6 +134,10 @@ class Value:
         """`self * factor + addend`, for floats with one rounding."""
         return self.apply("fma", factor, addend) if self.dtype.is_float else self * factor + addend
 
+    def multiply_add(self, factor: Operand, addend: Operand) -> Value:
+        """For a CPU's sums of products, which need not pay for one rounding where it has no `fma`."""
+        return self.apply("multiply_add", factor, addend) if self.dtype.is_float else self * factor + addend
+
     def equals(self, other: Operand) -> Value:
         return self.apply("equal", other)
 

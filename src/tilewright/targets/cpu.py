@@ -25,6 +25,7 @@ from tilewright.runtime.program import Binary
 from tilewright.system import HOST
 from tilewright.targets.llvm.backend import object_code, target_machine
 from tilewright.targets.llvm.cpu_emitter import CpuEmitter
+from tilewright.targets.llvm.old_x86_emitter import OldX86Emitter
 from tilewright.targets.target import Target
 
 KIB = 1024
@@ -84,18 +85,25 @@ class CpuTarget(Target):
         return Binary(self.driver, self.triple, self.features, images)
 
     def emit(self, code: Sequence[tile.KernelOp | tile.FunctionOp]) -> str:
-        emitter = CpuEmitter(self.machine, self.features, self.tuning)
+        emitter = (CpuEmitter if self.machine.fuses else OldX86Emitter)(
+            self.machine, self.features, self.tuning
+        )
         for op in code:
             emitter.add(op)
         return emitter.text()
 
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+_V2 = "sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt"
 _V3 = "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"
 _V4 = *_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"
 _AVX2 = CpuTarget(_X86, "x86-64-v3", _V3, CpuMachine(32, 16, 512 * KIB, 8), "movbe")
 _AVX512 = CpuTarget(_X86, "x86-64-v4", _V4, CpuMachine(64, 32, 1024 * KIB, 8, permutes=True), "avx512vl")
-NEON = CpuTarget(_ARM, "generic", ("neon",), CpuMachine(16, 32, 1024 * KIB, 8), "neon")
+NEON = CpuTarget(_ARM, "generic", ("neon",), CpuMachine(16, 32, 1024 * KIB, 8, by_element=True), "neon")
+_SSE2 = CpuTarget(_X86, "x86-64", ("sse2",), CpuMachine(16, 16, 256 * KIB, 8, fuses=False), "sse2")
+SSE2 = _SSE2.with_instruction("pmaddwd128")
+SSE4 = replace(SSE2, baseline="x86-64-v2", features=_V2, family="sse4.2")
+AVX = CpuTarget(_X86, "x86-64-v2", (*_V2, "avx"), replace(_SSE2.machine, vector_bytes=32), "avx")
 AVX2 = _AVX2.with_instruction("pmaddwd256").with_instruction("pmaddubsw256")
 AVX512 = _AVX512.with_instruction("pmaddwd512").with_instruction("pmaddubsw512")
 AVX2_VNNI = replace(_AVX2, family="avxvnni").with_instruction("vpdpbusd", "avxvnni")
@@ -107,13 +115,16 @@ AMX = AVX512_BF16.with_instruction("tdpbusd", "amx-tile", "amx-int8").with_instr
 NEON_DOT = replace(NEON, family="dotprod").with_instruction("sdot", "dotprod")
 NEON_MATRICES = NEON_DOT.with_instruction("smmla", "i8mm").with_instruction("bfmmla", "bf16")
 
-_X86_FAMILIES = AMX, AVX512_BF16, AVX512_VNNI, AVX512, AVX2_VNNI, AVX2
+_X86_FAMILIES = AMX, AVX512_BF16, AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, AVX, SSE4, SSE2
 _ARM_FAMILIES = NEON_MATRICES, NEON_DOT, NEON
 """Best first."""
 
 _PROCESSORS = {
     name: replace(family, tuning=name)
     for family, names in [
+        (SSE2, "x86-64"),
+        (SSE4, "x86-64-v2 nehalem westmere silvermont goldmont tremont"),
+        (AVX, "sandybridge ivybridge"),
         (AVX2, "x86-64-v3 haswell broadwell skylake znver1 znver2 znver3"),
         (AVX2_VNNI, "alderlake raptorlake meteorlake"),
         (AVX512, "x86-64-v4 skylake-avx512"),
@@ -121,8 +132,8 @@ _PROCESSORS = {
         (AVX512_BF16, "znver4 znver5"),
         (AMX, "sapphirerapids emeraldrapids graniterapids"),
         (NEON, "cortex-a53 cortex-a72"),
-        (NEON_DOT, "cortex-a76 cortex-a78 neoverse-n1"),
-        (NEON_MATRICES, "neoverse-n2 neoverse-v1 neoverse-v2"),
+        (NEON_DOT, "cortex-a76 cortex-a78 neoverse-n1 apple-m1"),
+        (NEON_MATRICES, "neoverse-n2 neoverse-v1 neoverse-v2 apple-m2 apple-m3 apple-m4"),
     ]
     for name in names.split()
 }
@@ -148,11 +159,7 @@ def _named(name: str) -> CpuTarget:
 def _host_target() -> CpuTarget:
     triple, present = host_triple(), host_features()
     families = _ARM_FAMILIES if triple.startswith(("aarch64", "arm64")) else _X86_FAMILIES
-    family = next((f for f in families if f is NEON or present.issuperset(f.features)), None)
-    if family is None:
-        raise Error(
-            "this processor is not supported: Tilewright needs x86-64 with AVX2 and FMA, or 64-bit Arm"
-        )
+    family = next((each for each in families if present.issuperset(each.features)), families[-1])
     machine = replace(family.machine, cores=usable_cores())
     machine = replace(machine, l2_bytes=HOST.level2_bytes() or machine.l2_bytes)
     return replace(

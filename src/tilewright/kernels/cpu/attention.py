@@ -154,7 +154,7 @@ class _Workgroup:
                 total = kernel.constant(0, scores.dtype, lanes)
                 for part, depth in zip(query, depths, strict=True):
                     other = self.group.read(scores.right, scores.right_index(self.batch, depth, key))
-                    total = part.fma(other.convert(scores.dtype), total)
+                    total = part.multiply_add(other.convert(scores.dtype), total)
                 partial_sums.store(number * lanes + lane, total)
             folded = sum_each([partial_sums.load(number * lanes + lane) for number in range(lanes)])
             self.weights.buffer.store(row * self.weights.stride + run * lanes + lane, folded)

@@ -139,7 +139,7 @@ class _Workgroup:
                 for vector in kernel.loop(size // lanes):
                     query = queries.load(sharer * size + vector * lanes + lane)
                     for total, row in zip(totals, rows, strict=True):
-                        total.value = query.fma(row.load(vector * lanes + lane), total.value)
+                        total.value = query.multiply_add(row.load(vector * lanes + lane), total.value)
                 mask, folded = (
                     kernel.mask(below(run * lanes + lane, count)),
                     sum_each([x.value for x in totals]),
@@ -239,6 +239,6 @@ class _Workgroup:
             total.value += power
         factor = functions.exp_below_zero(before - shift)
         peaks.store(column, peak.value)
-        sums.store(column, sums.load(column).fma(factor, total.value))
+        sums.store(column, sums.load(column).multiply_add(factor, total.value))
         for row in kernel.loop(self.size):
             mixed.below(row).buffer.store(column, mixed.below(row).buffer.load(column) * factor)

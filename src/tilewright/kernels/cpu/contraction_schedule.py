@@ -77,10 +77,20 @@ class ContractionSchedule:
         return self.split or self.tile
 
 
+def is_by_element(machine: CpuMachine, instruction: Instruction) -> bool:
+    has_lanes = instruction.left.is_float or instruction.depth > 1
+    return machine.by_element and instruction.rows == 1 and has_lanes
+
+
 def accumulators_fit(rows: int, vectors: int, machine: CpuMachine, instruction: Instruction) -> bool:
-    """One register is kept for the broadcast of A and one for each vector of B."""
+    """One register is kept for the broadcast of A and one for each vector of B.
+
+    By element, each row of A has one. With fewer for B, as in a 6x4 tile, LLVM spills for Neoverse cores.
+    """
+    if is_by_element(machine, instruction):
+        return rows * vectors + rows + vectors <= machine.registers
     each = vectors * instruction.rows
-    others = 1 + (not instruction.accumulates)
+    others = 1 + (not instruction.accumulates or not machine.fuses)
     return -(-rows // instruction.rows) * each + each + others <= machine.registers
 
 
@@ -123,6 +133,8 @@ def best_tile(
     vectors = knobs.choose("vectors", min(shapes, key=cycles)[1], widths)
     height = min(heights(vectors, MAX_TILE_ROWS), key=lambda each: cycles((each, vectors)))
     height = knobs.choose("rows", height, heights(vectors, 14))
+    if is_by_element(machine, instruction):
+        return RegisterTile(height, vectors, lanes, instruction, lanes, by_element=True)
     # Narrow vectors do so little in a step that the loop's own instructions would crowd them out.
     unroll = knobs.choose("unroll", 1 if machine.vector_bytes >= 64 else 2, (1, 2, 4))
     return RegisterTile(height, vectors, lanes, instruction, unroll)

@@ -112,10 +112,12 @@ class Panel:
                         elif self.format.zeros:
                             weight -= tables[column][0]
                         for row in range(height):
-                            sums[row, column] = left[row].fma(weight, sums[row, column])
+                            sums[row, column] = left[row].multiply_add(weight, sums[row, column])
                 for (row, column), total in totals.items():
                     own = sums[row, column]
-                    total.value = own.fma(reader.scale(tables[column]), total.value) if scales_sums else own
+                    total.value = (
+                        own.multiply_add(reader.scale(tables[column]), total.value) if scales_sums else own
+                    )
         with kernel.when(below(0, first)):
             for (row, column), total in totals.items():
                 total.value += c.load(row * c_stride + column)

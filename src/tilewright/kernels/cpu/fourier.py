@@ -40,7 +40,9 @@ class _Number(NamedTuple):
         return _Number(self.real - other.real, self.imag - other.imag)
 
     def times(self, real: Operand, imag: Operand) -> "_Number":
-        return _Number(self.real.fma(real, -(self.imag * imag)), self.real.fma(imag, self.imag * real))
+        return _Number(
+            self.real.multiply_add(real, -(self.imag * imag)), self.real.multiply_add(imag, self.imag * real)
+        )
 
     def turned(self) -> "_Number":
         """Times -i."""
@@ -205,8 +207,10 @@ def _butterfly(x: Sequence[_Number]) -> list[_Number]:
         results[0], even, odd = results[0].plus(sums[k - 1]), x[0], None
         for n, (total, gap) in enumerate(zip(sums, gaps, strict=True), 1):
             cosine, sine = math.cos(math.tau * n * k / count), math.sin(math.tau * n * k / count)
-            even = _Number(*(a.fma(cosine, b) for a, b in zip(total, even, strict=True)))
-            odd = _Number(*(a.fma(sine, odd[part]) if odd else a * sine for part, a in enumerate(gap)))
+            even = _Number(*(a.multiply_add(cosine, b) for a, b in zip(total, even, strict=True)))
+            odd = _Number(
+                *(a.multiply_add(sine, odd[part]) if odd else a * sine for part, a in enumerate(gap))
+            )
         assert odd is not None
         results[k], results[-k] = even.plus(odd.turned()), even.minus(odd.turned())
     return results

@@ -59,6 +59,8 @@ class Instruction:
                 tile.IntrinsicOp, tile.Named(self.pairs), [words, right], DType.i16, 2 * total.lanes
             )
             right = total.builder.constant(1, DType.i16, words.lanes)
+        if self.rows == 1 and self.left is self.right is DType.i8:  # `sdot` picks a lane only of its last.
+            words, right = right, words
         name = tile.Named(self.intrinsic.format(total.lanes * total.dtype.bits))
         operands = [total, words, right] if self.accumulates else [words, right]
         result = total.builder.pure(tile.IntrinsicOp, name, operands, total.dtype, total.lanes)
@@ -66,13 +68,13 @@ class Instruction:
 
     def _plainly(self, left: Sequence[Value], right: Value, total: Value) -> Value:
         if self.depth == 1:
-            return left[0].convert(total.dtype).fma(right.convert(total.dtype), total)
+            return left[0].convert(total.dtype).multiply_add(right.convert(total.dtype), total)
         columns = total.lanes // len(left)
         for step in range(self.depth):
             a = left[0].shuffle([n // columns * self.depth + step for n in range(total.lanes)], *left[1:])
             b = right.shuffle([n % columns * self.depth + step for n in range(total.lanes)])
             a, b = (_flushed(from_stored(x, x.dtype).convert(total.dtype)) for x in (a, b))
-            total = _flushed(a.fma(b, total))
+            total = _flushed(a.multiply_add(b, total))
         return total
 
 
@@ -88,6 +90,7 @@ def multiply_add(dtype: DType) -> Instruction:
 INSTRUCTIONS = {
     each.name: each
     for each in [
+        Instruction("pmaddwd128", DType.i16, DType.i16, 2, "x86.sse2.pmadd.wd", accumulates=False),
         Instruction("pmaddwd256", DType.i16, DType.i16, 2, "x86.avx2.pmadd.wd", accumulates=False),
         Instruction("pmaddwd512", DType.i16, DType.i16, 2, "x86.avx512.pmaddw.d.512", accumulates=False),
         Instruction(

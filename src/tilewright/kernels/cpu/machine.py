@@ -18,6 +18,10 @@ class CpuMachine:
     """Beside the plain multiply-add of each type."""
     permutes: bool = False
     """Whether one instruction picks each of 16 lanes by an index."""
+    fuses: bool = True
+    """Whether it has a fused multiply-add. Without one, each product needs a register."""
+    by_element: bool = False
+    """Whether a multiply-add takes any one lane of a register as a factor, so that it needs no broadcast."""
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.computed_as.size, 4)

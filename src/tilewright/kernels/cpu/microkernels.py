@@ -107,6 +107,8 @@ class RegisterTile(Tile):
     unroll: int = 1
     streams: bool = False
     """Whether B is read only once, so that its arrival from memory sets the pace."""
+    by_element: bool = False
+    """Whether each row of A is loaded once for all the `unroll` steps, which take a lane each."""
 
     def multiply(
         self,
@@ -134,7 +136,7 @@ class RegisterTile(Tile):
             spacing = a.stride if a.step == 1 else a.step
         buffers = left, b.buffer, c.buffer, ahead
         types = [a.dtype if isinstance(a, Runs) else left.dtype, *(buffer.dtype for buffer in buffers[1:])]
-        verb = f"{'stream' if self.streams else 'multiply'}_{layout}"
+        verb = f"{'stream' if self.streams else 'multiply'}_{layout}" + "_lanes" * self.by_element
         for height in strip.heights:
             name = f"{verb}_{height}x{self.vectors}x{self.lanes}_by{self.unroll}_{self.instruction}_"
             is_needed = below(height - 1, strip.rows) + below(strip.rows, height + 1)
@@ -150,17 +152,24 @@ class RegisterTile(Tile):
         runs, depth = kernel.size_argument() if layout == "runs" else 1, kernel.size_argument()
         totals = Accumulators(kernel, self, dtype)
 
-        def step(starts: Sequence[Buffer], panel: Buffer, position: Dim) -> None:
-            if self.streams:
-                for start in range(0, self.columns * self.interleave, LINE_BYTES // b_type.size):
-                    panel.prefetch(position * b_stride + start + STREAM_BYTES // b_type.size)
-            along = position * self.interleave + kernel.lane(self.interleave)
-            rows = range(self.rows)
-            offsets = (
-                row + along * a_stride if layout == "across" else row * a_stride + along for row in rows
-            )
-            left = [(start, along) for start in starts] or [(a, offset) for offset in offsets]
-            totals.step(left, panel, position * b_stride)
+        def steps(starts: Sequence[Buffer], panel: Buffer, first: Dim, count: int) -> None:
+            together = count if self.by_element and layout != "across" else 1
+            for position in (first + offset for offset in range(0, count, together)):
+                if self.streams:
+                    for start in range(
+                        0, together * self.columns * self.interleave, LINE_BYTES // b_type.size
+                    ):
+                        panel.prefetch(position * b_stride + start + STREAM_BYTES // b_type.size)
+                along = position * self.interleave + kernel.lane(together * self.interleave)
+                rows = range(self.rows)
+                offsets = (
+                    row + along * a_stride if layout == "across" else row * a_stride + along for row in rows
+                )
+                left = [(start, along) for start in starts] or [(a, offset) for offset in offsets]
+                if together > 1:
+                    totals.steps_by_element(left, panel, [(position + n) * b_stride for n in range(together)])
+                else:
+                    totals.step(left, panel, position * b_stride)
 
         for run in kernel.loop(runs):
             addresses = [a.load(run * a_stride + row) for row in range(self.rows) if layout == "runs"]
@@ -171,10 +180,9 @@ class RegisterTile(Tile):
             for turn in kernel.loop(depth // self.unroll):
                 if not self.streams:
                     ahead.prefetch((run * depth + turn * self.unroll) * ahead_step)
-                for offset in range(self.unroll):
-                    step(starts, panel, turn * self.unroll + offset)
+                steps(starts, panel, turn * self.unroll, self.unroll)
             for position in kernel.loop(depth, depth // self.unroll * self.unroll):
-                step(starts, panel, position)
+                steps(starts, panel, position, 1)
         # Adding C last makes each call's depth a block of its own, which rounds less than one long chain.
         with kernel.when(below(0, accumulate)):
             for row, column, total in totals.results():
@@ -202,17 +210,30 @@ class Accumulators:
 
     def step(self, left: Sequence[tuple[Buffer, Dim]], panel: Buffer, start: Dim) -> None:
         """`left` says where each row's elements lie."""
-        dot, size = self.dot, self.tile.lanes * self.dot.depth // self.dot.rows
-
-        def load(buffer: Buffer, offset: Dim) -> Value:
-            return buffer.load_raw(offset) if dot.depth > 1 else buffer.load(offset)
-
-        places = (start + n * size + self.kernel.lane(size) for n in range(len(self.totals[0])))
-        right = [load(panel, place).convert(dot.right) for place in places]
+        dot, right = self.dot, list(self._right(panel, start))
         for number, row in enumerate(self.totals):
-            own = [load(*left[min(number * dot.rows + n, len(left) - 1)]) for n in range(dot.rows)]
+            own = [self._load(*left[min(number * dot.rows + n, len(left) - 1)]) for n in range(dot.rows)]
             for total, vector in zip(row, right, strict=True):
                 total.value = dot.apply(own, vector, total.value)
+
+    def steps_by_element(
+        self, left: Sequence[tuple[Buffer, Dim]], panel: Buffer, starts: Sequence[Dim]
+    ) -> None:
+        """`left` has the elements of all the steps. It takes B a vector at a time."""
+        dot, rows = self.dot, [self._load(*each) for each in left]
+        for step, start in enumerate(starts):
+            own = [_lane(row, step, dot.depth) for row in rows]
+            for column, vector in enumerate(self._right(panel, start)):
+                for elements, totals in zip(own, self.totals, strict=True):
+                    totals[column].value = dot.apply([elements], vector, totals[column].value)
+
+    def _load(self, buffer: Buffer, offset: Dim) -> Value:
+        return buffer.load_raw(offset) if self.dot.depth > 1 else buffer.load(offset)
+
+    def _right(self, panel: Buffer, start: Dim) -> Iterator[Value]:
+        size = self.tile.lanes * self.dot.depth // self.dot.rows
+        for n in range(len(self.totals[0])):
+            yield self._load(panel, start + n * size + self.kernel.lane(size)).convert(self.dot.right)
 
     def results(self) -> Iterator[tuple[int, Dim, Value]]:
         together, lanes = self.dot.rows, self.tile.lanes
@@ -222,6 +243,12 @@ class Accumulators:
                 first, *others = (x.value for x in self.totals[row // together][n * together :][:together])
                 picks = [k // width * lanes + row % together * width + k % width for k in range(lanes)]
                 yield row, column, first.shuffle(picks, *others)
+
+
+def _lane(row: Value, number: int, depth: int) -> Value:
+    return (
+        row.shuffle([number]) if depth == 1 else row.bitcast(DType.i32).shuffle([number]).bitcast(row.dtype)
+    )
 
 
 def widen(source: Buffer, target: Buffer, vectors: Dim, lanes: int) -> None:

@@ -75,7 +75,7 @@ def generate_row_product(group: Group, schedule: RowProductSchedule) -> None:
             for row in rows:
                 total = left[row][0] * right[0]
                 for a, b in zip(left[row][1:], right[1:], strict=True):
-                    total = a.fma(b, total)
+                    total = a.multiply_add(b, total)
                 sums.store(row * width + position, sums.load(row * width + position) + total)
 
     for position, _ in kernel.vector_loop(len(rows) * width, lanes):

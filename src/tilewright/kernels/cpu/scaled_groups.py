@@ -91,4 +91,4 @@ def _define_groups(tile: RegisterTile, group: int, types: Sequence[DType], kerne
         for row, column, total in sums.results():
             scaled = total.convert(DType.f32) * b_scales.load(number * tile.columns + column)
             place = row * c_stride + column
-            c.store(place, scaled.fma(a_scales.load(row * scale_stride + number), c.load(place)))
+            c.store(place, scaled.multiply_add(a_scales.load(row * scale_stride + number), c.load(place)))

@@ -50,7 +50,11 @@ def _applied(matrix: winograd.Matrix, values: Sequence[Value]) -> list[Value]:
         total = terms[0][1]  # Every row has a 1.
         for factor, value in terms[1:]:
             total = (
-                total + value if factor == 1 else total - value if factor == -1 else value.fma(factor, total)
+                total + value
+                if factor == 1
+                else total - value
+                if factor == -1
+                else value.multiply_add(factor, total)
             )
         results.append(total)
     return results
@@ -163,7 +167,7 @@ class _Workgroup:
             for column, value in enumerate(line):
                 place, weighted = self.in_square(row, column), value * weight
                 weighted = mask.select(weighted, 0) if mask else weighted
-                self.energies.store(place, weighted.fma(weighted, self.energies.load(place)))
+                self.energies.store(place, weighted.multiply_add(weighted, self.energies.load(place)))
             for column, value in enumerate(_applied(matrix, line)):
                 self.square.store(self.in_square(row, column), value)
         for across in kernel.loop(self.span):

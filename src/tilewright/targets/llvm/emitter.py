@@ -22,6 +22,7 @@ _FLOAT_INTRINSICS = {
     "floor": "floor",
     "ceil": "ceil",
     "fma": "fma",
+    "multiply_add": "fma",
 }
 _INSTRUCTIONS = {
     # kind: float, signed, unsigned
