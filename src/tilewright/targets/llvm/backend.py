@@ -51,7 +51,7 @@ def optimised(text: str, machine: Any, unroll: bool = True, context: Any = None)
 def object_code(text: str, machine: Any, unroll: bool, listings: Path | None = None) -> bytes:
     """`listings` is a path to which suffixes are added. Emitting changes a module, so they get their own."""
     if machine.triple.startswith("aarch64"):
-        text += f'\nsource_filename = "{KEEPS_X18}"\n'
+        text = f'source_filename = "{KEEPS_X18}"\n{text}'
     if listings:
         listings.with_suffix(".ll").write_text(str(module := optimised(text, machine, unroll)), "utf-8")
         listings.with_suffix(".s").write_text(machine.emit_assembly(module), "utf-8")
