@@ -1,5 +1,6 @@
 """What is particular to Vulkan. A lesser adapter is the installed one with limits or features taken away."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -64,6 +65,23 @@ def test_a_missing_extra_is_named_and_compiling_does_not_need_it(module, monkeyp
     model = tw.compile(make_model([node("Relu", "x", "y")], {"x": random(3)}), "vulkan")
     with pytest.raises(tw.Error, match=r"pip install 'tilewright\[vulkan\]'"):
         model(random(3))
+
+
+def test_metal_and_direct3d_adapters_are_offered_too(monkeypatch):
+    wgpu = pytest.importorskip("wgpu")
+    importlib.import_module("wgpu.backends.wgpu_native")
+    ranked = [
+        ("DiscreteGPU", "Vulkan"),
+        ("DiscreteGPU", "D3D12"),
+        ("IntegratedGPU", "Metal"),
+        ("CPU", "Vulkan"),
+    ]
+    adapters = [
+        SimpleNamespace(info={"adapter_type": kind, "backend_type": backend})
+        for kind, backend in [*ranked, ("DiscreteGPU", "OpenGL")]
+    ]
+    monkeypatch.setattr(wgpu.gpu, "enumerate_adapters_sync", lambda: adapters[::-1])
+    assert VulkanDriver()._find() == adapters[:-1]
 
 
 def test_no_adapter_is_an_error(tmp_path):

@@ -10,6 +10,8 @@ from tilewright.runtime import hal
 from tilewright.runtime.program import Binary
 
 _PREFERENCE = {"DiscreteGPU": 0, "IntegratedGPU": 1, "CPU": 3}
+_BACKENDS = ("Vulkan", "Metal", "D3D12")
+"""wgpu translates WGSL for each. A GPU that has two of them is listed twice, in this order."""
 
 
 class VulkanDriver(hal.Driver):
@@ -23,7 +25,9 @@ class VulkanDriver(hal.Driver):
         found, refusals = {}, []
         for index, adapter in enumerate(self._find()):
             try:
-                found[self.open(index, None).name] = "{device}, {description}".format_map(adapter.info)
+                found[self.open(index, None).name] = "{device}, {description} ({backend_type})".format_map(
+                    adapter.info
+                )
             except Error as reason:
                 refusals.append(reason)
         if not found:
@@ -65,11 +69,15 @@ def _adapters() -> list[Any]:
     except ImportError as reason:
         raise Error(f"Vulkan needs the package wgpu ({reason}): pip install 'tilewright[vulkan]'") from None
     with suppress(RuntimeError):  # The program has set up wgpu already.
-        extras.set_instance_extras(["Vulkan"])
-    adapters = [each for each in wgpu.gpu.enumerate_adapters_sync() if each.info["backend_type"] == "Vulkan"]
+        extras.set_instance_extras(["Vulkan", "Metal", "DX12"])
+    adapters = [each for each in wgpu.gpu.enumerate_adapters_sync() if each.info["backend_type"] in _BACKENDS]
     if not adapters:
         raise Error(
-            "there is no Vulkan adapter: install the Vulkan loader (libvulkan1) and a driver, "
-            "and check VK_ICD_FILENAMES"
+            "there is no Vulkan adapter, nor one for Metal or Direct3D 12: install a driver, "
+            "and on Linux the Vulkan loader (libvulkan1), and check VK_ICD_FILENAMES"
         )
-    return sorted(adapters, key=lambda adapter: _PREFERENCE.get(adapter.info["adapter_type"], 2))
+    return sorted(adapters, key=lambda adapter: _rank(adapter.info))
+
+
+def _rank(info: dict[str, str]) -> tuple[int, int]:
+    return _PREFERENCE.get(info["adapter_type"], 2), _BACKENDS.index(info["backend_type"])
