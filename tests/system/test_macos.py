@@ -1,4 +1,4 @@
-"""What can be checked of macOS without a Mac: the code that would run there, and the choices from `sysctl`."""
+"""What can be checked of macOS without a Mac: its code, and the choices made from `sysctl`."""
 
 import mmap
 import re
