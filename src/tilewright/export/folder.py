@@ -8,11 +8,12 @@ from pathlib import Path
 from tilewright.base.errors import Error
 from tilewright.base.settings import Settings
 from tilewright.export.c_text import word
-from tilewright.export.model import MARK, ExportedModel, compile_for_export
+from tilewright.export.compiling import compile_for_export
+from tilewright.export.model import MARK, ExportedModel
 from tilewright.export.sources import WRAPPERS, sources
 from tilewright.frontend.sources import OnnxSource, open_source
 from tilewright.runtime.atomic_file import replacing
-from tilewright.targets import find_target, full_name
+from tilewright.targets import find_target, full_name, variants_of
 
 
 def library_name(name: str) -> str:
@@ -30,7 +31,7 @@ def export_model(
     """Gives the model, and the names of its files."""
     name = library_name(name)
     settings = replace(settings, target=full_name(settings.target, settings.device))
-    if find_target(settings.target).driver not in WRAPPERS:
+    if find_target(variants_of(settings.target)[0]).driver not in WRAPPERS:
         raise Error(
             f"export has no C runtime for {settings.target}: use cpu, cuda or rocm, or compile to a .twm file"
         )

@@ -12,14 +12,19 @@ import xxhash
 from tilewright.base.late_sizes import variable_of
 from tilewright.base.signature import Requirement, TensorType
 from tilewright.base.symbolic import Dim, Variable
-from tilewright.export.c_text import constants, expression, indented, string
+from tilewright.export.c_text import constants, expression, indented, string, word
 from tilewright.export.calls import calls
-from tilewright.export.model import MARK, ExportedModel, Kernel
+from tilewright.export.model import MARK, ExportedModel, Kernel, variant_prefix
+from tilewright.export.weights import weight_layouts
 from tilewright.runtime.arguments import describe
-from tilewright.runtime.drivers.cpu import host_code, native
+from tilewright.runtime.drivers.cpu import host_code, interpreter, native
 from tilewright.runtime.program import Measure, Program
 
-WRAPPERS = {"cpu": ["cpu.c"], "cuda": ["cuda.c", "mgpu_gpu.c"], "rocm": ["hip.c", "mgpu_gpu.c"]}
+WRAPPERS = {
+    "cpu": ["cpu_features.c", "cpu.c"],
+    "cuda": ["cuda.c", "mgpu_gpu.c"],
+    "rocm": ["hip.c", "mgpu_gpu.c"],
+}
 
 
 def sources(model: ExportedModel, weights_header: bytes) -> dict[str, str]:
@@ -30,13 +35,14 @@ def sources(model: ExportedModel, weights_header: bytes) -> dict[str, str]:
         "NAME": model.name.upper(),
         "target": model.target,
         "machine": model.triple.partition("-")[0],
-        "number_option": "threads" if model.runs_on_host else "gpu",
+        "number_option": "threads" if model.host else "gpu",
         "weights_header": ", ".join(map(str, weights_header)),
         "weights_bytes": str(model.weights.nbytes),
         "weights_checksum": hex(xxhash.xxh64(model.weights.data).intdigest()),
         **_interface(model),
         **calls(model),
-        **(_host_code(model, model.host) if model.host else _kernels(model)),
+        **weight_layouts(model),
+        **(_host_code(model) if model.host else _kernels(model)),
     }
     values["options"] = _filled([f"{model.driver}.mk"], values).strip()
     values["sessions"] = _filled(["session.h"] * bool(model.state), values)
@@ -119,16 +125,35 @@ def _length(model: ExportedModel, type: TensorType) -> str:
     return f"{{{factor}, {{{', '.join(map(str, [*powers, 0]))}}}}},"
 
 
-def _host_code(model: ExportedModel, program: Program) -> dict[str, str]:
+def _host_code(model: ExportedModel) -> dict[str, str]:
     """For a CPU."""
-    code = host_code.code_of(program)
+    codes = list(map(host_code.code_of, model.programs))
     layout = {
         f"{words.__name__.upper()}_{name}": int(offset)
         for words in (native.Pool, native.Lane, host_code.Frame, host_code.Stop)
         for name, offset in words.__members__.items()
     }
-    layout |= {"MAX_THREADS": native.MAX_THREADS, "SYMBOLS": len(code.symbols)}
-    layout |= {"GIVEN_SLOTS": code.given_slots, "SLOTS": code.slots}
+    layout |= {"MAX_THREADS": native.MAX_THREADS, "VARIANTS": len(codes)}
+    layout |= {"SYMBOLS": len(codes[0].symbols), "GIVEN_SLOTS": codes[0].given_slots}
+    return {
+        "pool_layout": indented(f"{name} = {value}," for name, value in layout.items()),
+        "variant_code": "\n".join(
+            _filled(["cpu_variant.c"], _variant(n, program, codes[n]))
+            for n, program in enumerate(model.programs)
+        ),
+        "variants": indented(
+            f"{{host_code_{n}, first_frame_{n}, {len(code.registers)}, {code.slots}, "
+            f"bind_kernels_{n}, missing_feature_{n}, arena_bytes_{n}, subject_at_{n}}},"
+            for n, code in enumerate(codes)
+        ),
+    }
+
+
+def _variant(number: int, program: Program, code: host_code.HostCode) -> dict[str, str]:
+    kernels = {
+        f"PRIVATE({'' if name in interpreter.ENTRY_POINTS else variant_prefix(number)}{name})": register
+        for name, register in code.kernels.items()
+    }
     subjects = {}
     for place, origin in code.origins.items():
         if isinstance(origin, Measure):
@@ -142,16 +167,17 @@ def _host_code(model: ExportedModel, program: Program) -> dict[str, str]:
         )
 
     return {
-        "pool_layout": indented(f"{name} = {value}," for name, value in layout.items()),
-        "kernel_declarations": "".join(f"cpu_kernel PRIVATE({name});\n" for name in code.kernels),
-        "kernels": indented(
-            f"device->frame[{n}] = (intptr_t)PRIVATE({name});" for name, n in code.kernels.items()
-        ),
+        "variant": str(number),
+        "variant_target": program.target,
+        "kernel_declarations": "".join(f"cpu_kernel {name};\n" for name in kernels),
+        "kernels": indented(f"frame[{n}] = (intptr_t){name};" for name, n in kernels.items()),
         "host_code": numbers(code.words),
         "first_frame": numbers(code.registers),
         "subjects": indented(f"case {place}: return {string(text)};" for place, text in subjects.items()),
         "arena_bytes": expression(program.arena_bytes, {name: n for n, name in enumerate(code.symbols)}),
-        "features": indented(f"REQUIRE({feature.replace('-', '_')});" for feature in model.features),
+        "features": indented(
+            f"if (!HAS_{word(name)}) return {string(name)};" for name in program.binary.features
+        ),
     }
 
 

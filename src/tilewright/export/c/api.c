@@ -66,6 +66,10 @@ tilewright_status tw_@name@_run(tw_@name@_instance *instance, const int64_t *giv
     return failure;
 }
 
+const char *tw_@name@_target(const tw_@name@_instance *instance) {
+    return instance ? layouts[instance->variant].target : "";
+}
+
 void tw_@name@_seed(tw_@name@_instance *instance, uint64_t seed) {
     if (instance) instance->shared->seed = seed, instance->shared->runs = 0;
 }

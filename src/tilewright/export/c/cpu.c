@@ -11,65 +11,24 @@ typedef void cpu_kernel(void **buffers, int64_t *dims, int64_t workgroup, void *
 void *PRIVATE(tw_worker)(void *lane);
 int64_t PRIVATE(tw_advance)(int64_t *pool, int64_t threads, const int64_t *code, int64_t *frame,
     const int64_t *given);
-@kernel_declarations@
-static const int64_t host_code[] = {
-@host_code@};
 
-static const int64_t first_frame[] = {
-@first_frame@};
-
-static const char *subject_at(int64_t place) {
-    switch (place) {
-@subjects@    default: return "a size";
-    }
-}
+@variant_code@
+static const struct variant { /* Best first. */
+    const int64_t *host_code, *first_frame;
+    int frame_words, slots;
+    void (*bind_kernels)(int64_t *frame);
+    const char *(*missing_feature)(void);
+    int64_t (*arena_bytes)(const int64_t *sizes);
+    const char *(*subject_at)(int64_t place);
+} variants[VARIANTS] = {
+@variants@};
 
 struct device {
     int threads; /* The caller, and the workers that have started. */
     int64_t *pool;
     pthread_t workers[MAX_THREADS];
-    int64_t frame[sizeof first_frame / sizeof *first_frame];
+    int64_t frame[];
 };
-
-#ifdef __x86_64__
-#include <cpuid.h>
-
-static bool has_bit(unsigned leaf, unsigned subleaf, int word, int bit) {
-    unsigned words[4];
-    return __get_cpuid_count(leaf, subleaf, words, words + 1, words + 2, words + 3) && words[word] >> bit & 1;
-}
-
-/* The builtin also knows whether the system saves the wide registers. Not every compiler's knows the rest. */
-#define HAS_avx2 __builtin_cpu_supports("avx2")
-#define HAS_avx512f __builtin_cpu_supports("avx512f")
-#define HAS_fma has_bit(1, 0, 2, 12)
-#define HAS_movbe has_bit(1, 0, 2, 22)
-#define HAS_f16c has_bit(1, 0, 2, 29)
-#define HAS_bmi has_bit(7, 0, 1, 3)
-#define HAS_bmi2 has_bit(7, 0, 1, 8)
-#define HAS_avx512dq has_bit(7, 0, 1, 17)
-#define HAS_avx512cd has_bit(7, 0, 1, 28)
-#define HAS_avx512bw has_bit(7, 0, 1, 30)
-#define HAS_avx512vl has_bit(7, 0, 1, 31)
-#define HAS_avx512vnni has_bit(7, 0, 2, 11)
-#define HAS_avxvnni has_bit(7, 1, 0, 4)
-#define HAS_avx512bf16 has_bit(7, 1, 0, 5)
-#define HAS_amx_bf16 has_bit(7, 0, 3, 22)
-#define HAS_amx_int8 has_bit(7, 0, 3, 25)
-/* Linux wants to be asked for the tiles' registers: arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA). */
-#define HAS_amx_tile (has_bit(7, 0, 3, 24) && !syscall(158, 0x1023L, 18L))
-#define HAS_lzcnt has_bit(0x80000001, 0, 2, 5)
-#else
-#include <sys/auxv.h>
-#define HAS_neon (getauxval(AT_HWCAP) & HWCAP_ASIMD)
-#define HAS_dotprod (getauxval(AT_HWCAP) & HWCAP_ASIMDDP)
-#define HAS_i8mm (getauxval(AT_HWCAP2) & HWCAP2_I8MM)
-#define HAS_bf16 (getauxval(AT_HWCAP2) & HWCAP2_BF16)
-#endif
-
-#define REQUIRE(feature) \
-    if (!HAS_##feature) \
-    fail(TILEWRIGHT_CPU_UNSUPPORTED, "the model needs " #feature ", which this CPU lacks: export it for another")
 
 static long read_number(const char *path, const char *format) {
     long number = 0;
@@ -95,15 +54,27 @@ static int usable_cores(void) {
 
 static int64_t *lane_of(int thread) { return current->device->pool + POOL_LANES + LANE_WORDS * thread; }
 
+static const struct variant *choose_variant(void) {
+    const char *missing;
+    while ((missing = variants[current->variant].missing_feature()) && current->variant + 1 < VARIANTS)
+        current->variant++;
+    if (missing)
+        fail(TILEWRIGHT_CPU_UNSUPPORTED, "the model needs %s, which this CPU lacks: export it for another", missing);
+    return &variants[current->variant];
+}
+
+/* A session starts from its instance's variant, whose layout the weights have. */
 static void open_device(int threads) {
-@features@    if (threads < 0 || threads > MAX_THREADS)
+    const struct variant *variant = choose_variant();
+    if (threads < 0 || threads > MAX_THREADS)
         fail(TILEWRIGHT_BAD_ARGUMENT, "threads must be from 0 to %d, not %d", MAX_THREADS, threads);
     if (failure) return;
     if (!threads) threads = usable_cores();
-    struct device *device = current->device = allocate_zeros(sizeof *device);
+    struct device *device = current->device = allocate_zeros(sizeof *device + 8 * variant->frame_words);
     if (!device || !(device->pool = allocate_zeros(8 * (POOL_LANES + LANE_WORDS * threads)))) return;
-    memcpy(device->frame, first_frame, sizeof first_frame);
-@kernels@    for (device->threads = 1; device->threads < threads; device->threads++) {
+    memcpy(device->frame, variant->first_frame, 8 * variant->frame_words);
+    variant->bind_kernels(device->frame);
+    for (device->threads = 1; device->threads < threads; device->threads++) {
         int64_t *lane = lane_of(device->threads);
         lane[LANE_POOL] = (intptr_t)device->pool;
         pthread_mutex_init((pthread_mutex_t *)(lane + LANE_MUTEX), NULL);
@@ -128,7 +99,8 @@ static void close_device(void) {
     }
     free(device->pool);
     free((void *)(intptr_t)device->frame[FRAME_SCRATCH]);
-    for (int slot = GIVEN_SLOTS; slot < SLOTS; slot++) free((void *)(intptr_t)device->frame[FRAME_SLOTS + 2 * slot]);
+    for (int slot = GIVEN_SLOTS; slot < variants[current->variant].slots; slot++)
+        free((void *)(intptr_t)device->frame[FRAME_SLOTS + 2 * slot]);
 }
 
 static void synchronize(void) {}
@@ -151,10 +123,12 @@ static void grow(int64_t *frame) {
 
 static void run_host(void **buffers, const int64_t *sizes) {
     struct device *device = current->device;
+    const struct variant *variant = &variants[current->variant];
+    const int64_t *host_code = variant->host_code;
     int64_t *frame = device->frame, given[SYMBOLS + GIVEN_SLOTS], *table = given + SYMBOLS;
     for (int n = 0; n < SYMBOLS; n++) given[n] = sizes[n];
     table[0] = (intptr_t)current->shared->weights;
-    table[1] = (intptr_t)take(TEMPORARY, @arena_bytes@);
+    table[1] = (intptr_t)take(TEMPORARY, variant->arena_bytes(sizes));
     for (int slot = 2; slot < GIVEN_SLOTS; slot++) table[slot] = (intptr_t)buffers[slot - 2];
     for (const int64_t *start = given; !failure; start = NULL) {
         int64_t stop = PRIVATE(tw_advance)(device->pool, device->threads, host_code, frame, start);
@@ -164,7 +138,8 @@ static void run_host(void **buffers, const int64_t *sizes) {
         if (stop == STOP_KERNEL_FAILED) fail_in_kernel();
         if (stop == STOP_OVERFLOWED) overflowed();
         if (stop == STOP_CHECK_FAILED)
-            tilewrightCheck(frame[operands[0]], frame[operands[1]], frame[operands[2]], subject_at(frame[FRAME_PLACE]));
+            tilewrightCheck(frame[operands[0]], frame[operands[1]], frame[operands[2]],
+                variant->subject_at(frame[FRAME_PLACE]));
         if (stop == STOP_NEEDS_OUTPUT) {
             int64_t shape[MOST_AXES] = {0};
             for (int axis = 0; axis < instruction[1] - 4; axis++) shape[axis] = frame[operands[2 + axis]];

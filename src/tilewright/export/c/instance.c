@@ -49,6 +49,7 @@ struct shared {
 
 struct tw_@name@_instance {
     struct shared *shared;
+    int variant; /* Which processor's code runs, if there is a choice. */
     struct device *device;
     struct block *blocks;
     uint64_t key[2]; /* For random ops: the seed, and the number of the run. */

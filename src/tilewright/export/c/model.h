@@ -68,6 +68,9 @@ tilewright_status tw_@name@_create(tw_@name@_instance **instance, const char *we
 tilewright_status tw_@name@_run(tw_@name@_instance *instance, const int64_t *sizes,
     const tilewright_input *inputs, tilewright_output *outputs);
 
+/* The target whose code the instance runs. Of several processors, it is the best that this one can stand for. */
+const char *tw_@name@_target(const tw_@name@_instance *instance);
+
 /* Makes the random ops of the runs that follow repeatable. Until then, the system gives the seed. */
 void tw_@name@_seed(tw_@name@_instance *instance, uint64_t seed);
 

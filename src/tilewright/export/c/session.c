@@ -96,7 +96,7 @@ tilewright_status tw_@name@_session_create(tw_@name@_session **session, tw_@name
     if (!session || !instance) fail(TILEWRIGHT_BAD_ARGUMENT, "the session's address or the instance is null");
     tw_@name@_session *made = failure ? NULL : allocate_zeros(sizeof *made);
     if (made && (current = made->own = allocate_zeros(sizeof *current))) {
-        current->shared = instance->shared;
+        current->shared = instance->shared, current->variant = instance->variant;
         __atomic_add_fetch(&current->shared->users, 1, __ATOMIC_RELAXED);
         open_device(SHARES_HOST_MEMORY ? threads : current->shared->threads_or_gpu);
         end_creation();
