@@ -6,7 +6,7 @@ import platform
 import numpy as np
 import pytest
 from support import exports
-from support.exports import VALGRIND, Export, Failure, needs
+from support.exports import VALGRIND, Export, Failure, command, needs
 from support.onnx_models import assert_close, make_model, node, random, run_onnxruntime
 
 import tilewright as tw
@@ -91,3 +91,30 @@ def test_weights_are_stored_once_and_checked(fleet, tmp_path):
 def test_two_architectures_are_refused(tmp_path):
     with pytest.raises(tw.Error, match="for x86-64 or for Arm"):
         Export(products(), tmp_path, "cpu:x86-64-v3+neoverse-n1")
+
+
+@needs("qemu-x86_64")
+def test_processors_without_avx2_each_get_their_own(tmp_path):
+    inputs = {"x": random(5, 33)}
+    source = make_model(
+        [node("MatMul", "x w", "h"), node("Tanh", "h", "y")], inputs, {"w": random(33, 41) / 6}
+    )
+    export = Export(source, tmp_path, "cpu:x86-64+x86-64-v2+sandybridge").make()
+    (tmp_path / "name.c").write_text("""
+        #include <stdio.h>
+        #include "model.h"
+        int main(void) {
+            tw_model_instance *model;
+            return tw_model_create(&model, "model.weights", 1) || puts(tw_model_target(model)) < 0;
+        }""")
+    command("cc", "name.c", "model_runtime.c", "model.o", "-pthread", "-lm", cwd=tmp_path)
+    for processor, target in {
+        "qemu64": "x86-64",
+        "Nehalem": "x86-64-v2",
+        "SandyBridge": "sandybridge",
+    }.items():
+        under = ["qemu-x86_64", "-cpu", processor]
+        assert command(*under, "a.out", cwd=tmp_path).stdout == f"cpu:{target}\n"
+        assert_close(
+            export.example(inputs.values(), under=under), [run_onnxruntime(source, inputs)[0].ravel()]
+        )
