@@ -21,7 +21,7 @@ from onnx.reference import ReferenceEvaluator
 import tilewright as tw
 from tilewright.lowering import workers
 from tilewright.runtime.model import time_commands
-from tilewright.targets import kernel_cache
+from tilewright.targets import find_target, kernel_cache
 
 _generator = np.random.default_rng(0)
 
@@ -199,3 +199,9 @@ def test_weights_in_a_file_of_their_own_are_let_go(tmp_path):
     compiled = tw.compile(tmp_path / "m.onnx")
     (tmp_path / "weights").unlink()
     np.testing.assert_array_equal(compiled(X)[0], X + W)
+
+
+def test_arms_dot_products_are_found():
+    """The tests run on no Arm processor without them."""
+    features = find_target("cpu").features
+    assert ("dotprod" in features) == ("neon" in features)

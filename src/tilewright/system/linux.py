@@ -17,6 +17,8 @@ _OPEN_FILES = "/proc/self/fd"
 _MAP_FIXED = 0x10
 _MFD_CLOEXEC = 1
 _START_WRITEBACK = 2
+_ARM_FEATURES = {"dotprod": (16, 20), "i8mm": (26, 13), "bf16": (26, 14)}
+"""Their bits in `AT_HWCAP` or `AT_HWCAP2`."""
 _REQUEST_TILES = 158, 0x1023, 18
 """`arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)`"""
 
@@ -29,7 +31,12 @@ class Linux(Posix):
         return process_triple
 
     def usable_features(self, detected: frozenset[str]) -> frozenset[str]:
-        """Linux wants to be asked for AMX's registers, and may refuse."""
+        """Linux wants to be asked for AMX's registers, and may refuse. LLVM misses Arm's dot products."""
+        if "neon" in detected:
+            found = (
+                name for name, (word, bit) in _ARM_FEATURES.items() if self.libc.getauxval(word) >> bit & 1
+            )
+            return detected.union(found)
         if "amx-tile" in detected and self.libc.syscall(*map(ctypes.c_long, _REQUEST_TILES)):
             return frozenset(name for name in detected if not name.startswith("amx"))
         return detected
