@@ -32,6 +32,15 @@ def test_a_target_without_a_runtime(refused, source, target, message):
     assert not Path("out").exists()
 
 
+def test_a_state_gives_the_header_sessions(cli, refused):
+    onnx.save(make_model([node("Add", "h x", "next")], {"x": random(3), "h": random(3)}), "sum.onnx")
+    assert "names no output" in refused("export", "sum.onnx", "-o", "out", "--state", "y=h")
+    document = json.loads(cli("export", "sum.onnx", "-o", "out", "--state", "next=h", "--json").out)
+    assert document["state"] == {"next": "h"}
+    header = Path("out/sum.h").read_text()
+    assert "TW_SUM_SESSION_INPUT_X" in header and "TW_SUM_SESSION_INPUT_H" not in header
+
+
 def test_models_that_cannot_be_exported(refused, compiled):
     assert "takes the model's source file" in refused("export", compiled, "-o", "out")
     inputs = {"x": random(2, 3), "axes": i64(np.zeros(1))}

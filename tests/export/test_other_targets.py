@@ -200,7 +200,8 @@ def test_hopper_stores_through_a_tensor_map(cuda, tmp_path, monkeypatch):
 @needs("ld.lld-22")
 @pytest.mark.skipif(not Path("/usr/include/hip/hip_runtime_api.h").exists(), reason="needs libamdhip64-dev")
 def test_hip_links_and_reports_a_missing_gpu(tmp_path):
-    export = Export(encoder(), tmp_path, "rocm:gfx942").make()
+    export = Export(stateful(), tmp_path, "rocm:gfx942", state=STATE).make()
+    ((inputs, _, state, _),) = stateful_calls([2])
     assert b"hipMemsetD32Async" in (tmp_path / "example").read_bytes()
-    message = export.example(encoder_inputs(1, 2).values(), "--gpu", 999, status=2)
+    message = export.example([*inputs, *state], "--gpu", 999, status=2)
     assert "error: hip" in message and "failed with code" in message

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
+from tilewright.base.checkpoints import is_language_model
 from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.loading import refuse_compiled
@@ -33,7 +34,8 @@ def export(
 
     refuse_compiled(source)
     if name is None:  # The end of Qwen2.5-0.5B is no suffix.
-        name = source.stem if source.is_file() or source.suffix.lower() == ".gguf" else source.absolute().name
+        is_folder = is_language_model(source) and source.suffix.lower() != ".gguf"
+        name = source.absolute().name if is_folder else source.stem
     refuse_overwriting([output / each for each in file_names(library_name(name))], source, tuning)
     settings = Settings(
         target or "cpu",

@@ -107,7 +107,7 @@ class _Run:
     def _first_sizes(self) -> dict[Variable, Dim]:
         """Of the symbols that only the state has: what a requirement says, or else their least."""
         given = set(self.model.session_symbols)
-        others = {each.expr: each for each in self.model.symbols if each not in given}
+        others: dict[Dim, Variable] = {each.expr: each for each in self.model.symbols if each not in given}
         found: dict[Variable, Dim] = {}
         for each in self.model.requirements:
             for side, other in (each.left, each.right), (each.right, each.left):
