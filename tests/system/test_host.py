@@ -96,5 +96,5 @@ def test_a_tuning_worker_starts_and_answers():
 
 @on_windows
 def test_output_to_a_pipe_is_utf8():
-    script = "import atexit; from tilewright.cli import main; atexit.register(print, '模型'); main(['-h'])"
-    assert subprocess.check_output([sys.executable, "-c", script]).decode().split()[-1] == "模型"
+    result = subprocess.run([sys.executable, "-m", "tilewright", "run", "模型.twm"], capture_output=True)
+    assert "'模型.twm'" in result.stderr.decode()

@@ -15,8 +15,9 @@ from tilewright.system import HOST
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command and exits with its status. The imports take long enough for Ctrl-C to meet them."""
-    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a letter of a name.
-        sys.stdout.reconfigure(encoding=HOST.stream_encoding, errors="backslashreplace")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # The locale may lack a letter of a name.
+            stream.reconfigure(encoding=HOST.stream_encoding, errors="backslashreplace")
     atexit.register(gc.freeze)  # Collecting a large model's IR would delay the exit by seconds.
     try:
         with rare_collections():
