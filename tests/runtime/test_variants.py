@@ -9,6 +9,7 @@ import sys
 
 import numpy as np
 import pytest
+from support import sampling, tiny_chat
 from support.onnx_models import make_model, node, random
 
 import tilewright as tw
@@ -114,3 +115,15 @@ def test_the_file_runs_on_an_emulated_haswell(fleet, tmp_path):
     command = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", script]
     assert subprocess.check_output(command, cwd=tmp_path, text=True).strip() == "cpu:x86-64-v3"
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), EXPECTED, atol=5e-5)
+
+
+@pytest.mark.skipif(not sampling.EVERYTHING, reason="it compiles a language model twice")
+def test_a_generator_keeps_its_vocabulary_and_state_in_another_variant(pretend, tmp_path):
+    tiny_chat.write_folder(tmp_path)
+    generator = tw.Generator(tmp_path, target="cpu:x86-64-v2+x86-64-v3")
+    expected = generator.generate("Hello", max_tokens=5)
+    generator.save(tmp_path / "m.twm")
+    pretend("cpu:x86-64-v2")
+    loaded = tw.Generator(tmp_path / "m.twm", target="cpu:x86-64-v3+x86-64-v2")
+    assert loaded.model.program.target == "cpu:x86-64-v2"
+    assert expected and loaded.generate("Hello", max_tokens=5) == expected

@@ -13,7 +13,7 @@ EMULATED = [
     "neoverse-n1",
     "neoverse-v1",
 ]
-"""Between them they use every row of the table of instructions."""
+"""Between them they use every row of the table of instructions but SSE2's, which runs as it is."""
 
 
 def target_for(name, monkeypatch):
