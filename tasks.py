@@ -67,7 +67,7 @@ def main():
     elif sys.platform == "linux":
         pytest("-n", "auto", "--dist", "worksteal")
     else:  # The rest of the suite leans on fork, guard pages, control groups and a C compiler.
-        pytest("tests/test_platform.py")
+        pytest("tests/test_platform.py", "tests/system/test_host.py")
 
 
 if __name__ == "__main__":

@@ -10,8 +10,10 @@ from textwrap import dedent
 
 import numpy as np
 import pytest
+from support.onnx_models import make_model, node, random
 from support.runtime_kernels import CPU_KERNELS, cpu_binary, slots
 
+import tilewright as tw
 from tilewright.base.errors import Error
 from tilewright.runtime import drivers, memory
 from tilewright.runtime.drivers.cpu import interpreter, native
@@ -234,3 +236,12 @@ def test_dropping_a_model_frees_its_code_and_arena():
         code, everything = mapped_bytes() - first
         assert code == 0 and everything < 16 << 20, (code, everything)
     """)
+
+
+def test_a_model_planned_for_many_cores_runs_on_more_threads_than_a_worker_has_neighbours():
+    x, w = random(64, 96), random(96, 4096)
+    source = make_model([node("MatMul", "x w", "y")], {"x": x}, {"w": w})
+    few, many = (tw.compile(source, f"cpu:x86-64{own}", threads=40) for own in ("", ", cores = 128"))
+    assert many.program.commands[0].workgroups >= max(512, few.program.commands[0].workgroups)
+    for _ in range(20):
+        np.testing.assert_allclose(many(x)[0], x.astype(np.float64) @ w, atol=1e-4)

@@ -1,6 +1,7 @@
 """x86-64 and Arm processors, through LLVM."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -151,8 +152,13 @@ def best_first(names: Sequence[str]) -> list[str]:
 
 
 def _named(name: str) -> CpuTarget:
+    if planned := re.fullmatch(r"([^,]*?) *, *cores *= *([1-9][0-9]{0,3})", name):
+        target = _named(planned[1])
+        return replace(target, machine=replace(target.machine, cores=int(planned[2])))
     if name not in _PROCESSORS:
-        raise Error(f"unknown processor '{name}'; use one of {', '.join(_PROCESSORS)}")
+        raise Error(
+            f"unknown processor '{name}'; use one of {', '.join(_PROCESSORS)}, perhaps with ',cores=N'"
+        )
     return _PROCESSORS[name]
 
 

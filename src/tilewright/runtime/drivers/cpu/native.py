@@ -23,6 +23,8 @@ from tilewright.system.native_calls import NativeCalls
 MAX_THREADS = 1024
 UNIT_BITS = 26
 MAX_UNITS = (1 << UNIT_BITS) - 1
+NEIGHBOURS = 16
+"""If every worker looked at every lane, a command would move the square of their number in cache lines."""
 IDLE_NANOSECONDS = 1_000_000
 SPINS_BETWEEN_YIELDS = 2048
 
@@ -92,10 +94,13 @@ def _run(code: Function) -> None:
 
 
 def _work(code: Function) -> None:
-    """Empty this thread's lane, then the others. `started` holds the epoch of its scratch."""
+    """Empty this thread's lane, then its neighbours'. The leader tries all.
+
+    `started` holds the epoch of its scratch.
+    """
     pool, thread, started = code.arguments
     threads = _lane(pool, thread).at(Lane.RANGE).load("monotonic") >> 2 * UNIT_BITS
-    with code.loop(0, threads) as distance:
+    with code.loop(0, code.select(thread, code.minimum(threads, NEIGHBOURS), threads)) as distance:
         lane = _lane(pool, (thread + distance) % threads).at(Lane.RANGE)
         # An owner takes little, which leaves the rest to be stolen; a thief takes a fair share.
         parts = code.select(distance, code.minimum(threads, 4), 16)
