@@ -16,6 +16,8 @@ PRODUCT = models.product()
 EXACT = models.product(weight=random(192, 256, dtype=np.float16).astype(np.float32))
 ROWS = {"rows": 3}, "rows=3,"
 DEPTH = {"block_depth": 8}, "block_depth=8,"
+INTEGER_DEPTH = {"block_depth": 32}, "block_depth=32,"
+"""Of the depths that the release could choose, the one that an integer `mma` can take."""
 GRAIN = {"grain": 512}, "grain=512,"
 RELEASED = {
     "product": (PRODUCT, AVX2, None, "1a4a3fbd18c43b662d7ffa3b1a1265b8", ROWS),
@@ -44,7 +46,7 @@ RELEASED = {
     "exact f16 gather": (models.gather(np.float16), AVX2, None, "0a27d838ca76d16192ffb09dce465ded", GRAIN),
     "gpu product": (PRODUCT, AMPERE, None, "15070f11ff67bc36485e449a4fb4ca74", DEPTH),
     "gpu w8": (PRODUCT, AMPERE, "w8", "e52424384e7d71c0f19e8cb4ed6bcd66", DEPTH),
-    "gpu qdq": (models.quantised_product(), AMPERE, None, "90f8022dc4e19d3d9021705c039f47c1", DEPTH),
+    "gpu qdq": (models.quantised_product(), AMPERE, None, "90f8022dc4e19d3d9021705c039f47c1", INTEGER_DEPTH),
     "gpu split": (models.product(16, 4096, 64), AMPERE, None, "5da68453bd98c7302b0f97847afd501f", DEPTH),
     "gpu layer norm": (
         models.layer_norm(),

@@ -45,4 +45,4 @@ def test_cuda_tensors_never_pass_through_the_host(monkeypatch, programs):
     (result,) = run(CudaTensor(api, x), CudaTensor(api, w))
     np.testing.assert_allclose(result.array, np.tanh(x @ w), rtol=1e-5)
     assert programs[0].target == "cuda:sm_80"
-    assert not api.calls["cuMemcpyHtoDAsync"] and api.calls["cuMemcpyDtoHAsync"] == 1  # The status words.
+    assert api.calls["cuMemcpyHtoDAsync"] == api.calls["cuMemcpyDtoHAsync"] == 1  # The dispatches' blocks.
