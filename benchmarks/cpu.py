@@ -19,6 +19,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import chart
 import numpy as np
 import onnx
 from fma_peak import peak_gflops, vector_unit
@@ -142,6 +143,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=6, help="turns for each runtime (default 6)")
     parser.add_argument("--seconds", type=float, default=0.5, help="the length of a turn (default 0.5)")
     parser.add_argument("--json", action="store_true", help="print one JSON document")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the latencies, as SVG")
     settings = parser.parse_args()
     if settings.threads < 1 or settings.rounds < 1:
         parser.error("--threads and --rounds must be 1 or more")
@@ -163,6 +165,8 @@ def main() -> None:
         print(json.dumps(report, indent=2))
     else:
         print_report(report)
+    if settings.chart:
+        settings.chart.write_text(chart.draw(report), encoding="utf-8")
 
 
 if __name__ == "__main__":
