@@ -7,7 +7,7 @@ RUNTIMES = {
     "openvino": ("OpenVINO", "#8c959f"),
     "onnxruntime": ("ONNX Runtime", "#c3cad1"),
 }
-WIDTH, MARGIN, BAR_LEFT, LONGEST_BAR = 720, 16, 120, 360
+WIDTH, MARGIN, BAR_LEFT, LONGEST_BAR = 720, 16, 120, 340
 BAR, GAP = 15, 11
 
 
@@ -21,7 +21,6 @@ def draw(report: dict) -> str:
         named = {name.replace("_", "-"): str(value) for name, value in attributes.items()}
         SubElement(svg, tag, named).text = text
 
-    hardware = report["hardware"]
     add("rect", width=WIDTH, height=height, rx=6, fill="white")
     add("text", "Median latency in f32, untuned: shorter is faster", x=MARGIN, y=24, font_weight="bold")
     machine = (
