@@ -18,7 +18,7 @@ from support.tiny_chat import write_folder
 import tilewright as tw
 from tilewright.cli import main
 from tilewright.frontend.onnx import registry
-from tilewright.ir.graph import PrimitiveOp
+from tilewright.ir.dialects.graph import PrimitiveOp
 from tilewright.targets.rocm import find_linker
 
 ROOT = Path(__file__).parents[1]

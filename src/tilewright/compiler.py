@@ -32,8 +32,8 @@ from tilewright.host.plan_arena import PlanArena
 from tilewright.host.program import read_program
 from tilewright.host.repeat_dispatches import RepeatDispatches
 from tilewright.host.weights import WeightLayout
-from tilewright.ir import hal, tile
-from tilewright.ir.verifier import apply_passes
+from tilewright.ir.dialects import hal, tile
+from tilewright.ir.dialects.verifier import apply_passes
 from tilewright.lowering.add_parts import AddParts
 from tilewright.lowering.build_kernels import build_kernels
 from tilewright.lowering.encode_weights import EncodeWeights

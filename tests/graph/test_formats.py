@@ -13,8 +13,8 @@ from tilewright.compiler import passes
 from tilewright.frontend.sources import open_source
 from tilewright.graph.fuse import fusions_of
 from tilewright.ir import primitives as p
-from tilewright.ir.graph import PrimitiveOp, tensor_type
-from tilewright.ir.verifier import apply_passes
+from tilewright.ir.dialects.graph import PrimitiveOp, tensor_type
+from tilewright.ir.dialects.verifier import apply_passes
 
 on_both = pytest.mark.parametrize("target", ["cpu", "cuda:sm_80"])
 

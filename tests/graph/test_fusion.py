@@ -4,7 +4,8 @@ from support.graphs import assert_matches, build, check, random
 
 from tilewright.graph.interpreter import interpret
 from tilewright.graph.sink_transposes import SinkTransposes
-from tilewright.ir.composites import clamp, convolve, matmul, softmax
+from tilewright.ir.composites import clamp, matmul, softmax
+from tilewright.ir.composites.convolution import convolve
 
 
 def channels_first_convolution(x, weights, groups=1):

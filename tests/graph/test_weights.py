@@ -10,7 +10,8 @@ from xdsl.context import Context
 from tilewright.base.dtypes import DType
 from tilewright.graph.interpreter import interpret
 from tilewright.graph.lower_precision import LowerPrecision
-from tilewright.ir.composites import convolve, matmul
+from tilewright.ir.composites import matmul
+from tilewright.ir.composites.convolution import convolve
 
 
 def times(weights):

@@ -21,7 +21,7 @@ from tilewright.host.gpu_to_llvm import GpuToLlvm
 from tilewright.host.program_to_llvm import ENTRY
 from tilewright.host.runtime_calls import FunctionBuilder
 from tilewright.ir.composites import matmul, softmax
-from tilewright.ir.parsing import Source, parse
+from tilewright.ir.dialects.parsing import Source, parse
 from tilewright.runtime.drivers.cpu.linker import Library
 from tilewright.runtime.memory import allocate
 from tilewright.runtime.program import Dispatch

@@ -8,8 +8,8 @@ from support.graphs import build, compiled, kernel_count
 
 from tilewright.base.dtypes import DType
 from tilewright.graph.interpreter import interpret
-from tilewright.ir import mathematics
 from tilewright.ir import primitives as p
+from tilewright.ir.composites import mathematics
 from tilewright.ir.tensor import elementwise
 
 WHOLE_TYPES = [dtype for dtype in DType if not dtype.is_small]

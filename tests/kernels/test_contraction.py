@@ -4,7 +4,8 @@ from support import graphs
 from support.graphs import assert_matches, compiled, random
 
 from tilewright.base.dtypes import DType
-from tilewright.ir.composites import clamp, convolve, matmul
+from tilewright.ir.composites import clamp, matmul
+from tilewright.ir.composites.convolution import convolve
 from tilewright.kernels.cpu.winograd_schedule import WinogradForm
 from tilewright.targets.cpu import CpuTarget
 

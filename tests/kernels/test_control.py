@@ -15,11 +15,11 @@ from tilewright.compiler import compile_module
 from tilewright.graph.interpreter import interpret
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import concat, matmul, softmax, take
+from tilewright.ir.composites.random import uniform
+from tilewright.ir.composites.stacking import stacking_loop
 from tilewright.ir.control import bind_size, if_else, nonzero, while_loop
-from tilewright.ir.graph import ControlOp
-from tilewright.ir.parsing import Source, parse
-from tilewright.ir.random import uniform
-from tilewright.ir.stacking import stacking_loop
+from tilewright.ir.dialects.graph import ControlOp
+from tilewright.ir.dialects.parsing import Source, parse
 from tilewright.report.bench import benchmark
 from tilewright.report.explain import explanation, explanation_lines
 from tilewright.report.profile import measure_profile

@@ -5,7 +5,7 @@ import pytest
 from support.graphs import CPU_TARGETS, GPU_TARGETS, compiled, random
 
 from tilewright.base.dtypes import DType
-from tilewright.ir.fourier import transform
+from tilewright.ir.composites.fourier import transform
 
 
 def assert_transforms(model, x, bins, sign, parts=2, tolerance=2e-6):

@@ -5,7 +5,8 @@ import pytest
 from support.graphs import GPU_TARGETS, HOPPER, check, compiled, random
 
 from tilewright.base.dtypes import DType
-from tilewright.ir.composites import convolve, matmul, mean, softmax
+from tilewright.ir.composites import matmul, mean, softmax
+from tilewright.ir.composites.convolution import convolve
 from tilewright.kernels.gpu import long_sums
 from tilewright.kernels.knobs import Knobs
 

@@ -15,11 +15,11 @@ from tilewright.compiler import passes
 from tilewright.graph.fuse import fusions_of
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import argsort
-from tilewright.ir.graph import DispatchOp
-from tilewright.ir.ordering import extreme_position
+from tilewright.ir.composites.ordering import extreme_position
+from tilewright.ir.dialects.graph import DispatchOp
+from tilewright.ir.dialects.tile import launches
+from tilewright.ir.dialects.verifier import apply_passes
 from tilewright.ir.tensor import elementwise
-from tilewright.ir.tile import launches
-from tilewright.ir.verifier import apply_passes
 from tilewright.kernels.group import tensors_of
 from tilewright.targets import find_target
 

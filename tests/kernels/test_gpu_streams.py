@@ -7,7 +7,8 @@ from support.graphs import GPU_TARGETS, assert_matches, build, check, device_for
 from tilewright.base.dtypes import DType
 from tilewright.base.settings import Settings
 from tilewright.compiler import compile_module
-from tilewright.ir.composites import convolve, matmul
+from tilewright.ir.composites import matmul
+from tilewright.ir.composites.convolution import convolve
 from tilewright.lowering.select_schedules import EVERY_KEY
 from tilewright.runtime.model import Model
 from tilewright.simulator.driver_api import SIMULATED

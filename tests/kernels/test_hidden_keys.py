@@ -12,8 +12,8 @@ from tilewright.compiler import compile_module, passes
 from tilewright.graph.rewriting import results_of
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import matmul, positions_along, softmax, where
+from tilewright.ir.dialects.verifier import apply_passes
 from tilewright.ir.tensor import elementwise
-from tilewright.ir.verifier import apply_passes
 from tilewright.kernels.find_bands import FindBands
 from tilewright.runtime.model import Model
 

@@ -5,7 +5,8 @@ import pytest
 from support import graphs
 
 from tilewright.ir import primitives as p
-from tilewright.ir.composites import convolve, matmul, mean, softmax
+from tilewright.ir.composites import matmul, mean, softmax
+from tilewright.ir.composites.convolution import convolve
 
 pytestmark = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 LONG = (1 << 18) + 3

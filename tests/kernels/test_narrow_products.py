@@ -18,7 +18,8 @@ from tilewright.base.dtypes import DType
 from tilewright.base.settings import Settings
 from tilewright.compiler import compile_module
 from tilewright.ir import primitives as p
-from tilewright.ir.composites import matmul, softmax, windows
+from tilewright.ir.composites import matmul, softmax
+from tilewright.ir.composites.convolution import windows
 
 ROWS = {
     "haswell": ("pmaddwd256", "pmaddubsw256", "fma"),

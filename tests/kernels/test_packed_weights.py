@@ -7,7 +7,7 @@ from support.processors import instructions_of, target_for
 
 from tilewright.base.dtypes import DType
 from tilewright.ir.composites import matmul, take
-from tilewright.ir.quantised import dequantize_groups, product_of_groups
+from tilewright.ir.composites.quantised import dequantize_groups, product_of_groups
 
 BOOK = np.float32([-127, -100, -81, -62, -47, -33, -20, -9, 1, 12, 24, 37, 52, 70, 91, 115])
 FORMATS = {

@@ -8,11 +8,11 @@ from support.rocm import CHIPS, assert_in_registers, needs_linker
 from tilewright.base.dtypes import DType
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import argsort, concat, matmul, take
-from tilewright.ir.forests import Branches, Ensemble, Votes, keys_of
+from tilewright.ir.composites.forests import Branches, Ensemble, Votes, keys_of
+from tilewright.ir.composites.fourier import transform
+from tilewright.ir.composites.quantised import dequantize, quantize
+from tilewright.ir.dialects.graph import PrimitiveOp
 from tilewright.ir.formats import Format
-from tilewright.ir.fourier import transform
-from tilewright.ir.graph import PrimitiveOp
-from tilewright.ir.quantised import dequantize, quantize
 
 
 def as_integers(x):

@@ -4,7 +4,8 @@ from support.graphs import GPU_TARGETS, compiled, random
 
 from tilewright.base.dtypes import DType
 from tilewright.graph.split_reductions import GPU_LONG_ROW
-from tilewright.ir.composites import mean, reduce_taps, softmax, windows
+from tilewright.ir.composites import mean, softmax
+from tilewright.ir.composites.convolution import reduce_taps, windows
 from tilewright.ir.tensor import elementwise
 
 

@@ -13,8 +13,8 @@ from xdsl.ir import Region
 import tilewright as tw
 from tilewright.base.dtypes import DType
 from tilewright.base.tensor_maps import TensorMap
-from tilewright.ir import tile
 from tilewright.ir.composites import matmul
+from tilewright.ir.dialects import tile
 from tilewright.kernels.builder import KernelBuilder
 from tilewright.kernels.gpu import warpgroup_contraction
 from tilewright.kernels.knobs import Knobs

@@ -7,7 +7,8 @@ import pytest
 from support.graphs import HOPPER, assert_matches, check, compiled, random
 
 from tilewright.base.dtypes import DType
-from tilewright.ir.composites import convolve, matmul, softmax
+from tilewright.ir.composites import matmul, softmax
+from tilewright.ir.composites.convolution import convolve
 from tilewright.kernels.gpu import warpgroup_contraction
 from tilewright.kernels.knobs import Knobs
 from tilewright.report.pipeline_svg import pipelines_svg

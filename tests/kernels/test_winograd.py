@@ -5,7 +5,7 @@ import pytest
 from support import graphs
 from support.graphs import random
 
-from tilewright.ir.composites import convolve
+from tilewright.ir.composites.convolution import convolve
 from tilewright.kernels.cpu.winograd_schedule import WinogradForm
 from tilewright.targets.cpu import CpuTarget
 

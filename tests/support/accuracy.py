@@ -7,8 +7,7 @@ from functools import partial
 import numpy as np
 from support.graphs import compiled
 
-from tilewright.ir import mathematics
-from tilewright.ir.composites import matmul, softmax
+from tilewright.ir.composites import mathematics, matmul, softmax
 from tilewright.ir.tensor import elementwise
 
 HAS_LONG_DOUBLE = np.finfo(np.longdouble).nmant > 60

@@ -7,7 +7,8 @@ from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import symbol
 from tilewright.ir import composites
 from tilewright.ir import primitives as p
-from tilewright.ir.composites import convolve, matmul, softmax
+from tilewright.ir.composites import matmul, softmax
+from tilewright.ir.composites.convolution import convolve
 
 BELOW, ABOVE = [0, 1, 2, 3, 5], [389, 521, 1031]
 

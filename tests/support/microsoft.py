@@ -7,8 +7,8 @@ from support.onnx_models import Const, assert_close, op_model, run, run_onnxrunt
 from tilewright.base.settings import Settings
 from tilewright.compiler import passes
 from tilewright.frontend.onnx.importer import import_onnx
-from tilewright.ir.graph import PrimitiveOp
-from tilewright.ir.verifier import apply_passes
+from tilewright.ir.dialects.graph import PrimitiveOp
+from tilewright.ir.dialects.verifier import apply_passes
 
 
 def i32(values):

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Region
 
 from tilewright.base.dtypes import DType
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.kernels.builder import KernelBuilder
 from tilewright.kernels.pipelining import PipelineLoops
 

@@ -7,8 +7,9 @@ from support.random_graphs import Case, Sizes, constant, grow, on_byte_steps
 from tilewright.base.dtypes import DType
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import symbol, variables
-from tilewright.ir.composites import concat, convolve, matmul, positions_along, softmax, take, where
-from tilewright.ir.quantised import dequantize_groups, product_of_groups
+from tilewright.ir.composites import concat, matmul, positions_along, softmax, take, where
+from tilewright.ir.composites.convolution import convolve
+from tilewright.ir.composites.quantised import dequantize_groups, product_of_groups
 from tilewright.ir.tensor import elementwise
 
 FEW = [1, 1, 2, 3, 4, 5]

@@ -8,7 +8,7 @@ import operator
 
 from xdsl.dialects import scf
 
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 
 UNSET = None
 COMPUTE = {

@@ -12,7 +12,8 @@ import tilewright as tw
 from tilewright.base.dtypes import DType
 from tilewright.base.settings import Settings
 from tilewright.compiler import compile_module
-from tilewright.ir.composites import convolve, matmul, softmax
+from tilewright.ir.composites import matmul, softmax
+from tilewright.ir.composites.convolution import convolve
 from tilewright.ir.primitives import Elementwise
 from tilewright.kernels.gpu import generate
 from tilewright.runtime.model import Model

@@ -10,7 +10,8 @@ import tilewright as tw
 from tilewright.base.dtypes import DType
 from tilewright.base.settings import Settings
 from tilewright.compiler import compile_module
-from tilewright.ir.composites import convolve, matmul, softmax
+from tilewright.ir.composites import matmul, softmax
+from tilewright.ir.composites.convolution import convolve
 from tilewright.runtime.program import Dispatch
 from tilewright.targets import find_target
 from tilewright.targets.llvm.emitter import typed

@@ -9,8 +9,9 @@ from targets.test_cuda import assemble, attention, network, program
 from tilewright.base.dtypes import DType
 from tilewright.graph.interpreter import interpret
 from tilewright.ir import primitives as p
-from tilewright.ir.composites import convolve, matmul, windows
-from tilewright.ir.quantised import dequantize, dequantize_groups, product_of_groups, quantize
+from tilewright.ir.composites import matmul
+from tilewright.ir.composites.convolution import convolve, windows
+from tilewright.ir.composites.quantised import dequantize, dequantize_groups, product_of_groups, quantize
 from tilewright.lowering.select_schedules import EVERY_KEY
 from tilewright.runtime.model import Model
 from tilewright.simulator.driver_api import SIMULATED

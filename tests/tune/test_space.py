@@ -12,7 +12,8 @@ from tilewright.base.dtypes import DType
 from tilewright.base.settings import Settings
 from tilewright.compiler import compile_module
 from tilewright.ir import primitives as p
-from tilewright.ir.composites import convolve, matmul, softmax
+from tilewright.ir.composites import matmul, softmax
+from tilewright.ir.composites.convolution import convolve
 from tilewright.runtime.model import Model
 from tilewright.tune.space import Space
 from tilewright.tune.tasks import tasks_of

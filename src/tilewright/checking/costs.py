@@ -16,7 +16,7 @@ from tilewright.graph.interpreter import interpret
 from tilewright.graph.lower_precision import LowerPrecision
 from tilewright.graph.rewriting import results_of
 from tilewright.ir import primitives as p
-from tilewright.ir.graph import OP_OF_PRIMITIVE, YieldOp
+from tilewright.ir.dialects.graph import OP_OF_PRIMITIVE, YieldOp
 from tilewright.ir.tensor import GraphBuilder, Tensor
 
 TF32_DIGITS = 11

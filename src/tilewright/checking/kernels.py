@@ -15,7 +15,7 @@ from tilewright.base.symbolic import evaluate
 from tilewright.graph.fuse import fusions_of
 from tilewright.graph.interpreter import interpret_block
 from tilewright.graph.rewriting import graph_blocks
-from tilewright.ir.graph import DispatchOp, tensor_type, yielded
+from tilewright.ir.dialects.graph import DispatchOp, tensor_type, yielded
 from tilewright.lowering.add_parts import AddParts
 from tilewright.lowering.encode_weights import EncodeWeights
 from tilewright.lowering.generate_kernels import GenerateKernels

@@ -18,8 +18,8 @@ from tilewright.compiler import compile_module, passes
 from tilewright.graph.interpreter import interpret
 from tilewright.graph.lower_precision import LowerPrecision
 from tilewright.graph.rewriting import remove_unused
-from tilewright.ir.graph import ModelOp, RecordOp, YieldOp, ops_of
-from tilewright.ir.verifier import apply_passes
+from tilewright.ir.dialects.graph import ModelOp, RecordOp, YieldOp, ops_of
+from tilewright.ir.dialects.verifier import apply_passes
 from tilewright.runtime.arguments import bind_symbols, convert_input
 from tilewright.runtime.drivers import open_device
 from tilewright.runtime.instance import Instance

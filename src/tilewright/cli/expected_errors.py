@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from tilewright.ir.parsing import Diagnostic, Source
+from tilewright.ir.dialects.parsing import Diagnostic, Source
 
 ANNOTATION = re.compile(
     r"expected-(?P<kind>error|warning|remark|note)(?P<regex>-re)? *"

@@ -34,8 +34,8 @@ def opt(
     """Parse and verify IR, run passes on it, and print it."""
     from tilewright.cli.expected_errors import ANNOTATION, mismatches
     from tilewright.cli.passes import read_pipeline, run_passes
-    from tilewright.ir.parsing import Diagnostic, Source, make_context, parse
-    from tilewright.ir.upstream_syntax import to_text
+    from tilewright.ir.dialects.parsing import Diagnostic, Source, make_context, parse
+    from tilewright.ir.dialects.upstream_syntax import to_text
 
     pipeline = [stage for text in passes or () for stage in read_pipeline(text)]
     name, text = ("<stdin>" if file == "-" else file), _read(file)

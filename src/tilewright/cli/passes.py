@@ -16,7 +16,7 @@ from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException
 
 from tilewright.base.errors import Error
-from tilewright.ir.parsing import ParsedModule
+from tilewright.ir.dialects.parsing import ParsedModule
 
 _PACKAGES = ("tilewright.graph", "tilewright.kernels", "tilewright.lowering", "tilewright.host")
 

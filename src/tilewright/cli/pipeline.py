@@ -32,7 +32,7 @@ def pipeline(
     as_json: options.Json = False,
 ) -> None:
     """Draw a software pipeline, in which step t runs iteration t - stage of each statement."""
-    from tilewright.ir.tile import Placement
+    from tilewright.ir.dialects.tile import Placement
     from tilewright.kernels.pipelining.loops import Loop, Statement
     from tilewright.kernels.pipelining.plan import Plan
 

@@ -22,9 +22,9 @@ from tilewright.host.gpu_to_llvm import GpuToLlvm
 from tilewright.host.program import read_program
 from tilewright.host.signature import callers_types, input_symbols, room_symbols
 from tilewright.host.weights import WeightLayout
-from tilewright.ir import hal, tile
-from tilewright.ir.graph import ops_of
-from tilewright.ir.verifier import apply_passes
+from tilewright.ir.dialects import hal, tile
+from tilewright.ir.dialects.graph import ops_of
+from tilewright.ir.dialects.verifier import apply_passes
 from tilewright.runtime.drivers.cpu import interpreter
 from tilewright.runtime.program import Part, Program
 from tilewright.runtime.variants import joined

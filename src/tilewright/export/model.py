@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, replace
 from tilewright.base.dtypes import Array
 from tilewright.base.signature import Requirement, State, TensorType
 from tilewright.base.symbolic import Variable
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.runtime.program import Program, Variant
 
 MARK = "Written by tilewright export"

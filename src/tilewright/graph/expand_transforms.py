@@ -2,8 +2,8 @@
 
 from tilewright.graph.rewriting import RulePass
 from tilewright.ir import primitives as p
-from tilewright.ir.complex_numbers import Complex
 from tilewright.ir.composites import concat, take
+from tilewright.ir.composites.complex_numbers import Complex
 from tilewright.ir.tensor import Tensor, elementwise
 
 

@@ -14,7 +14,7 @@ from tilewright.graph.grouping import Plan, kernel_operands, plan_kernels
 from tilewright.graph.rewriting import graph_blocks, remove_unused, scalar_value
 from tilewright.graph.stretches import copy_in_free_operands, stretches
 from tilewright.ir import primitives as p
-from tilewright.ir.graph import FusedOp, Fusion, PrimitiveOp, YieldOp, stages_of
+from tilewright.ir.dialects.graph import FusedOp, Fusion, PrimitiveOp, YieldOp, stages_of
 from tilewright.ir.tensor import GraphBuilder, Tensor
 
 NARROW_PRODUCT = 64

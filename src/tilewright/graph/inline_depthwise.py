@@ -9,7 +9,7 @@ from itertools import product as combinations
 from tilewright.base.symbolic import at_most, estimate, product
 from tilewright.graph.rewriting import RulePass
 from tilewright.ir import primitives as p
-from tilewright.ir.graph import PrimitiveOp
+from tilewright.ir.dialects.graph import PrimitiveOp
 from tilewright.ir.tensor import Tensor
 
 MOST_TAPS = 9

@@ -9,8 +9,8 @@ from xdsl.ir import Block, Operation, SSAValue
 from tilewright.base.dtypes import Array
 from tilewright.base.late_sizes import check_bounds, check_requirement, variable_of
 from tilewright.base.symbolic import Expr, Variable
-from tilewright.ir import graph
-from tilewright.ir.graph import ModelOp, ops_of, tensor_type, values_read, yielded
+from tilewright.ir.dialects import graph
+from tilewright.ir.dialects.graph import ModelOp, ops_of, tensor_type, values_read, yielded
 from tilewright.ir.reference import compute
 
 Watch = Callable[[SSAValue, Array], Array]

@@ -14,8 +14,8 @@ from tilewright.base.signature import State, TensorType
 from tilewright.base.symbolic import Variable, symbol, variables
 from tilewright.graph.rewriting import remove_unused
 from tilewright.ir import primitives as p
-from tilewright.ir.attributes import GraphTensor
-from tilewright.ir.graph import Interface, ModelOp, ops_of, tensor_type, yielded
+from tilewright.ir.dialects.attributes import GraphTensor
+from tilewright.ir.dialects.graph import Interface, ModelOp, ops_of, tensor_type, yielded
 from tilewright.ir.tensor import GraphBuilder, Tensor
 
 

@@ -14,7 +14,7 @@ from tilewright.graph.requantising import requantised
 from tilewright.graph.rewriting import long_axes, rewrite, scalar_value
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import is_zero
-from tilewright.ir.quantised import (
+from tilewright.ir.composites.quantised import (
     Table,
     as_signed,
     dequantize,

@@ -16,7 +16,13 @@ from tilewright.graph.lower_dequantize import MAX_DEPTH
 from tilewright.graph.rewriting import is_weight, results_of, rewrite, scalar_value
 from tilewright.graph.rounding_weights import by_column, in_four_bits
 from tilewright.ir import primitives as p
-from tilewright.ir.quantised import LEAST_PEAK, over_depth, product_of_groups, quantize, sums_in_integers
+from tilewright.ir.composites.quantised import (
+    LEAST_PEAK,
+    over_depth,
+    product_of_groups,
+    quantize,
+    sums_in_integers,
+)
 from tilewright.ir.tensor import Tensor, elementwise
 
 PRECISIONS = ("tf32", "f16", "bf16", "int8", "w8", "w4")

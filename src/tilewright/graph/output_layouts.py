@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from tilewright.graph.simplify import Simplify
 from tilewright.graph.sink_transposes import SinkTransposes
 from tilewright.ir import primitives as p
-from tilewright.ir.graph import ModelOp, ops_of
+from tilewright.ir.dialects.graph import ModelOp, ops_of
 from tilewright.ir.tensor import GraphBuilder, Tensor
 
 

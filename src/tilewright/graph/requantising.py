@@ -5,7 +5,7 @@ import numpy as np
 from tilewright.base.dtypes import DType
 from tilewright.graph.rewriting import scalar_value
 from tilewright.ir import primitives as p
-from tilewright.ir.quantised import dequantize, quantize
+from tilewright.ir.composites.quantised import dequantize, quantize
 from tilewright.ir.tensor import Tensor, elementwise
 
 LARGEST_BIAS = 1 << 22

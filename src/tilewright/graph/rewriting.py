@@ -11,7 +11,15 @@ from xdsl.passes import ModulePass
 
 from tilewright.base.symbolic import Expr, Variable, variables
 from tilewright.ir import primitives as p
-from tilewright.ir.graph import BindOp, ControlOp, ModelOp, PrimitiveOp, RecordOp, ops_of, tensor_type
+from tilewright.ir.dialects.graph import (
+    BindOp,
+    ControlOp,
+    ModelOp,
+    PrimitiveOp,
+    RecordOp,
+    ops_of,
+    tensor_type,
+)
 from tilewright.ir.tensor import PRIMITIVE_OPS, GraphBuilder, Tensor
 
 Rule = Callable[[Tensor], Tensor | None]

@@ -4,8 +4,8 @@ import numpy as np
 
 from tilewright.base.dtypes import Array, DType
 from tilewright.ir import primitives as p
+from tilewright.ir.composites.quantised import derived
 from tilewright.ir.formats import RUN, Format
-from tilewright.ir.quantised import derived
 from tilewright.ir.tensor import Tensor
 
 W4 = Format(bits=4, zero=8, scales=(RUN,))

@@ -12,8 +12,8 @@ from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Shape, at_most, estimate
 from tilewright.graph.rewriting import long_axes, rewrite, scalar_value
 from tilewright.ir import primitives as p
+from tilewright.ir.dialects.graph import PrimitiveOp, YieldOp
 from tilewright.ir.folding import fold
-from tilewright.ir.graph import PrimitiveOp, YieldOp
 from tilewright.ir.tensor import Tensor
 
 MAX_SOFTMAX_OPS = 32

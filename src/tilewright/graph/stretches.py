@@ -6,7 +6,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tilewright.graph.rewriting import is_weight, moves_innermost_axis
 from tilewright.ir import primitives as p
-from tilewright.ir.graph import ControlOp, PrimitiveOp
+from tilewright.ir.dialects.graph import ControlOp, PrimitiveOp
 from tilewright.ir.tensor import GraphBuilder, Tensor
 
 

@@ -10,7 +10,7 @@ from xdsl.traits import IsolatedFromAbove
 from tilewright.base.errors import Error
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, product
-from tilewright.ir import gpu, hal, tile
+from tilewright.ir.dialects import gpu, hal, tile
 
 _VIEWS = (memref.CastOp, memref.SubviewOp, memref.ViewOp, memref.ReinterpretCastOp)
 _RESHAPES = (memref.CollapseShapeOp, memref.ExpandShapeOp, memref.MemorySpaceCastOp)

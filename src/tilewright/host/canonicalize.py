@@ -10,7 +10,7 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
-from tilewright.ir import gpu
+from tilewright.ir.dialects import gpu
 
 
 @dataclass(frozen=True)

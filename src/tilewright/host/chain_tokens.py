@@ -15,7 +15,7 @@ from xdsl.rewriter import Rewriter
 from xdsl.traits import IsTerminator, is_side_effect_free
 
 from tilewright.host.buffers import may_alias_anything, storage
-from tilewright.ir import gpu, tile
+from tilewright.ir.dialects import gpu, tile
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from tilewright.base.errors import Error
 from tilewright.base.symbolic import Dim
 from tilewright.host.runtime_calls import POINTER, FunctionBuilder
 from tilewright.host.streams import Streams
-from tilewright.ir import gpu, hal, tile
+from tilewright.ir.dialects import gpu, hal, tile
 
 _ARITHMETIC = {"arith.addi": llvm.AddOp, "arith.subi": llvm.SubOp, "arith.muli": llvm.MulOp}
 

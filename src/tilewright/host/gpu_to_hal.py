@@ -14,8 +14,8 @@ from tilewright.base.errors import Error
 from tilewright.base.symbolic import product
 from tilewright.host.buffers import size_of
 from tilewright.host.chain_tokens import host_blocks
-from tilewright.ir import gpu, hal, tile
-from tilewright.ir.attributes import decode, encode
+from tilewright.ir.dialects import gpu, hal, tile
+from tilewright.ir.dialects.attributes import decode, encode
 from tilewright.ir.primitives import static
 
 

@@ -19,8 +19,8 @@ from tilewright.base.errors import Error
 from tilewright.host.function_to_llvm import FunctionLowering
 from tilewright.host.program_to_llvm import ProgramLowering
 from tilewright.host.runtime_calls import FunctionBuilder
-from tilewright.ir import gpu, hal
-from tilewright.ir.tile import KERNEL_MODULE
+from tilewright.ir.dialects import gpu, hal
+from tilewright.ir.dialects.tile import KERNEL_MODULE
 
 
 @dataclass(frozen=True)

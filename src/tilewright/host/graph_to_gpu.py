@@ -20,13 +20,21 @@ from tilewright.base.late_sizes import variable_of
 from tilewright.base.symbolic import Dim, Variable, variables
 from tilewright.graph.rewriting import scalar_value
 from tilewright.host.buffers import flat_type, size_op
-from tilewright.ir import gpu, graph, hal, tile
 from tilewright.ir import primitives as p
-from tilewright.ir.attributes import encode
+from tilewright.ir.dialects import gpu, graph, hal, tile
+from tilewright.ir.dialects.attributes import encode
+from tilewright.ir.dialects.graph import (
+    ControlOp,
+    DispatchOp,
+    ModelOp,
+    ops_of,
+    tensor_type,
+    values_read,
+    yielded,
+)
+from tilewright.ir.dialects.tile import KERNEL_MODULE, launches
 from tilewright.ir.folding import as_weight
-from tilewright.ir.graph import ControlOp, DispatchOp, ModelOp, ops_of, tensor_type, values_read, yielded
 from tilewright.ir.tensor import GraphBuilder, Tensor
-from tilewright.ir.tile import KERNEL_MODULE, launches
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,8 @@ from tilewright.base.errors import Error
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, Variable, at_most, estimate, maximum, round_up, variables
 from tilewright.host.buffers import byte_count, element_count, flat_type, is_passed_on, size_op
-from tilewright.ir import gpu, hal
-from tilewright.ir.graph import ops_of
+from tilewright.ir.dialects import gpu, hal
+from tilewright.ir.dialects.graph import ops_of
 from tilewright.runtime.program import ALIGNMENT
 
 RIVALS = 8

@@ -10,9 +10,9 @@ from xdsl.ir import Block, Operation, SSAValue
 from tilewright.host.buffers import byte_count, element_count, is_passed_on, size_of
 from tilewright.host.signature import callers_types
 from tilewright.host.weights import WeightLayout
-from tilewright.ir import gpu, hal, tile
-from tilewright.ir.graph import ops_of
-from tilewright.ir.tile import launches
+from tilewright.ir.dialects import gpu, hal, tile
+from tilewright.ir.dialects.graph import ops_of
+from tilewright.ir.dialects.tile import launches
 from tilewright.runtime import program as rt
 
 

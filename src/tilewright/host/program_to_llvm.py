@@ -16,8 +16,8 @@ from tilewright.host.function_to_llvm import Buffer, FunctionLowering, dense_typ
 from tilewright.host.runtime_calls import POINTER, FunctionBuilder
 from tilewright.host.signature import input_symbols, room_symbols
 from tilewright.host.weights import WeightLayout
-from tilewright.ir import hal
-from tilewright.ir.attributes import encode
+from tilewright.ir.dialects import hal
+from tilewright.ir.dialects.attributes import encode
 
 ENTRY = "tilewright_run"
 """The name of the function that a `hal.program` becomes."""

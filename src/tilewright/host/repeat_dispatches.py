@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from tilewright.ir import hal
+from tilewright.ir.dialects import hal
 from tilewright.runtime.repetition import check_count
 
 

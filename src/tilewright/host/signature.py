@@ -5,7 +5,7 @@ from dataclasses import replace
 from tilewright.base.late_sizes import variable_of
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Variable, variables
-from tilewright.ir import hal
+from tilewright.ir.dialects import hal
 
 
 def callers_types(signature: hal.Signature) -> list[TensorType]:

@@ -3,7 +3,7 @@
 from tilewright.base.dtypes import Array
 from tilewright.base.panels import Panels
 from tilewright.base.symbolic import evaluate, round_up
-from tilewright.ir import hal
+from tilewright.ir.dialects import hal
 from tilewright.ir.primitives import Constant
 from tilewright.runtime.drivers.cpu.cores import map_on_cores
 from tilewright.runtime.huge_pages import populate

@@ -1,1 +1,1 @@
-"""The dialects, and the builder and reference semantics of the graph."""
+"""What a graph is made of: primitives, the builder, and the reference that says what they compute."""

@@ -11,8 +11,16 @@ from xdsl.ir import Block, Region, SSAValue
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, Expr, Variable, variables
 from tilewright.ir import primitives as p
-from tilewright.ir.attributes import GraphTensor
-from tilewright.ir.graph import OP_OF_PRIMITIVE, FusedOp, Fusion, PrimitiveOp, YieldOp, tensor_type, yielded
+from tilewright.ir.dialects.attributes import GraphTensor
+from tilewright.ir.dialects.graph import (
+    OP_OF_PRIMITIVE,
+    FusedOp,
+    Fusion,
+    PrimitiveOp,
+    YieldOp,
+    tensor_type,
+    yielded,
+)
 
 
 class Step(NamedTuple):

@@ -15,9 +15,9 @@ from tilewright.base.dtypes import DType
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, Expr, at_most, complexity, maximum, product
 from tilewright.ir import primitives as p
-from tilewright.ir.attributes import GraphTensor
 from tilewright.ir.composites import where
-from tilewright.ir.graph import BindOp, IfOp, Symbols, WhileOp, YieldOp
+from tilewright.ir.dialects.attributes import GraphTensor
+from tilewright.ir.dialects.graph import BindOp, IfOp, Symbols, WhileOp, YieldOp
 from tilewright.ir.tensor import GraphBuilder, Tensor
 
 MAX_LATE_ATOMS = 24

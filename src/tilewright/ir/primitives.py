@@ -578,7 +578,7 @@ class SymbolicSizeError(Error):
 class Winograd(Anchor):
     """A 3x3 convolution of `[batch, y, x, channels]`, in tiles of `size` by `size` results.
 
-    The other operands are `transform_filters` and `channel_weights` of the filters (see `ir.winograd`). The
+    The other operands are `transform_filters` and `channel_weights` of the filters. The
     input is padded to whole tiles, and the results are cropped to `height` by `width`.
     """
 

@@ -28,8 +28,8 @@ from tilewright.base.symbolic import (
 )
 from tilewright.ir import folding
 from tilewright.ir import primitives as p
-from tilewright.ir.attributes import GraphTensor
-from tilewright.ir.graph import (
+from tilewright.ir.dialects.attributes import GraphTensor
+from tilewright.ir.dialects.graph import (
     OP_OF_PRIMITIVE,
     ControlOp,
     FusedOp,

@@ -12,7 +12,7 @@ from xdsl.ir import Block, Region, SSAValue
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape, at_most, bounds, product, round_up, unravel
 from tilewright.base.tensor_maps import TensorMap
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.kernels.arithmetic import from_stored, to_stored
 from tilewright.kernels.indexing import Guard, IndexBuilder, below, never_holds
 from tilewright.kernels.values import Value

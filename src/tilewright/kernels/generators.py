@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from tilewright.base.symbolic import Dim
-from tilewright.ir.graph import Packing
+from tilewright.ir.dialects.graph import Packing
 from tilewright.ir.tensor import Tensor
 from tilewright.kernels import summary
 from tilewright.kernels.group import Group

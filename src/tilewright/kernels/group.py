@@ -23,8 +23,8 @@ from tilewright.base.symbolic import (
 )
 from tilewright.graph.rewriting import scalar_value
 from tilewright.ir import primitives as p
+from tilewright.ir.dialects.graph import FusedOp, PrimitiveOp, yielded
 from tilewright.ir.formats import RUN, Format
-from tilewright.ir.graph import FusedOp, PrimitiveOp, yielded
 from tilewright.ir.tensor import GraphBuilder, Tensor
 from tilewright.kernels import arithmetic
 from tilewright.kernels.builder import Buffer, KernelBuilder, Register

@@ -28,7 +28,7 @@ from tilewright.base.symbolic import (
     terms,
     variables,
 )
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.kernels.values import Value, ValueBuilder
 
 Guard: TypeAlias = tuple[Dim, ...]

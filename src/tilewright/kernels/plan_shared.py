@@ -7,7 +7,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 
 ALIGNMENT = 128
 SWIZZLE_ALIGNMENT = 1024

@@ -11,8 +11,8 @@ from typing import Any, TypeAlias, TypeVar
 from xdsl.ir import Attribute, Block, SSAValue
 
 from tilewright.base.dtypes import DType
-from tilewright.ir import tile
-from tilewright.ir.graph import RecordOp
+from tilewright.ir.dialects import tile
+from tilewright.ir.dialects.graph import RecordOp
 from tilewright.ir.primitives import COMPARISONS
 
 Operand: TypeAlias = "Value | float"

@@ -12,7 +12,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilewright.graph.fuse import fusions_of
 from tilewright.ir.bodies import Body
-from tilewright.ir.graph import Fusion, Schedule, YieldOp
+from tilewright.ir.dialects.graph import Fusion, Schedule, YieldOp
 from tilewright.ir.primitives import Contract
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.gpu.parts import SUM_OF_PARTS, shape_of_parts

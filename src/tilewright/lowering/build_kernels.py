@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Region
 
-from tilewright.ir import tile
-from tilewright.ir.verifier import apply_passes
+from tilewright.ir.dialects import tile
+from tilewright.ir.dialects.verifier import apply_passes
 from tilewright.kernels.builder import KernelBuilder
 from tilewright.lowering.generate_kernels import Kernel, add_kernels, generate_function, outline_kernels
 from tilewright.lowering.workers import Workers

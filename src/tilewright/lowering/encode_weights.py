@@ -16,9 +16,9 @@ from tilewright.base.symbolic import at_most
 from tilewright.graph.fuse import fusions_of
 from tilewright.graph.rewriting import remove_unused
 from tilewright.ir import primitives as p
-from tilewright.ir.attributes import GraphTensor
+from tilewright.ir.dialects.attributes import GraphTensor
+from tilewright.ir.dialects.graph import FusedOp, Packing
 from tilewright.ir.folding import as_weight, folded_weight
-from tilewright.ir.graph import FusedOp, Packing
 from tilewright.ir.tensor import GraphBuilder, Tensor
 from tilewright.ir.weights import Weight
 from tilewright.kernels.contraction import Contraction

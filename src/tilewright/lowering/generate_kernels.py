@@ -13,9 +13,9 @@ from xdsl.rewriter import Rewriter
 from tilewright.base.errors import Error
 from tilewright.base.symbolic import maximum, minimum
 from tilewright.graph.fuse import fusions_of
-from tilewright.ir import tile
 from tilewright.ir.bodies import Body
-from tilewright.ir.graph import Callee, DispatchOp
+from tilewright.ir.dialects import tile
+from tilewright.ir.dialects.graph import Callee, DispatchOp
 from tilewright.ir.primitives import Update
 from tilewright.kernels import summary
 from tilewright.kernels.builder import Functions, KernelBuilder

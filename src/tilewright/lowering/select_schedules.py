@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass
 from tilewright.graph.fuse import fusions_of, reformed
 from tilewright.graph.rewriting import remove_unused
 from tilewright.ir.bodies import Body
-from tilewright.ir.graph import FusedOp, Schedule
+from tilewright.ir.dialects.graph import FusedOp, Schedule
 from tilewright.ir.tensor import GraphBuilder, Tensor
 from tilewright.kernels.generators import Form
 from tilewright.kernels.knobs import Knobs

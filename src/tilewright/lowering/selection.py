@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from tilewright.graph.fuse import reformed
 from tilewright.ir import primitives as p
 from tilewright.ir.bodies import Body
-from tilewright.ir.graph import FusedOp, Knob, Schedule
+from tilewright.ir.dialects.graph import FusedOp, Knob, Schedule
 from tilewright.ir.tensor import GraphBuilder
 from tilewright.ir.weights import Weight
 from tilewright.kernels.contraction import Contraction

@@ -7,7 +7,7 @@ import hashlib
 
 from tilewright.ir import primitives as p
 from tilewright.ir.bodies import Body
-from tilewright.ir.graph import FusedOp
+from tilewright.ir.dialects.graph import FusedOp
 from tilewright.ir.tensor import Tensor
 from tilewright.kernels.group import anchors_of
 

@@ -24,7 +24,7 @@ from tilewright.base.symbolic import (
     variables,
 )
 from tilewright.ir.bodies import Body
-from tilewright.ir.graph import Knob, Schedule
+from tilewright.ir.dialects.graph import Knob, Schedule
 from tilewright.kernels import summary
 from tilewright.kernels.builder import KernelBuilder
 from tilewright.kernels.contraction import Contraction

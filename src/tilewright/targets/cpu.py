@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 from xdsl.passes import ModulePass
 
 from tilewright.base.errors import Error
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.cpu.generate import GENERATORS
 from tilewright.kernels.cpu.instructions import INSTRUCTIONS

@@ -7,7 +7,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from tilewright.base.kernel_blocks import READS_BLOCK
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.kernels.gpu.machine import GpuMachine
 from tilewright.runtime.drivers.cuda import driver_miscompiles_unrolled_loops
 from tilewright.runtime.program import Binary

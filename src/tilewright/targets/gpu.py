@@ -7,7 +7,7 @@ from xdsl.passes import ModulePass
 
 from tilewright.base.errors import Error
 from tilewright.graph.stream_keys import StreamKeys
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.find_bands import FindBands
 from tilewright.kernels.generators import Form

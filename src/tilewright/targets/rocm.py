@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.kernels.gpu.machine import GpuMachine, Layout, MatrixInstruction
 from tilewright.runtime.drivers.rocm.driver import rocm_folder
 from tilewright.runtime.program import Binary

@@ -10,8 +10,8 @@ from xdsl.passes import ModulePass
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import at_most
 from tilewright.graph.fuse_attention import MAX_HEAD
-from tilewright.ir import tile
-from tilewright.ir.graph import FusedOp, tensor_type
+from tilewright.ir.dialects import tile
+from tilewright.ir.dialects.graph import FusedOp, tensor_type
 from tilewright.kernels.builder import KernelBuilder
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.generators import Form, Generators

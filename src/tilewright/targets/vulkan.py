@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from tilewright.base.errors import Error
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.kernels.gpu.machine import GpuMachine
 from tilewright.runtime.program import Binary
 from tilewright.targets.gpu import GpuTarget

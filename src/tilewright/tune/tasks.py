@@ -17,8 +17,8 @@ from tilewright.graph.fuse import fusions_of, unfuse
 from tilewright.graph.interpreter import interpret
 from tilewright.ir import primitives as p
 from tilewright.ir.bodies import Body
+from tilewright.ir.dialects.verifier import apply_passes
 from tilewright.ir.tensor import GraphBuilder, Tensor
-from tilewright.ir.verifier import apply_passes
 from tilewright.ir.weights import Weight
 from tilewright.kernels import summary
 from tilewright.lowering.select_schedules import EVERY_KEY, constants_of

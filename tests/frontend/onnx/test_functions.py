@@ -6,7 +6,7 @@ from support.onnx_models import assert_close, check_model, i64, make_model, node
 from tilewright.base.errors import Error
 from tilewright.frontend.onnx import import_onnx
 from tilewright.graph.interpreter import interpret
-from tilewright.ir.graph import ModelOp, PrimitiveOp, ops_of
+from tilewright.ir.dialects.graph import ModelOp, PrimitiveOp, ops_of
 
 X = {"x": random(2, 3)}
 

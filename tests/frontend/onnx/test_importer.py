@@ -7,7 +7,7 @@ from support.onnx_models import Const, check_model, i64, make_model, node, op_mo
 from tilewright.base.errors import Error
 from tilewright.frontend.onnx import import_onnx
 from tilewright.frontend.specialization import NeedsValuesError
-from tilewright.ir.graph import ModelOp, PrimitiveOp, ops_of, tensor_type
+from tilewright.ir.dialects.graph import ModelOp, PrimitiveOp, ops_of, tensor_type
 
 X = {"x": random(2, 3)}
 

@@ -5,7 +5,7 @@ from support.pipelines import Do, Repeat, build, lower, results, through_registe
 from xdsl.dialects import scf
 
 from tilewright.base.errors import Error
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 
 COUNTS = range(8)
 

@@ -6,8 +6,8 @@ from functools import partial
 from typing import NamedTuple
 
 from tilewright.frontend.language.rotary import Rotary
-from tilewright.ir.activations import gelu
-from tilewright.ir.mathematics import logistic
+from tilewright.ir.composites.activations import gelu
+from tilewright.ir.composites.mathematics import logistic
 from tilewright.ir.tensor import Tensor, elementwise
 
 MAX_LAYERS = 1024

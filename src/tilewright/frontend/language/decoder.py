@@ -17,8 +17,8 @@ from tilewright.frontend.language.stored import FLOATS, Stored, Tensors
 from tilewright.frontend.shapes import Shapes, resolve_shapes
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import clamp, deviations, matmul, mean, take
-from tilewright.ir.graph import ModelOp, ops_of
-from tilewright.ir.places import checked_indices
+from tilewright.ir.composites.places import checked_indices
+from tilewright.ir.dialects.graph import ModelOp, ops_of
 from tilewright.ir.tensor import GraphBuilder, Tensor, elementwise
 
 PROJECTIONS = "query", "key", "value"

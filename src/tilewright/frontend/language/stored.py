@@ -12,8 +12,8 @@ from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
 from tilewright.base.signature import TensorType
 from tilewright.ir import primitives as p
+from tilewright.ir.composites.gguf import dequantize_blocks
 from tilewright.ir.folding import LITERAL_LIMIT
-from tilewright.ir.gguf import dequantize_blocks
 from tilewright.ir.tensor import GraphBuilder, Tensor
 from tilewright.ir.weights import Weight
 

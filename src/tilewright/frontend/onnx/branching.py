@@ -16,8 +16,8 @@ from tilewright.base.symbolic import Dim, Expr, maximum, minimum, variables
 from tilewright.frontend.onnx.containers import AnyRank, Form, Result, common_form, form_of
 from tilewright.frontend.specialization import NeedsValuesError
 from tilewright.ir import primitives as p
+from tilewright.ir.composites.stacking import stacking_loop
 from tilewright.ir.control import join_branches, recipe, require
-from tilewright.ir.stacking import stacking_loop
 from tilewright.ir.tensor import GraphBuilder, Tensor
 
 MAX_FORKS = 16

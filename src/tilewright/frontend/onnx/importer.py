@@ -28,8 +28,8 @@ from tilewright.frontend.onnx.tensors import dtype_of, header, stored_constant
 from tilewright.frontend.onnx.validation import refuse_unsupported
 from tilewright.frontend.shapes import DeclaredShape, Shapes, resolve_shapes
 from tilewright.frontend.specialization import NeedsValuesError
+from tilewright.ir.dialects.graph import Default, ModelOp, ops_of
 from tilewright.ir.folding import as_weight
-from tilewright.ir.graph import Default, ModelOp, ops_of
 from tilewright.ir.primitives import check
 from tilewright.ir.stretching import RebuildError, Stretching
 from tilewright.ir.tensor import GraphBuilder, Tensor

@@ -19,8 +19,8 @@ from tilewright.frontend.stablehlo import ops  # noqa: F401 (declares the ops)
 from tilewright.frontend.stablehlo.program import Block, Declared, Op, Program, Value, leaves, nest
 from tilewright.frontend.stablehlo.registry import Node, declared, definition_of, fitted
 from tilewright.frontend.stablehlo.validation import refuse_unsupported
-from tilewright.ir.complex_numbers import Complex
-from tilewright.ir.graph import ModelOp, ops_of
+from tilewright.ir.composites.complex_numbers import Complex
+from tilewright.ir.dialects.graph import ModelOp, ops_of
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import GraphBuilder, Tensor
 

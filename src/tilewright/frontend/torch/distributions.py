@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim
 from tilewright.frontend.torch.special.gamma import log_gamma
-from tilewright.ir import random
-from tilewright.ir.composites import anywhere, take_along, where
+from tilewright.ir.composites import anywhere, random, take_along, where
+from tilewright.ir.composites.mathematics import absolute, exp, floor, is_finite, log, log_one_plus, sqrt
 from tilewright.ir.control import while_loop
-from tilewright.ir.mathematics import absolute, exp, floor, is_finite, log, log_one_plus, sqrt
 from tilewright.ir.primitives import Scan
 from tilewright.ir.tensor import GraphBuilder, Tensor
 

@@ -14,7 +14,7 @@ from tilewright.base.errors import Error
 from tilewright.frontend.torch.registry import DEFINITIONS, ON_COMPLEX, Node
 from tilewright.frontend.torch.sizes import SYMBOLIC, Sizes
 from tilewright.frontend.torch.tensors import checked, constant, dtype_of
-from tilewright.ir.complex_numbers import Complex
+from tilewright.ir.composites.complex_numbers import Complex
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor
 

@@ -19,9 +19,9 @@ from tilewright.frontend.torch.guards import require_guards
 from tilewright.frontend.torch.importer import Importer, op_name, unknown_ops
 from tilewright.frontend.torch.sizes import SYMBOLIC, Sizes, expression
 from tilewright.frontend.torch.tensors import Value, constant, from_stored, stored_type, to_stored
-from tilewright.ir.complex_numbers import Complex
+from tilewright.ir.composites.complex_numbers import Complex
+from tilewright.ir.dialects.graph import Default, ModelOp, ops_of
 from tilewright.ir.folding import as_weight
-from tilewright.ir.graph import Default, ModelOp, ops_of
 from tilewright.ir.tensor import GraphBuilder, Tensor
 
 ASSUMED_LOWEST = 2

@@ -20,7 +20,7 @@ from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Shape
 from tilewright.frontend.torch.sizes import Sizes
 from tilewright.frontend.torch.tensors import Number, Value, dtype_of
-from tilewright.ir.complex_numbers import Complex
+from tilewright.ir.composites.complex_numbers import Complex
 from tilewright.ir.tensor import GraphBuilder, Tensor
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])

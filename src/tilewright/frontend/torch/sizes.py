@@ -14,8 +14,8 @@ from tilewright.base.errors import Error
 from tilewright.base.symbolic import TYPICAL_SIZE, Dim, at_most, ceil_div, maximum, minimum, product
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir.composites import where
+from tilewright.ir.composites.mathematics import floor_divide, floor_remainder, truncate
 from tilewright.ir.control import bind_size, require
-from tilewright.ir.mathematics import floor_divide, floor_remainder, truncate
 from tilewright.ir.tensor import GraphBuilder, Tensor, elementwise
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)

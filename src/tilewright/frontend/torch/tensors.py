@@ -11,7 +11,7 @@ from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, Expr
-from tilewright.ir.complex_numbers import Complex
+from tilewright.ir.composites.complex_numbers import Complex
 from tilewright.ir.tensor import GraphBuilder, Tensor
 
 Value: TypeAlias = Tensor | Complex

@@ -7,8 +7,8 @@ from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, at_most, bounds, ceil_div, estimate
 from tilewright.graph.rewriting import scalar_value
 from tilewright.ir import primitives as p
+from tilewright.ir.composites.quantised import sums_in_integers
 from tilewright.ir.formats import RUN
-from tilewright.ir.quantised import sums_in_integers
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.cpu import splitting
 from tilewright.kernels.cpu.decoding import TABLE_LANES, format_of

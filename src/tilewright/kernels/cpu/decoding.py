@@ -11,7 +11,7 @@ from functools import partial, reduce
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, ceil_div
 from tilewright.ir import primitives as p
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.ir.formats import RUN, Format
 from tilewright.kernels import arithmetic
 from tilewright.kernels.builder import Buffer, KernelBuilder, Register

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tilewright.ir.graph import Packing
+from tilewright.ir.dialects.graph import Packing
 from tilewright.kernels.cpu.attention import generate_attention, schedule_attention
 from tilewright.kernels.cpu.cached_attention import generate_cached_attention, schedule_cached_attention
 from tilewright.kernels.cpu.contraction import generate_contraction

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.base.dtypes import DType
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.kernels.arithmetic import from_stored
 from tilewright.kernels.values import Value
 

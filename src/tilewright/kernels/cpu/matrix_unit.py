@@ -11,7 +11,7 @@ from functools import partial
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, ceil_div
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.kernels.builder import Buffer, KernelBuilder, Register
 from tilewright.kernels.cpu.instructions import Instruction
 from tilewright.kernels.cpu.microkernels import LINE_BYTES, Matrix, Strip, Tile

@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass
 from tilewright.base.dtypes import DType
 from tilewright.graph.rewriting import rewrite
 from tilewright.ir import primitives as p
-from tilewright.ir.quantised import over_depth, with_other_sign
+from tilewright.ir.composites.quantised import over_depth, with_other_sign
 from tilewright.ir.tensor import Tensor
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.cpu.instructions import INSTRUCTIONS

@@ -20,12 +20,12 @@ from tilewright.base.symbolic import (
     unravel,
 )
 from tilewright.ir import primitives as p
-from tilewright.ir import winograd
 from tilewright.kernels.arithmetic import combine_lanes
 from tilewright.kernels.builder import Register
 from tilewright.kernels.cpu.loops import even_blocks, share
 from tilewright.kernels.cpu.microkernels import Matrix, Strip
 from tilewright.kernels.cpu.staging import once_for, staged_stride
+from tilewright.kernels.cpu.winograd_matrices import TRANSFORMS, Coefficients
 from tilewright.kernels.cpu.winograd_schedule import WinogradSchedule, tile_counts
 from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import below
@@ -41,7 +41,7 @@ def generate_winograd(group: Group, schedule: WinogradSchedule) -> None:
     _Workgroup(group, schedule).write()
 
 
-def _applied(matrix: winograd.Matrix, values: Sequence[Value]) -> list[Value]:
+def _applied(matrix: Coefficients, values: Sequence[Value]) -> list[Value]:
     results = []
     for row in matrix:
         terms = sorted(
@@ -159,7 +159,7 @@ class _Workgroup:
         return (row * self.span + column) * self.lanes + self.kernel.lane(self.lanes)
 
     def transform_input(self, number: Dim, channel: Dim, guard: Shape) -> None:
-        kernel, matrix, span = self.kernel, winograd.TRANSFORMS[self.size].data, range(self.span)
+        kernel, matrix, span = self.kernel, TRANSFORMS[self.size].data, range(self.span)
         image, top, left = self.origin(number)
         weight, mask = self.group.read(self.result.operands[2], (channel,), guard), kernel.mask(guard)
         for row in kernel.loop(self.span):
@@ -178,7 +178,7 @@ class _Workgroup:
                 )
 
     def transform_result(self, number: Dim, first_column: Dim, position: Dim, is_uneven: Value) -> None:
-        kernel, matrix, span = self.kernel, winograd.TRANSFORMS[self.size].result, range(self.span)
+        kernel, matrix, span = self.kernel, TRANSFORMS[self.size].result, range(self.span)
         (image, top, left), (_, height, width, filters) = self.origin(number), self.result.shape
         place, column = number * self.tile.columns + position, first_column + position
         for across in kernel.loop(self.span):

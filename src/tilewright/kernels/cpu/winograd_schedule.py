@@ -9,7 +9,6 @@ from tilewright.base.dtypes import Array, DType
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, Shape, ceil_div, estimate, product, round_up, variables
 from tilewright.ir import primitives as p
-from tilewright.ir import winograd
 from tilewright.ir.folding import as_weight
 from tilewright.ir.tensor import Tensor
 from tilewright.ir.weights import Weight
@@ -25,6 +24,7 @@ from tilewright.kernels.cpu.contraction_schedule import (
 from tilewright.kernels.cpu.loops import Spread, planned
 from tilewright.kernels.cpu.machine import CpuMachine
 from tilewright.kernels.cpu.microkernels import RegisterTile
+from tilewright.kernels.cpu.winograd_matrices import TRANSFORMS, channel_weights, transform_filters
 from tilewright.kernels.group import Group
 from tilewright.kernels.knobs import Knobs
 
@@ -128,7 +128,7 @@ def choose_winograd(direct: Contraction, machine: CpuMachine, knobs: Knobs) -> "
         speed, narrowing = instruction_for(direct, machine).speed, 4 // direct.stored.dtype.size
         return _multiplying(rows, 9 * channels, estimate(filters), tile, 1 / narrowing, machine, speed)
 
-    sizes, scales = [0, *winograd.TRANSFORMS], (0.5, 2) if variables(height, width) else (1,)
+    sizes, scales = [0, *TRANSFORMS], (0.5, 2) if variables(height, width) else (1,)
     best = min(sizes, key=lambda size: math.prod(cycles(size, scale) for scale in scales))
     size = knobs.choose("winograd", best, sizes)
     return WinogradForm(size) if size else None
@@ -168,7 +168,7 @@ class WinogradForm:
 
         rows = ((size + 2) ** 2 + 9) * x.shape[-1]
         constants = (
-            constant((rows, count), partial(winograd.transform_filters, size)),
-            constant(x.shape[-1:], winograd.channel_weights),
+            constant((rows, count), partial(transform_filters, size)),
+            constant(x.shape[-1:], channel_weights),
         )
         return x.pad((0,) * 4, (0, *extra, 0)).apply(p.Winograd(size, height, width), *constants)

@@ -11,7 +11,7 @@ from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape, ceil_div, minimum, ravel, unravel, variables
 from tilewright.base.tensor_maps import SWIZZLE_BYTES, SWIZZLE_ROWS, TensorMap
 from tilewright.ir import primitives as p
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.ir.tensor import Tensor
 from tilewright.kernels.arithmetic import to_stored
 from tilewright.kernels.builder import Register

@@ -16,7 +16,7 @@ from tilewright.base.symbolic import (
     variables,
 )
 from tilewright.base.tensor_maps import SWIZZLE_BYTES, TensorMap
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.kernels.builder import KernelBuilder
 from tilewright.kernels.gpu.machine import ACCESS_BYTES, MatrixInstruction
 from tilewright.kernels.gpu.tiles import Matrices, SharedTile, TileLayout

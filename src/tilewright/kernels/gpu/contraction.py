@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tilewright.base.symbolic import ceil_div
-from tilewright.ir.tile import Placement
+from tilewright.ir.dialects.tile import Placement
 from tilewright.kernels.builder import Buffer
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.gpu.contraction_schedule import ContractionSchedule

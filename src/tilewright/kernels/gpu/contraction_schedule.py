@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import estimate
-from tilewright.ir.graph import Packing
+from tilewright.ir.dialects.graph import Packing
 from tilewright.ir.primitives import Attend, Contract, Dequantize, View
 from tilewright.ir.tensor import Tensor
 from tilewright.kernels.contraction import Contraction

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, ceil_div, evaluate, product, unravel
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.kernels.builder import KernelBuilder, Register
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.gpu.machine import Layout, MatrixInstruction, vector_width

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tilewright.base.symbolic import estimate
-from tilewright.ir.graph import Packing
+from tilewright.ir.dialects.graph import Packing
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.generators import ELEMENT_KINDS, Generator, Generators
 from tilewright.kernels.gpu import warpgroup_contraction as warpgroups

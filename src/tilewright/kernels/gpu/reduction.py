@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 from tilewright.base.symbolic import Dim, Shape, bounds, ceil_div, estimate, minimum, product, unravel
 from tilewright.ir import primitives as p
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.ir.tensor import Tensor
 from tilewright.kernels import arithmetic
 from tilewright.kernels.builder import Register

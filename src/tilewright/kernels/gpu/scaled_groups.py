@@ -11,9 +11,9 @@ from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, ceil_div
 from tilewright.graph.rewriting import scalar_value
 from tilewright.ir import primitives as p
-from tilewright.ir import tile
+from tilewright.ir.composites.quantised import sums_in_integers
+from tilewright.ir.dialects import tile
 from tilewright.ir.formats import RUN
-from tilewright.ir.quantised import sums_in_integers
 from tilewright.kernels.builder import Buffer
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.gpu.contraction_schedule import BLOCKS, predicted_time

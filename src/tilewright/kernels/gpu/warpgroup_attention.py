@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, at_most, estimate
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.kernels.attention import Attention
 from tilewright.kernels.builder import Register
 from tilewright.kernels.gpu.attention import AttentionSchedule, Workgroup, stored_weights

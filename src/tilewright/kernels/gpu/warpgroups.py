@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from tilewright.base.dtypes import DType
-from tilewright.ir import tile
-from tilewright.ir.graph import RecordOp
+from tilewright.ir.dialects import tile
+from tilewright.ir.dialects.graph import RecordOp
 from tilewright.kernels.gpu.boxes import ELEMENT_BYTES, PanelTile, Unmappable
 from tilewright.kernels.gpu.fragments import BlockProduct, BlockTiling
 from tilewright.kernels.gpu.machine import MatrixInstruction

@@ -9,7 +9,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tilewright.base.dtypes import DType
 from tilewright.base.pipelines import PipelineEvent
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.kernels.builder import Buffer, KernelBuilder
 from tilewright.kernels.pipelining.loops import Action, Array
 from tilewright.kernels.pipelining.plan import Plan

@@ -9,7 +9,7 @@ from itertools import combinations
 from typing import TypeAlias
 
 from tilewright.base.errors import Error
-from tilewright.ir.tile import Placement
+from tilewright.ir.dialects.tile import Placement
 
 MOST_STAGES = 64
 MOST_UNROLLED = 64

@@ -9,7 +9,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilewright.base.pipelines import PipelinedLoop
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.kernels.pipelining.emission import Emitter
 from tilewright.kernels.pipelining.plan import Plan
 from tilewright.kernels.pipelining.reading import Reader, needs_closing_barrier

@@ -9,7 +9,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.traits import Pure
 
 from tilewright.base.errors import Error
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.kernels.pipelining.loops import Array, Loop, Statement
 
 

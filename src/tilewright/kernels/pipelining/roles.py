@@ -22,7 +22,7 @@ from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.base.pipelines import DYNAMIC, PipelinedLoop, PipelineEvent
 from tilewright.base.tensor_maps import SWIZZLE_ROWS
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.kernels.builder import Buffer, KernelBuilder, Register
 from tilewright.kernels.pipelining.emission import append_copy
 from tilewright.kernels.pipelining.loops import Action, Array

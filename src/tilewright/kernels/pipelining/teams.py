@@ -14,7 +14,7 @@ from xdsl.traits import Pure
 
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.kernels.builder import KernelBuilder
 from tilewright.kernels.plan_shared import ALIGNMENT
 from tilewright.kernels.values import Value

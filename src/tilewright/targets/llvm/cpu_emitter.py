@@ -4,7 +4,7 @@ from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Operation
 
 from tilewright.base.dtypes import DType
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.kernels.cpu.machine import CpuMachine
 from tilewright.targets.llvm.emitter import Emitter, Operand, Result, i32, typed
 

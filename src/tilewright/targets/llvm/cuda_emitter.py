@@ -7,7 +7,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tilewright.base.dtypes import DType
 from tilewright.base.kernel_blocks import FIRST_ARGUMENT_WORD, WORKGROUPS_WORD
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.kernels.gpu.long_sums import EARLIER_RUNS
 from tilewright.targets.llvm.emitter import Operand, Result, i32, typed
 from tilewright.targets.llvm.gpu_emitter import GpuEmitter

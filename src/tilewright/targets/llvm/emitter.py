@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilewright.base.dtypes import DType
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 
 _FLOAT_NAMES = {DType.f16: "half", DType.bf16: "i16", DType.f32: "float", DType.f64: "double"}
 _FLOAT_INTRINSICS = {

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xdsl.ir import Operation
 
 from tilewright.base.dtypes import DType
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.targets.llvm.cuda_emitter import CudaEmitter
 from tilewright.targets.llvm.emitter import Operand, Result, typed
 

@@ -2,7 +2,7 @@
 
 from xdsl.ir import Operation
 
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.targets.llvm.emitter import Operand, Result, i32, typed
 from tilewright.targets.llvm.gpu_emitter import GpuEmitter
 

@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilewright.base.dtypes import DType
-from tilewright.ir import tile
+from tilewright.ir.dialects import tile
 from tilewright.targets.wgsl import scalars
 from tilewright.targets.wgsl.scalars import type_name
 

@@ -21,7 +21,7 @@ from support.onnx_models import (
 import tilewright as tw
 from tilewright.base.dtypes import DType
 from tilewright.frontend.onnx.tensors import CODES
-from tilewright.ir.gguf import LATTICES, LAYOUTS
+from tilewright.ir.composites.gguf import LATTICES, LAYOUTS
 
 SMALL = [dtype for dtype in DType if dtype.is_small]
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

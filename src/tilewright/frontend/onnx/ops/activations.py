@@ -2,9 +2,9 @@
 
 from tilewright.base.dtypes import DType
 from tilewright.frontend.onnx.registry import onnx_op
-from tilewright.ir.activations import gelu, mish, softplus
 from tilewright.ir.composites import clamp, where, widened
-from tilewright.ir.mathematics import exp_minus_one, logistic, rounded_once
+from tilewright.ir.composites.activations import gelu, mish, softplus
+from tilewright.ir.composites.mathematics import exp_minus_one, logistic, rounded_once
 from tilewright.ir.tensor import Tensor, elementwise
 
 

@@ -7,7 +7,14 @@ import numpy as np
 from tilewright.base.dtypes import DType
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.ir.composites import clamp, where, widened
-from tilewright.ir.mathematics import exp_minus_one, larger, log_one_plus, log_sum_of_shifted, sign, smaller
+from tilewright.ir.composites.mathematics import (
+    exp_minus_one,
+    larger,
+    log_one_plus,
+    log_sum_of_shifted,
+    sign,
+    smaller,
+)
 from tilewright.ir.primitives import Elementwise, Reduce, check
 from tilewright.ir.tensor import Tensor, elementwise
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tilewright.base.symbolic import Dim
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.ir.composites import positions_along
-from tilewright.ir.labelled import Term, multiplied
+from tilewright.ir.composites.labelled import Term, multiplied
 from tilewright.ir.primitives import Gather, check
 from tilewright.ir.tensor import Tensor
 

@@ -6,7 +6,7 @@ from tilewright.frontend.onnx.axes import checked_axis
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import positions_along, take, where, widened
-from tilewright.ir.places import Places, checked_indices, elements_at
+from tilewright.ir.composites.places import Places, checked_indices, elements_at
 from tilewright.ir.tensor import Tensor, elementwise
 
 

@@ -10,10 +10,10 @@ from tilewright.frontend.onnx.registry import Ints, Node, onnx_op
 from tilewright.frontend.onnx.standard import GraphProto, TensorProto
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir.composites import clamp, is_zero, widened
+from tilewright.ir.composites.gguf import dequantize_blocks
+from tilewright.ir.composites.quantised import Table, dequantize, dequantize_groups, derived, quantize
 from tilewright.ir.folding import LITERAL_LIMIT
-from tilewright.ir.gguf import dequantize_blocks
 from tilewright.ir.primitives import check, static
-from tilewright.ir.quantised import Table, dequantize, dequantize_groups, derived, quantize
 from tilewright.ir.tensor import Tensor
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from tilewright.base.dtypes import DType
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.ir.composites import where
-from tilewright.ir.mathematics import is_infinite, is_nan
+from tilewright.ir.composites.mathematics import is_infinite, is_nan
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 

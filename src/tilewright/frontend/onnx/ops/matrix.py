@@ -3,7 +3,7 @@
 from tilewright.base.dtypes import DType
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.ir.composites import matmul, widened
-from tilewright.ir.linear_algebra.elimination import lu, signed_pivots
+from tilewright.ir.composites.linear_algebra.elimination import lu, signed_pivots
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor
 

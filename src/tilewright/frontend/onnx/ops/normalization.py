@@ -8,8 +8,8 @@ from tilewright.frontend.onnx.ops.reduction import l1_norm, l2_norm
 from tilewright.frontend.onnx.registry import Ints, onnx_op
 from tilewright.frontend.onnx.standard import TensorProto
 from tilewright.frontend.onnx.tensors import dtype_of
-from tilewright.ir import composites, mathematics
-from tilewright.ir.composites import deviations, mean, where, widened
+from tilewright.ir import composites
+from tilewright.ir.composites import deviations, mathematics, mean, where, widened
 from tilewright.ir.primitives import Window, check
 from tilewright.ir.tensor import Tensor, elementwise
 

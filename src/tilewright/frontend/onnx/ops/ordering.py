@@ -8,7 +8,7 @@ from tilewright.frontend.onnx.axes import checked_axis
 from tilewright.frontend.onnx.registry import Dims, Ints, onnx_op
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import positions_along, take_along
-from tilewright.ir.ordering import extreme_position, sorted_positions
+from tilewright.ir.composites.ordering import extreme_position, sorted_positions
 from tilewright.ir.tensor import Tensor, elementwise
 
 

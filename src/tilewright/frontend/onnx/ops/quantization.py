@@ -11,16 +11,10 @@ from tilewright.base.symbolic import product
 from tilewright.frontend.onnx.ops.linear_quantization import codes_of
 from tilewright.frontend.onnx.ops.windows import Sliding, biased, geometry, with_positions
 from tilewright.frontend.onnx.registry import onnx_op
-from tilewright.ir.composites import (
-    convolve,
-    matmul,
-    reduce_taps,
-    where,
-    widened,
-    windows,
-)
+from tilewright.ir.composites import matmul, where, widened
+from tilewright.ir.composites.convolution import convolve, reduce_taps, windows
+from tilewright.ir.composites.quantised import as_signed, dequantize, quantize, without_zero_points
 from tilewright.ir.primitives import check
-from tilewright.ir.quantised import as_signed, dequantize, quantize, without_zero_points
 from tilewright.ir.tensor import Tensor, elementwise
 
 

@@ -6,7 +6,7 @@ from tilewright.frontend.onnx.standard import TensorProto
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import widened
-from tilewright.ir.random import normal, uniform
+from tilewright.ir.composites.random import normal, uniform
 from tilewright.ir.tensor import Tensor, elementwise
 
 

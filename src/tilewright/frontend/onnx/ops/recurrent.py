@@ -8,8 +8,8 @@ from typing import Any, TypeAlias, cast
 from tilewright.base.symbolic import Dim, Shape
 from tilewright.frontend.onnx.registry import DEFINITIONS, Attributes, onnx_op
 from tilewright.ir.composites import clamp, concat, matmul, widened
+from tilewright.ir.composites.recurrence import Cell, over_time
 from tilewright.ir.primitives import CheckIndex, check, static
-from tilewright.ir.recurrence import Cell, over_time
 from tilewright.ir.tensor import Tensor, elementwise
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]

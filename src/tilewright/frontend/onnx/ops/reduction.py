@@ -8,8 +8,8 @@ from tilewright.base.dtypes import DType
 from tilewright.frontend.onnx.axes import checked_axis
 from tilewright.frontend.onnx.registry import Ints, onnx_op
 from tilewright.ir.composites import mean, widened
-from tilewright.ir.mathematics import log_sum_of_exp
-from tilewright.ir.ordering import extreme_position
+from tilewright.ir.composites.mathematics import log_sum_of_exp
+from tilewright.ir.composites.ordering import extreme_position
 from tilewright.ir.tensor import Tensor, elementwise
 
 Formula: TypeAlias = Callable[[Tensor, Sequence[int]], Tensor]

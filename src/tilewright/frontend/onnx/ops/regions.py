@@ -6,10 +6,10 @@ from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim
 from tilewright.frontend.onnx.registry import Ints, onnx_op
 from tilewright.ir.composites import clamp, take, where, widened
+from tilewright.ir.composites.mathematics import round_away
+from tilewright.ir.composites.sampling import Tap, taps_around, weighted_pixels
 from tilewright.ir.control import bind_size
-from tilewright.ir.mathematics import round_away
 from tilewright.ir.primitives import CheckIndex, check
-from tilewright.ir.sampling import Tap, taps_around, weighted_pixels
 from tilewright.ir.tensor import Tensor, elementwise
 
 

@@ -13,8 +13,8 @@ from tilewright.base.symbolic import Dim, at_most, ceil_div, maximum, minimum, p
 from tilewright.frontend.onnx.axes import checked_axes
 from tilewright.frontend.onnx.registry import Attributes, Dims, Ints, onnx_op
 from tilewright.ir.composites import take, where
+from tilewright.ir.composites.resampling import Resampling, along, cubic_weight, repeated
 from tilewright.ir.primitives import check
-from tilewright.ir.resampling import Resampling, along, cubic_weight, repeated
 from tilewright.ir.tensor import Tensor, elementwise
 
 MANY_CHANNELS = 16

@@ -6,9 +6,10 @@ from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import maximum, product
 from tilewright.frontend.onnx.ops.windows import Sliding, biased
 from tilewright.frontend.onnx.registry import Dims, onnx_op
-from tilewright.ir.composites import convolve, positions_along, widened
+from tilewright.ir.composites import positions_along, widened
+from tilewright.ir.composites.convolution import convolve
+from tilewright.ir.composites.sampling import GridAxis, taps_around, weighted_pixels, zero_outside
 from tilewright.ir.primitives import check, static
-from tilewright.ir.sampling import GridAxis, taps_around, weighted_pixels, zero_outside
 from tilewright.ir.tensor import Tensor
 
 MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "cubic": "cubic", "bicubic": "cubic"}

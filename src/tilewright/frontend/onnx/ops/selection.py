@@ -9,9 +9,9 @@ from tilewright.frontend.onnx.axes import checked_axis
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import argsort, concat, positions_along, take, take_along, where
+from tilewright.ir.composites.ordering import inverted, lexical_order, order_key, runs_of
+from tilewright.ir.composites.places import flat, unravelled
 from tilewright.ir.control import bind_size, nonzero, while_loop
-from tilewright.ir.ordering import inverted, lexical_order, order_key, runs_of
-from tilewright.ir.places import flat, unravelled
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 

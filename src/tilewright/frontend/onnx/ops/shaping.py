@@ -8,8 +8,8 @@ from tilewright.frontend.onnx.axes import checked_axes
 from tilewright.frontend.onnx.containers import Value
 from tilewright.frontend.onnx.registry import Dims, Ints, Node, onnx_op
 from tilewright.ir.composites import where, widened
+from tilewright.ir.composites.random import uniform
 from tilewright.ir.primitives import check
-from tilewright.ir.random import uniform
 from tilewright.ir.tensor import Tensor, broadcast_shapes, elementwise
 
 

@@ -12,7 +12,7 @@ from tilewright.frontend.onnx.axes import checked_axis
 from tilewright.frontend.onnx.registry import Dims, Ints, Node, onnx_op
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir.composites import take, where, widened
-from tilewright.ir.fourier import cosine_window, from_half, transform
+from tilewright.ir.composites.fourier import cosine_window, from_half, transform
 from tilewright.ir.primitives import Window, check
 from tilewright.ir.tensor import Tensor, elementwise
 

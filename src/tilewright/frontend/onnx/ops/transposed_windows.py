@@ -3,9 +3,9 @@
 from tilewright.base.symbolic import Dim, ceil_div, maximum, product
 from tilewright.frontend.onnx.ops.windows import Sliding, biased
 from tilewright.frontend.onnx.registry import Dims, Ints, onnx_op
+from tilewright.ir.composites.transposed_convolution import convolve_transposed, cropped, overlap_add
 from tilewright.ir.primitives import CheckIndex, Scatter, check, static
 from tilewright.ir.tensor import Tensor
-from tilewright.ir.transposed_convolution import convolve_transposed, cropped, overlap_add
 
 
 @onnx_op("ConvTranspose", since=1)

@@ -1,7 +1,7 @@
 """The circular and hyperbolic functions, and their inverses."""
 
 from tilewright.frontend.onnx.registry import onnx_op
-from tilewright.ir import mathematics
+from tilewright.ir.composites import mathematics
 
 for _name in ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan"):
     onnx_op(_name, since=7)(getattr(mathematics, _name.lower()))

@@ -6,15 +6,8 @@ from dataclasses import dataclass
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape, ceil_div, maximum, minimum, product
 from tilewright.frontend.onnx.registry import Attributes, Ints, Node, onnx_op
-from tilewright.ir.composites import (
-    convolve,
-    mean,
-    pooling_windows,
-    positions_along,
-    reduce_taps,
-    where,
-    widened,
-)
+from tilewright.ir.composites import mean, positions_along, where, widened
+from tilewright.ir.composites.convolution import convolve, pooling_windows, reduce_taps
 from tilewright.ir.primitives import check, static
 from tilewright.ir.tensor import Operand, Tensor, elementwise
 

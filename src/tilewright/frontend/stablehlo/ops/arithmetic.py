@@ -5,8 +5,8 @@ from functools import partial
 
 from tilewright.base.dtypes import DType
 from tilewright.frontend.stablehlo.registry import hlo_op, number
-from tilewright.ir import composites, mathematics
-from tilewright.ir.composites import sort_key, where, widened
+from tilewright.ir import composites
+from tilewright.ir.composites import mathematics, sort_key, where, widened
 from tilewright.ir.tensor import Tensor, elementwise
 
 UNARY: dict[str, Callable[[Tensor], Tensor]] = {

@@ -6,9 +6,9 @@ from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, ceil_div, product
 from tilewright.frontend.stablehlo.ops.shaping import result_shape
 from tilewright.frontend.stablehlo.registry import Dims, Node, hlo_op
-from tilewright.ir.bits import reinterpret
 from tilewright.ir.composites import concat, where
-from tilewright.ir.mathematics import equal
+from tilewright.ir.composites.bits import reinterpret
+from tilewright.ir.composites.mathematics import equal
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import GraphBuilder, Tensor, elementwise
 

@@ -6,7 +6,7 @@ from functools import partial
 from tilewright.frontend.stablehlo.ops.arithmetic import BINARY, compare
 from tilewright.frontend.stablehlo.ops.shaping import spread
 from tilewright.frontend.stablehlo.registry import Body, Ints, Node, hlo_op
-from tilewright.ir import mathematics
+from tilewright.ir.composites import mathematics
 from tilewright.ir.tensor import Tensor, broadcast_shapes, elementwise
 
 INFINITY = float("inf")

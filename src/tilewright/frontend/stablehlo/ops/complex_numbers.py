@@ -9,12 +9,12 @@ from tilewright.frontend.stablehlo.bodies import plain_kinds
 from tilewright.frontend.stablehlo.ops import control
 from tilewright.frontend.stablehlo.program import Block, Declared, Op, Value, leaves
 from tilewright.frontend.stablehlo.registry import DEFINITIONS, Ints, Node, declared, hlo_op
-from tilewright.ir import complex_functions as functions
-from tilewright.ir import fourier
 from tilewright.ir import primitives as p
-from tilewright.ir.complex_numbers import Complex, choose
-from tilewright.ir.linear_algebra.elements import parts
-from tilewright.ir.mathematics import equal
+from tilewright.ir.composites import complex_functions as functions
+from tilewright.ir.composites import fourier
+from tilewright.ir.composites.complex_numbers import Complex, choose
+from tilewright.ir.composites.linear_algebra.elements import parts
+from tilewright.ir.composites.mathematics import equal
 from tilewright.ir.tensor import Tensor
 
 Number = Tensor | Complex

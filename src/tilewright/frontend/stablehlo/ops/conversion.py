@@ -4,8 +4,8 @@ import ml_dtypes
 
 from tilewright.base.dtypes import DType
 from tilewright.frontend.stablehlo.registry import Node, hlo_op
-from tilewright.ir.bits import reinterpret
 from tilewright.ir.composites import where
+from tilewright.ir.composites.bits import reinterpret
 from tilewright.ir.tensor import Tensor, elementwise
 
 

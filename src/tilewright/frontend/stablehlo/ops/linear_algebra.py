@@ -5,15 +5,15 @@ from collections.abc import Callable
 
 from tilewright.frontend.stablehlo.registry import FunctionT, fitted, hlo_op
 from tilewright.ir.composites import where, widened
-from tilewright.ir.linear_algebra import elimination
-from tilewright.ir.linear_algebra.elements import (
+from tilewright.ir.composites.linear_algebra import elimination
+from tilewright.ir.composites.linear_algebra.elements import (
     Matrix,
     conjugate,
     each,
     real,
 )
-from tilewright.ir.linear_algebra.matrices import diagonal, flipped, lower_triangle
-from tilewright.ir.mathematics import is_nan
+from tilewright.ir.composites.linear_algebra.matrices import diagonal, flipped, lower_triangle
+from tilewright.ir.composites.mathematics import is_nan
 
 
 def matrix_op(*names: str) -> Callable[[FunctionT], FunctionT]:

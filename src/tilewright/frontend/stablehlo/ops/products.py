@@ -9,7 +9,7 @@ from tilewright.frontend.stablehlo.ops.reduction import any_windows, padding_pai
 from tilewright.frontend.stablehlo.ops.shaping import dilate, reverse
 from tilewright.frontend.stablehlo.registry import Ints, Node, fitted, hlo_op, without
 from tilewright.ir import primitives as p
-from tilewright.ir.composites import convolve
+from tilewright.ir.composites.convolution import convolve
 from tilewright.ir.tensor import Tensor
 
 

@@ -3,8 +3,7 @@
 from tilewright.base.dtypes import DType
 from tilewright.frontend.stablehlo.ops.shaping import result_shape
 from tilewright.frontend.stablehlo.registry import hlo_op
-from tilewright.ir import random
-from tilewright.ir.composites import where
+from tilewright.ir.composites import random, where
 from tilewright.ir.tensor import Tensor, elementwise
 
 

@@ -10,10 +10,10 @@ from operator import and_
 from tilewright.base.dtypes import DType
 from tilewright.frontend.stablehlo.ops.linear_algebra import matrix_op, square, triangular_solve
 from tilewright.frontend.stablehlo.registry import Node, hlo_op
-from tilewright.ir.complex_numbers import Complex
 from tilewright.ir.composites import where, widened
-from tilewright.ir.linear_algebra import elimination, householder, jacobi, tridiagonal
-from tilewright.ir.linear_algebra.elements import (
+from tilewright.ir.composites.complex_numbers import Complex
+from tilewright.ir.composites.linear_algebra import elimination, householder, jacobi, tridiagonal
+from tilewright.ir.composites.linear_algebra.elements import (
     Matrix,
     each,
     like,
@@ -22,7 +22,7 @@ from tilewright.ir.linear_algebra.elements import (
     rough_size,
     select,
 )
-from tilewright.ir.linear_algebra.matrices import (
+from tilewright.ir.composites.linear_algebra.matrices import (
     adjoint,
     column_numbers,
     diagonal,
@@ -33,7 +33,7 @@ from tilewright.ir.linear_algebra.matrices import (
     row_numbers,
     symmetric,
 )
-from tilewright.ir.mathematics import equal, is_finite, is_nan
+from tilewright.ir.composites.mathematics import equal, is_finite, is_nan
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor
 

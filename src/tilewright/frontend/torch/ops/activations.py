@@ -3,9 +3,8 @@
 import math
 
 from tilewright.frontend.torch.registry import decomposed, pointwise
-from tilewright.ir import activations
-from tilewright.ir.composites import clamp, where
-from tilewright.ir.mathematics import absolute, exp, exp_minus_one, larger, logistic
+from tilewright.ir.composites import activations, clamp, where
+from tilewright.ir.composites.mathematics import absolute, exp, exp_minus_one, larger, logistic
 from tilewright.ir.tensor import Tensor
 
 decomposed("rrelu_with_noise_backward", "silu_backward", "mish_backward")

@@ -4,8 +4,16 @@ from tilewright.base.dtypes import DType
 from tilewright.frontend.torch.registry import Node, common_type, pointwise
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir.composites import anywhere, where
+from tilewright.ir.composites.mathematics import (
+    absolute,
+    equal,
+    floor_divide,
+    floor_remainder,
+    power,
+    sqrt,
+    truncate,
+)
 from tilewright.ir.control import require, while_loop
-from tilewright.ir.mathematics import absolute, equal, floor_divide, floor_remainder, power, sqrt, truncate
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, broadcast_shapes, elementwise
 

@@ -8,10 +8,10 @@ from tilewright.base.dtypes import DType
 from tilewright.frontend.torch.axes import axes_of, axis_of
 from tilewright.frontend.torch.registry import Node, aten_op, common_type, complex_op
 from tilewright.frontend.torch.tensors import Number, Value
-from tilewright.ir import complex_functions as f
-from tilewright.ir.complex_numbers import Complex
+from tilewright.ir.composites import complex_functions as f
 from tilewright.ir.composites import matmul, widened
-from tilewright.ir.mathematics import equal, is_infinite, is_nan
+from tilewright.ir.composites.complex_numbers import Complex
+from tilewright.ir.composites.mathematics import equal, is_infinite, is_nan
 from tilewright.ir.primitives import Scan, check
 from tilewright.ir.tensor import Tensor
 

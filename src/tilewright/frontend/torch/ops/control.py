@@ -10,8 +10,8 @@ from tilewright.base.symbolic import Expr
 from tilewright.frontend.torch.registry import Node, aten_op
 from tilewright.ir import control
 from tilewright.ir.composites import take
+from tilewright.ir.composites.stacking import stacking_loop
 from tilewright.ir.primitives import check
-from tilewright.ir.stacking import stacking_loop
 from tilewright.ir.tensor import Tensor
 
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from tilewright.base.symbolic import Dim, Shape, product
 from tilewright.frontend.torch.registry import Node, aten_op
-from tilewright.ir.composites import convolve, matmul, widened, windows
+from tilewright.ir.composites import matmul, widened
+from tilewright.ir.composites.convolution import convolve, windows
+from tilewright.ir.composites.transposed_convolution import convolve_transposed, cropped
 from tilewright.ir.primitives import static
 from tilewright.ir.tensor import Tensor
-from tilewright.ir.transposed_convolution import convolve_transposed, cropped
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from tilewright.base.symbolic import Dim, maximum
 from tilewright.frontend.torch.ops.logic import truth
 from tilewright.frontend.torch.registry import Node, aten_op, complex_op
 from tilewright.frontend.torch.tensors import Number, Value, from_stored, stored_type, to_stored
-from tilewright.ir.bits import reinterpret
-from tilewright.ir.complex_numbers import Complex
 from tilewright.ir.composites import where
-from tilewright.ir.mathematics import power
+from tilewright.ir.composites.bits import reinterpret
+from tilewright.ir.composites.complex_numbers import Complex
+from tilewright.ir.composites.mathematics import power
 from tilewright.ir.tensor import Tensor
 
 _ENDS = ("", ".Tensor_Tensor", ".Tensor_Scalar", ".Scalar_Tensor")

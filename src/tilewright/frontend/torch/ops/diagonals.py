@@ -7,8 +7,8 @@ from tilewright.base.symbolic import Dim, maximum, minimum
 from tilewright.frontend.torch.registry import Node, aten_op
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import clamp, concat, take
-from tilewright.ir.ordering import bounds_passed
-from tilewright.ir.places import Places
+from tilewright.ir.composites.ordering import bounds_passed
+from tilewright.ir.composites.places import Places
 from tilewright.ir.tensor import GraphBuilder, Tensor
 
 

@@ -8,7 +8,7 @@ from tilewright.frontend.torch.ops.reduction import known_order, norm
 from tilewright.frontend.torch.registry import Node, aten_op, decomposed
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir.composites import take, where, widened
-from tilewright.ir.mathematics import sign
+from tilewright.ir.composites.mathematics import sign
 from tilewright.ir.tensor import Tensor, elementwise
 
 decomposed("dist")

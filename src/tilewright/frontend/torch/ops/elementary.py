@@ -7,9 +7,8 @@ from functools import partial
 from tilewright.base.dtypes import DType
 from tilewright.frontend.torch.registry import Node, aten_op, pointwise
 from tilewright.frontend.torch.tensors import Number
-from tilewright.ir import bits
-from tilewright.ir import mathematics as m
-from tilewright.ir.composites import where
+from tilewright.ir.composites import bits, where
+from tilewright.ir.composites import mathematics as m
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 

@@ -9,11 +9,11 @@ from tilewright.frontend.torch.ops.reduction import known_order, norm
 from tilewright.frontend.torch.registry import Node, aten_op
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir.composites import take, where, widened
+from tilewright.ir.composites.ordering import bounds_passed
+from tilewright.ir.composites.places import Places, checked_indices, flat, slices_at
+from tilewright.ir.composites.resampling import along
 from tilewright.ir.control import require
-from tilewright.ir.ordering import bounds_passed
-from tilewright.ir.places import Places, checked_indices, flat, slices_at
 from tilewright.ir.primitives import Reduce, check
-from tilewright.ir.resampling import along
 from tilewright.ir.tensor import Tensor, elementwise
 
 MEAN, MAX = 1, 2

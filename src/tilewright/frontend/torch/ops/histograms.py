@@ -9,9 +9,9 @@ from tilewright.frontend.torch.ops.ordering import insertion_points
 from tilewright.frontend.torch.registry import Node, aten_op
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir.composites import where, widened
+from tilewright.ir.composites.mathematics import is_finite
+from tilewright.ir.composites.places import flat, slices_at
 from tilewright.ir.control import bind_size, require
-from tilewright.ir.mathematics import is_finite
-from tilewright.ir.places import flat, slices_at
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 

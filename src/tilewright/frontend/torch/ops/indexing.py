@@ -13,9 +13,17 @@ from tilewright.frontend.torch.registry import Node, aten_op
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import take, where, widened
+from tilewright.ir.composites.mathematics import floor_divide
+from tilewright.ir.composites.places import (
+    Places,
+    checked_indices,
+    elements_at,
+    flat,
+    on_type,
+    slices_at,
+    unravelled,
+)
 from tilewright.ir.control import nonzero, require
-from tilewright.ir.mathematics import floor_divide
-from tilewright.ir.places import Places, checked_indices, elements_at, flat, on_type, slices_at, unravelled
 from tilewright.ir.tensor import Tensor, broadcast_shapes, elementwise
 
 Indices = Sequence[Tensor | None]

@@ -9,10 +9,9 @@ from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import maximum, minimum
 from tilewright.frontend.torch.registry import Node, aten_op
 from tilewright.ir.composites import matmul, where
-from tilewright.ir.control import require
-from tilewright.ir.linear_algebra import elimination, householder, jacobi
-from tilewright.ir.linear_algebra.exponential import exponential
-from tilewright.ir.linear_algebra.matrices import (
+from tilewright.ir.composites.linear_algebra import elimination, householder, jacobi
+from tilewright.ir.composites.linear_algebra.exponential import exponential
+from tilewright.ir.composites.linear_algebra.matrices import (
     column_numbers,
     diagonal,
     first_row_where,
@@ -23,9 +22,10 @@ from tilewright.ir.linear_algebra.matrices import (
     symmetric,
     upper_triangle,
 )
-from tilewright.ir.mathematics import equal
+from tilewright.ir.composites.mathematics import equal
+from tilewright.ir.composites.resampling import along
+from tilewright.ir.control import require
 from tilewright.ir.primitives import check
-from tilewright.ir.resampling import along
 from tilewright.ir.tensor import Tensor, elementwise
 
 SINGULAR = "the matrix must not be singular"

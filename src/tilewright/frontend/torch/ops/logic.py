@@ -6,9 +6,9 @@ from functools import partial
 from tilewright.base.dtypes import DType
 from tilewright.frontend.torch.registry import Node, aten_op, complex_op, pointwise
 from tilewright.frontend.torch.tensors import Number, Value
-from tilewright.ir.complex_numbers import Complex
 from tilewright.ir.composites import where
-from tilewright.ir.mathematics import equal, is_infinite, is_nan, larger, sign_bit, smaller
+from tilewright.ir.composites.complex_numbers import Complex
+from tilewright.ir.composites.mathematics import equal, is_infinite, is_nan, larger, sign_bit, smaller
 from tilewright.ir.tensor import Tensor, elementwise
 
 _binary = partial(pointwise, operands=2)

@@ -11,10 +11,10 @@ from tilewright.frontend.torch.ops.likelihood import MEAN, NONE
 from tilewright.frontend.torch.registry import Node, aten_op
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir.composites import positions_along, take, take_along, where
+from tilewright.ir.composites.recurrence import over_time
+from tilewright.ir.composites.resampling import along
 from tilewright.ir.control import require
 from tilewright.ir.primitives import Gather, Scan, Scatter
-from tilewright.ir.recurrence import over_time
-from tilewright.ir.resampling import along
 from tilewright.ir.tensor import Tensor, elementwise
 
 

@@ -6,7 +6,7 @@ from tilewright.frontend.torch.ops.arithmetic import scaled
 from tilewright.frontend.torch.registry import Node, aten_op
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir.composites import matmul, widened
-from tilewright.ir.labelled import Term, multiplied
+from tilewright.ir.composites.labelled import Term, multiplied
 from tilewright.ir.tensor import Tensor, broadcast_shapes
 
 

@@ -7,8 +7,8 @@ from tilewright.base.symbolic import Dim, product
 from tilewright.frontend.torch.axes import axes_of
 from tilewright.frontend.torch.registry import Node, aten_op, decomposed
 from tilewright.frontend.torch.tensors import Number
-from tilewright.ir import composites, mathematics
-from tilewright.ir.composites import deviations, mean, widened
+from tilewright.ir import composites
+from tilewright.ir.composites import deviations, mathematics, mean, widened
 from tilewright.ir.tensor import Tensor, elementwise
 
 

@@ -15,8 +15,8 @@ from tilewright.frontend.torch.registry import Node, aten_op, common_type
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import positions_along, take, take_along, where
-from tilewright.ir.ordering import bisect, extreme_position, order_key, sorted_positions
-from tilewright.ir.places import checked_indices, flat
+from tilewright.ir.composites.ordering import bisect, extreme_position, order_key, sorted_positions
+from tilewright.ir.composites.places import checked_indices, flat
 from tilewright.ir.tensor import Tensor, elementwise
 
 FEW = 32

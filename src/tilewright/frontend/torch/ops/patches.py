@@ -6,11 +6,12 @@ from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape, product
 from tilewright.frontend.torch.images import channels_first, channels_last
 from tilewright.frontend.torch.registry import Node, aten_op
-from tilewright.ir.composites import take, widened, windows
+from tilewright.ir.composites import take, widened
+from tilewright.ir.composites.convolution import windows
+from tilewright.ir.composites.resampling import put_back
+from tilewright.ir.composites.transposed_convolution import cropped, overlap_add
 from tilewright.ir.primitives import static
-from tilewright.ir.resampling import put_back
 from tilewright.ir.tensor import Tensor, elementwise
-from tilewright.ir.transposed_convolution import cropped, overlap_add
 
 PADS = [f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in "123"]
 

@@ -7,8 +7,8 @@ from functools import partial
 from tilewright.base.dtypes import DType
 from tilewright.frontend.torch.registry import pointwise
 from tilewright.ir.composites import anywhere, where
+from tilewright.ir.composites.mathematics import absolute, acos, cos, equal, is_nan, sin
 from tilewright.ir.control import while_loop
-from tilewright.ir.mathematics import absolute, acos, cos, equal, is_nan, sin
 from tilewright.ir.tensor import Tensor, broadcast_shapes
 
 MAX_UNROLLED = 32

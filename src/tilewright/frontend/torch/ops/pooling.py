@@ -8,11 +8,12 @@ from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape, at_most, ceil_div, maximum, product
 from tilewright.frontend.torch.images import channels_first, channels_last, spatial_rank
 from tilewright.frontend.torch.registry import Node, aten_op
-from tilewright.ir.composites import pooling_windows, reduce_taps, scatter, where, widened
+from tilewright.ir.composites import scatter, where, widened
+from tilewright.ir.composites.convolution import pooling_windows, reduce_taps
+from tilewright.ir.composites.resampling import Resampling, along, repeated, summed_runs
+from tilewright.ir.composites.transposed_convolution import cropped, overlap_add
 from tilewright.ir.primitives import Gather, Scatter, check, static
-from tilewright.ir.resampling import Resampling, along, repeated, summed_runs
 from tilewright.ir.tensor import Operand, Tensor, broadcast_shapes, elementwise
-from tilewright.ir.transposed_convolution import cropped, overlap_add
 
 
 @dataclass(frozen=True)

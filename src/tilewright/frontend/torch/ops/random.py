@@ -11,11 +11,10 @@ from tilewright.base.symbolic import Dim, at_most
 from tilewright.frontend.torch import distributions
 from tilewright.frontend.torch.registry import Node, aten_op, complex_op, pointwise
 from tilewright.frontend.torch.tensors import Number
-from tilewright.ir import random
-from tilewright.ir.complex_numbers import Complex
-from tilewright.ir.composites import anywhere, argsort, sort_key, where, widened
+from tilewright.ir.composites import anywhere, argsort, random, sort_key, where, widened
+from tilewright.ir.composites.complex_numbers import Complex
+from tilewright.ir.composites.mathematics import equal, exp, floor, is_finite, log_one_plus, tan
 from tilewright.ir.control import require
-from tilewright.ir.mathematics import equal, exp, floor, is_finite, log_one_plus, tan
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 

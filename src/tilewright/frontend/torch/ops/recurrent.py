@@ -9,9 +9,9 @@ from tilewright.frontend.torch.ops.activations import relu
 from tilewright.frontend.torch.registry import Node, aten_op
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir.composites import concat, matmul, widened
-from tilewright.ir.mathematics import logistic, tanh
+from tilewright.ir.composites.mathematics import logistic, tanh
+from tilewright.ir.composites.recurrence import over_time
 from tilewright.ir.primitives import check
-from tilewright.ir.recurrence import over_time
 from tilewright.ir.tensor import Tensor, elementwise
 
 

@@ -13,11 +13,11 @@ from tilewright.frontend.torch.ops import logic
 from tilewright.frontend.torch.registry import Node, aten_op, complex_op
 from tilewright.frontend.torch.tensors import Number, Value
 from tilewright.ir import composites
-from tilewright.ir.complex_numbers import Complex
 from tilewright.ir.composites import deviations, widened
-from tilewright.ir.mathematics import hypot, log_sum_of_exp
-from tilewright.ir.ordering import extreme_position
-from tilewright.ir.places import flat, on_type
+from tilewright.ir.composites.complex_numbers import Complex
+from tilewright.ir.composites.mathematics import hypot, log_sum_of_exp
+from tilewright.ir.composites.ordering import extreme_position
+from tilewright.ir.composites.places import flat, on_type
 from tilewright.ir.primitives import Bitcast, check
 from tilewright.ir.tensor import Tensor, elementwise
 

@@ -15,8 +15,15 @@ from tilewright.frontend.torch.images import channels_first, channels_last
 from tilewright.frontend.torch.registry import Node, aten_op
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir.composites import clamp, take, where, widened
+from tilewright.ir.composites.resampling import (
+    Resampling,
+    along,
+    cubic_weight,
+    put_back,
+    repeated,
+    summed_runs,
+)
 from tilewright.ir.primitives import check
-from tilewright.ir.resampling import Resampling, along, cubic_weight, put_back, repeated, summed_runs
 from tilewright.ir.tensor import Tensor, elementwise
 
 SMALL_IMAGE = 128

@@ -10,9 +10,9 @@ from tilewright.base.dtypes import DType
 from tilewright.frontend.torch.images import channels_first
 from tilewright.frontend.torch.registry import aten_op
 from tilewright.ir.composites import clamp, concat, positions_along, where
-from tilewright.ir.mathematics import is_finite
+from tilewright.ir.composites.mathematics import is_finite
+from tilewright.ir.composites.sampling import CUBIC_A, GridAxis, Tap, weighted_pixels
 from tilewright.ir.primitives import Scatter, check
-from tilewright.ir.sampling import CUBIC_A, GridAxis, Tap, weighted_pixels
 from tilewright.ir.tensor import Tensor, elementwise
 
 MODES = ("linear", "nearest", "cubic")

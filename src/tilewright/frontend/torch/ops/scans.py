@@ -8,9 +8,9 @@ from tilewright.base.dtypes import DType
 from tilewright.frontend.torch.axes import axis_of, with_axis
 from tilewright.frontend.torch.registry import Node, aten_op
 from tilewright.ir.composites import positions_along, take, where, widened
+from tilewright.ir.composites.mathematics import is_finite, log_one_plus
+from tilewright.ir.composites.places import flat, on_type
 from tilewright.ir.control import while_loop
-from tilewright.ir.mathematics import is_finite, log_one_plus
-from tilewright.ir.places import flat, on_type
 from tilewright.ir.primitives import Scan
 from tilewright.ir.tensor import Tensor, elementwise
 

@@ -8,9 +8,9 @@ from tilewright.frontend.torch.registry import Node, aten_op
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import where, widened
+from tilewright.ir.composites.ordering import bounds_passed
+from tilewright.ir.composites.places import Places, flat
 from tilewright.ir.control import require
-from tilewright.ir.ordering import bounds_passed
-from tilewright.ir.places import Places, flat
 from tilewright.ir.tensor import Tensor, elementwise
 
 

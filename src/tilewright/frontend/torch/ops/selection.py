@@ -8,9 +8,9 @@ from tilewright.frontend.torch.axes import axis_of
 from tilewright.frontend.torch.registry import aten_op
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import concat, take, where
+from tilewright.ir.composites.ordering import bounds_passed, inverted, lexical_order, order_key, runs_of
+from tilewright.ir.composites.places import flat, unravelled
 from tilewright.ir.control import bind_size, nonzero, require
-from tilewright.ir.ordering import bounds_passed, inverted, lexical_order, order_key, runs_of
-from tilewright.ir.places import flat, unravelled
 from tilewright.ir.tensor import Tensor, broadcast_shapes
 
 

@@ -10,7 +10,7 @@ from tilewright.frontend.torch.registry import Node, aten_op, decomposed
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import concat
-from tilewright.ir.resampling import resized
+from tilewright.ir.composites.resampling import resized
 from tilewright.ir.tensor import Tensor
 
 

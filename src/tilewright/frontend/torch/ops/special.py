@@ -9,7 +9,7 @@ from tilewright.frontend.torch.ops.elementary import unary
 from tilewright.frontend.torch.registry import Node, pointwise
 from tilewright.frontend.torch.special import bessel, error_function, gamma
 from tilewright.ir.composites import where
-from tilewright.ir.mathematics import absolute, equal, exp, is_infinite, sin
+from tilewright.ir.composites.mathematics import absolute, equal, exp, is_infinite, sin
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor
 

@@ -8,10 +8,9 @@ from tilewright.base.symbolic import Dim, product
 from tilewright.frontend.torch.registry import Node, aten_op, complex_op
 from tilewright.frontend.torch.special.bessel import scaled_i
 from tilewright.frontend.torch.tensors import Number
-from tilewright.ir import fourier
-from tilewright.ir.complex_numbers import Complex
-from tilewright.ir.composites import where, widened
-from tilewright.ir.mathematics import absolute, exp, sqrt
+from tilewright.ir.composites import fourier, where, widened
+from tilewright.ir.composites.complex_numbers import Complex
+from tilewright.ir.composites.mathematics import absolute, exp, sqrt
 from tilewright.ir.tensor import Operand, Tensor
 
 

@@ -11,7 +11,7 @@ from tilewright.base.symbolic import Dim, Shape, at_most, maximum, minimum, prod
 from tilewright.frontend.torch.registry import Node, aten_op
 from tilewright.frontend.torch.views import is_view
 from tilewright.ir.composites import take
-from tilewright.ir.places import flat, slices_at
+from tilewright.ir.composites.places import flat, slices_at
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor
 

@@ -6,8 +6,8 @@ from tilewright.base.dtypes import DType
 from tilewright.frontend.torch.ops.normalization import layer_norm
 from tilewright.frontend.torch.registry import Node, aten_op
 from tilewright.frontend.torch.tensors import Number
-from tilewright.ir.activations import gelu
 from tilewright.ir.composites import matmul, mean, softmax, where, widened
+from tilewright.ir.composites.activations import gelu
 from tilewright.ir.tensor import Tensor, elementwise
 
 KEY_PADDING = 1

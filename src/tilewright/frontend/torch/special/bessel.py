@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 from tilewright.frontend.torch.special.fitting import Exact, fitted, mp
-from tilewright.ir.complex_numbers import Complex
 from tilewright.ir.composites import where
-from tilewright.ir.mathematics import absolute, cos, equal, exp, log, sin, sqrt
+from tilewright.ir.composites.complex_numbers import Complex
+from tilewright.ir.composites.mathematics import absolute, cos, equal, exp, log, sin, sqrt
 from tilewright.ir.tensor import Tensor
 
 

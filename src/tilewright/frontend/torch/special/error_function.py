@@ -5,7 +5,7 @@ from typing import Any
 
 from tilewright.frontend.torch.special.fitting import fitted, mp
 from tilewright.ir.composites import where
-from tilewright.ir.mathematics import absolute, equal, exp, log, smaller, sqrt
+from tilewright.ir.composites.mathematics import absolute, equal, exp, log, smaller, sqrt
 from tilewright.ir.tensor import Tensor
 
 

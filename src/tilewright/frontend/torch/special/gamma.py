@@ -7,9 +7,9 @@ import numpy as np
 
 from tilewright.base.dtypes import DType
 from tilewright.frontend.torch.special.fitting import fitted, mp
-from tilewright.ir import mathematics as m
+from tilewright.ir.composites import mathematics as m
 from tilewright.ir.composites import where
-from tilewright.ir.mathematics import absolute, equal, exp, floor, log
+from tilewright.ir.composites.mathematics import absolute, equal, exp, floor, log
 from tilewright.ir.tensor import Tensor
 
 _DIRECT_TERMS = 10

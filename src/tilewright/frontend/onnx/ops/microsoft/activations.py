@@ -5,9 +5,9 @@ from tilewright.frontend.onnx.ops.activations import swish
 from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op, plus_bias, shaped
 from tilewright.frontend.onnx.ops.normalization import axes_from
 from tilewright.frontend.onnx.ops.shaping import flatten
-from tilewright.ir.activations import gelu
 from tilewright.ir.composites import clamp, softmax, widened
-from tilewright.ir.mathematics import rounded_once
+from tilewright.ir.composites.activations import gelu
+from tilewright.ir.composites.mathematics import rounded_once
 from tilewright.ir.tensor import Tensor, elementwise
 
 

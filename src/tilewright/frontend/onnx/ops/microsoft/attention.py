@@ -15,7 +15,7 @@ from tilewright.frontend.onnx.ops.microsoft.positions import rotated
 from tilewright.frontend.onnx.registry import Attributes, Dims, Ints
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import concat, matmul, positions_along, shared_heads, softmax, where
-from tilewright.ir.places import Places, checked_indices
+from tilewright.ir.composites.places import Places, checked_indices
 from tilewright.ir.primitives import check, static
 from tilewright.ir.tensor import Tensor, elementwise
 

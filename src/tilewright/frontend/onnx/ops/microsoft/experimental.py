@@ -5,8 +5,8 @@ import numpy as np
 from tilewright.frontend.onnx.ops.microsoft.domain import shaped
 from tilewright.frontend.onnx.ops.slicing import slice_axes
 from tilewright.frontend.onnx.registry import Dims, Ints, onnx_op
-from tilewright.ir.activations import softplus
-from tilewright.ir.mathematics import rounded_once
+from tilewright.ir.composites.activations import softplus
+from tilewright.ir.composites.mathematics import rounded_once
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 

@@ -11,10 +11,10 @@ from tilewright.frontend.onnx.ops.microsoft.activations import halves, limited
 from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op, plus_bias, shaped
 from tilewright.frontend.onnx.registry import Attributes
 from tilewright.ir import primitives as p
-from tilewright.ir.activations import gelu
 from tilewright.ir.composites import matmul, positions_along, softmax, take, take_along, where, widened
+from tilewright.ir.composites.activations import gelu
+from tilewright.ir.composites.ordering import sorted_positions
 from tilewright.ir.control import bind_size, nonzero, repeat
-from tilewright.ir.ordering import sorted_positions
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 

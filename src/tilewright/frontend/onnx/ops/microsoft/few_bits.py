@@ -11,9 +11,15 @@ from tilewright.frontend.onnx.ops.linear_quantization import dequantize_linear
 from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op, plus_bias, shaped
 from tilewright.frontend.onnx.standard import TensorProto
 from tilewright.ir.composites import matmul, take, where
-from tilewright.ir.places import checked_indices
+from tilewright.ir.composites.places import checked_indices
+from tilewright.ir.composites.quantised import (
+    Table,
+    dequantize_groups,
+    derived,
+    product_of_groups,
+    split_bits,
+)
 from tilewright.ir.primitives import check, static
-from tilewright.ir.quantised import Table, dequantize_groups, derived, product_of_groups, split_bits
 from tilewright.ir.tensor import Tensor
 
 EIGHT_BIT_ACTIVATIONS = 4

@@ -7,9 +7,9 @@ from tilewright.frontend.onnx.ops.sampling import grid_sample
 from tilewright.frontend.onnx.ops.shaping import unsqueeze
 from tilewright.frontend.onnx.ops.slicing import triangle
 from tilewright.frontend.onnx.registry import Ints, Node
-from tilewright.ir.linear_algebra.elimination import lu, lu_solve
-from tilewright.ir.linear_algebra.matrices import identity
-from tilewright.ir.mathematics import rounded_once
+from tilewright.ir.composites.linear_algebra.elimination import lu, lu_solve
+from tilewright.ir.composites.linear_algebra.matrices import identity
+from tilewright.ir.composites.mathematics import rounded_once
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 

@@ -14,7 +14,7 @@ from tilewright.frontend.onnx.ops.normalization import rms_normalization
 from tilewright.frontend.onnx.registry import Attributes, Dims
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import matmul, positions_along, shared_heads, softmax, where
-from tilewright.ir.places import Places, checked_indices
+from tilewright.ir.composites.places import Places, checked_indices
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 

@@ -8,8 +8,8 @@ from tilewright.frontend.onnx.ops.quantization import (
     without_vector_axes,
 )
 from tilewright.ir.composites import matmul, widened
+from tilewright.ir.composites.quantised import quantize
 from tilewright.ir.primitives import check
-from tilewright.ir.quantised import quantize
 from tilewright.ir.tensor import Tensor
 
 

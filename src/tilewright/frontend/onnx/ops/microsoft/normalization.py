@@ -19,8 +19,8 @@ from tilewright.frontend.onnx.registry import Attributes, onnx_op
 from tilewright.frontend.onnx.standard import TensorProto
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir.composites import take, widened
-from tilewright.ir.mathematics import logistic
-from tilewright.ir.places import checked_indices
+from tilewright.ir.composites.mathematics import logistic
+from tilewright.ir.composites.places import checked_indices
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 

@@ -11,8 +11,8 @@ from tilewright.frontend.onnx.ops.microsoft.activations import halves
 from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op, one_size, plus_bias, shaped
 from tilewright.frontend.onnx.registry import Attributes, Dims, Ints
 from tilewright.ir.composites import concat, matmul, take, where, widened
-from tilewright.ir.mathematics import logistic
-from tilewright.ir.places import Places, checked_indices
+from tilewright.ir.composites.mathematics import logistic
+from tilewright.ir.composites.places import Places, checked_indices
 from tilewright.ir.primitives import check, static
 from tilewright.ir.tensor import Tensor, elementwise
 

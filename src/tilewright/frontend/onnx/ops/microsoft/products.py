@@ -10,9 +10,9 @@ from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op, shaped
 from tilewright.frontend.onnx.ops.microsoft.experimental import parametric_softplus, scaled_tanh
 from tilewright.frontend.onnx.ops.windows import Sliding, conv
 from tilewright.frontend.onnx.registry import Attributes
-from tilewright.ir.activations import softplus
 from tilewright.ir.composites import clamp, matmul
-from tilewright.ir.mathematics import logistic
+from tilewright.ir.composites.activations import softplus
+from tilewright.ir.composites.mathematics import logistic
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 

@@ -16,8 +16,8 @@ from tilewright.frontend.onnx.ops.microsoft.integer_products import (
 from tilewright.frontend.onnx.ops.microsoft.normalization import embed_layer_normalization
 from tilewright.frontend.onnx.ops.recurrent import Layer, run_lstm
 from tilewright.ir.composites import positions_along, where, widened
+from tilewright.ir.composites.quantised import Table, dequantize, dequantize_groups
 from tilewright.ir.primitives import check, static
-from tilewright.ir.quantised import Table, dequantize, dequantize_groups
 from tilewright.ir.tensor import Tensor
 
 

@@ -8,10 +8,10 @@ from tilewright.frontend.onnx.ops.attention import by_head, joined_heads, score_
 from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op, shaped
 from tilewright.frontend.onnx.ops.windows import Sliding, conv
 from tilewright.ir import primitives as p
-from tilewright.ir.activations import softplus
 from tilewright.ir.composites import concat, shared_heads, take, widened
+from tilewright.ir.composites.activations import softplus
+from tilewright.ir.composites.mathematics import logistic
 from tilewright.ir.control import repeat
-from tilewright.ir.mathematics import logistic
 from tilewright.ir.primitives import check, static
 from tilewright.ir.tensor import Tensor, elementwise
 

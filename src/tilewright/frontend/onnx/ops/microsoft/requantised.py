@@ -14,9 +14,9 @@ from tilewright.frontend.onnx.ops.quantization import qlinear_conv
 from tilewright.frontend.onnx.ops.windows import Sliding
 from tilewright.frontend.onnx.registry import Ints, Node
 from tilewright.ir.composites import concat, mean, softmax, where
-from tilewright.ir.mathematics import logistic
+from tilewright.ir.composites.mathematics import logistic
+from tilewright.ir.composites.quantised import dequantize, quantize
 from tilewright.ir.primitives import check
-from tilewright.ir.quantised import dequantize, quantize
 from tilewright.ir.tensor import Tensor, elementwise
 
 # The quantiser writes these for 16-bit and 4-bit codes where the model's opset lacks them.

@@ -12,9 +12,9 @@ from tilewright.frontend.onnx.ops.ml.scores import constant_like
 from tilewright.frontend.onnx.registry import Ints
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import anywhere, concat, take, where
+from tilewright.ir.composites.mathematics import is_nan
+from tilewright.ir.composites.ordering import bisect, order_key
 from tilewright.ir.control import require
-from tilewright.ir.mathematics import is_nan
-from tilewright.ir.ordering import bisect, order_key
 from tilewright.ir.tensor import Tensor, elementwise
 
 

@@ -10,8 +10,8 @@ from tilewright.frontend.onnx.containers import Strings, Value
 from tilewright.frontend.onnx.ops.ml import Texts, ml_op
 from tilewright.frontend.onnx.registry import Ints
 from tilewright.ir.composites import concat, softmax, take, where
-from tilewright.ir.mathematics import logistic
-from tilewright.ir.ordering import extreme_position
+from tilewright.ir.composites.mathematics import logistic
+from tilewright.ir.composites.ordering import extreme_position
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 

@@ -20,8 +20,8 @@ from tilewright.frontend.onnx.ops.ml.scores import (
 )
 from tilewright.frontend.onnx.registry import Attributes, Ints
 from tilewright.ir.composites import anywhere, clamp, concat, matmul, take, where
+from tilewright.ir.composites.mathematics import logistic
 from tilewright.ir.control import while_loop
-from tilewright.ir.mathematics import logistic
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 

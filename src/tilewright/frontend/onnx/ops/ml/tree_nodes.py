@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.base.dtypes import Array
-from tilewright.ir.forests import Branches, keys_of
+from tilewright.ir.composites.forests import Branches, keys_of
 from tilewright.ir.primitives import check
 
 MODES = [f"BRANCH_{name}" for name in ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")]

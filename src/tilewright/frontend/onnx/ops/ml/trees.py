@@ -22,7 +22,7 @@ from tilewright.frontend.onnx.ops.ml.scores import (
 from tilewright.frontend.onnx.ops.ml.tree_nodes import MODES, Tests
 from tilewright.frontend.onnx.registry import Attributes, Ints
 from tilewright.ir.composites import concat, where
-from tilewright.ir.forests import Ensemble, Votes
+from tilewright.ir.composites.forests import Ensemble, Votes
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor
 

@@ -5,9 +5,9 @@ from typing import Any, TypeVar, overload
 
 from tilewright.base.symbolic import Dim
 from tilewright.ir import control
-from tilewright.ir.complex_numbers import Complex
 from tilewright.ir.composites import where
-from tilewright.ir.mathematics import absolute
+from tilewright.ir.composites.complex_numbers import Complex
+from tilewright.ir.composites.mathematics import absolute
 from tilewright.ir.tensor import Operand, Tensor
 
 Matrix = TypeVar("Matrix", Tensor, Complex)

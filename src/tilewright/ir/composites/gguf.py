@@ -10,7 +10,7 @@ from tilewright.base.dtypes import Array, DType
 from tilewright.base.symbolic import product
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import where
-from tilewright.ir.quantised import Table, dequantize_groups, derived
+from tilewright.ir.composites.quantised import Table, dequantize_groups, derived
 from tilewright.ir.reference import compute
 from tilewright.ir.tensor import Tensor, elementwise
 

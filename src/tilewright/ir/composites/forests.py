@@ -7,7 +7,7 @@ import numpy as np
 from tilewright.base.dtypes import Array, DType
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import concat, take, where
-from tilewright.ir.mathematics import is_nan
+from tilewright.ir.composites.mathematics import is_nan
 from tilewright.ir.tensor import Tensor
 
 MAX_DEPTH = 10_000

@@ -6,16 +6,16 @@ import numpy as np
 
 from tilewright.base.dtypes import Array
 
-Matrix = tuple[tuple[float, ...], ...]
+Coefficients = tuple[tuple[float, ...], ...]
 
 
 @dataclass(frozen=True)
 class Transforms:
     """results = `result` @ ((`filter` @ taps) * (`data` @ inputs))"""
 
-    data: Matrix
-    filter: Matrix
-    result: Matrix
+    data: Coefficients
+    filter: Coefficients
+    result: Coefficients
 
 
 TRANSFORMS = {

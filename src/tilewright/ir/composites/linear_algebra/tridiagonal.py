@@ -2,9 +2,9 @@
 
 from tilewright.base.symbolic import Dim, maximum
 from tilewright.ir.composites import concat, where
+from tilewright.ir.composites.linear_algebra.matrices import row, row_numbers
+from tilewright.ir.composites.mathematics import absolute
 from tilewright.ir.control import repeat
-from tilewright.ir.linear_algebra.matrices import row, row_numbers
-from tilewright.ir.mathematics import absolute
 from tilewright.ir.primitives import Scatter
 from tilewright.ir.tensor import Tensor, elementwise
 

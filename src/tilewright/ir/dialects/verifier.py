@@ -12,7 +12,7 @@ from xdsl.traits import NoTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.base.errors import Error
-from tilewright.ir.graph import RecordOp
+from tilewright.ir.dialects.graph import RecordOp
 
 
 class MalformedOp(Error):

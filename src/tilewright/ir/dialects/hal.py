@@ -10,7 +10,7 @@ from tilewright.base.errors import Error
 from tilewright.base.late_sizes import variable_of
 from tilewright.base.signature import Requirement, TensorType
 from tilewright.base.symbolic import Dim, Shape
-from tilewright.ir.graph import ANY, DECLARED, Interface, RecordOp, Symbols
+from tilewright.ir.dialects.graph import ANY, DECLARED, Interface, RecordOp, Symbols
 from tilewright.ir.primitives import Constant
 
 

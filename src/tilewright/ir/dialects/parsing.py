@@ -12,12 +12,12 @@ from xdsl.parser import ForwardDeclaredValue, Parser
 from xdsl.utils.exceptions import ParseError
 
 from tilewright.base.errors import Error
-from tilewright.ir.gpu import GPU
-from tilewright.ir.graph import GRAPH
-from tilewright.ir.hal import HAL
-from tilewright.ir.tile import TILE
-from tilewright.ir.upstream_syntax import SYNTAX
-from tilewright.ir.verifier import MalformedOp, verify
+from tilewright.ir.dialects.gpu import GPU
+from tilewright.ir.dialects.graph import GRAPH
+from tilewright.ir.dialects.hal import HAL
+from tilewright.ir.dialects.tile import TILE
+from tilewright.ir.dialects.upstream_syntax import SYNTAX
+from tilewright.ir.dialects.verifier import MalformedOp, verify
 
 MAX_NESTING = 64
 _UPSTREAM_DIALECTS = ("builtin", "func", "arith", "math", "scf", "cf", "memref", "vector", "llvm", "test")

@@ -9,9 +9,9 @@ from functools import reduce
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, maximum
 from tilewright.ir.composites import clamp, where, widened
+from tilewright.ir.composites.resampling import cubic_weight
 from tilewright.ir.limits import check_terms
 from tilewright.ir.primitives import Gather
-from tilewright.ir.resampling import cubic_weight
 from tilewright.ir.tensor import Tensor, broadcast_shapes, elementwise
 
 CUBIC_A = -0.75

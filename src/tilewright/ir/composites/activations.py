@@ -2,7 +2,7 @@
 
 import math
 
-from tilewright.ir.mathematics import log_one_plus, rounded_once
+from tilewright.ir.composites.mathematics import log_one_plus, rounded_once
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 

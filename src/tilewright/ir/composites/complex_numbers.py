@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Shape
 from tilewright.ir.composites import concat, where
-from tilewright.ir.mathematics import absolute, equal, hypot
+from tilewright.ir.composites.mathematics import absolute, equal, hypot
 from tilewright.ir.tensor import GraphBuilder, Tensor
 
 

@@ -13,10 +13,10 @@ import numpy as np
 from tilewright.base.dtypes import DType
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, Shape, at_most, ceil_div, maximum, minimum, product
-from tilewright.ir.complex_numbers import Complex
 from tilewright.ir.composites import where, widened
+from tilewright.ir.composites.complex_numbers import Complex
+from tilewright.ir.composites.mathematics import cos, sin, smaller
 from tilewright.ir.control import bind_size, if_else
-from tilewright.ir.mathematics import cos, sin, smaller
 from tilewright.ir.primitives import Constant, Fourier
 from tilewright.ir.tensor import GraphBuilder, Operand, Tensor, elementwise
 from tilewright.ir.weights import Weight

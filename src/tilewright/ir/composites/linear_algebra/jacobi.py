@@ -11,12 +11,11 @@ from typing import Any
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import estimate, maximum, minimum
-from tilewright.ir.complex_functions import sign
-from tilewright.ir.complex_numbers import Complex
 from tilewright.ir.composites import anywhere, argsort, matmul, sort_key, take_along, where
-from tilewright.ir.control import while_loop
-from tilewright.ir.linear_algebra import householder
-from tilewright.ir.linear_algebra.elements import (
+from tilewright.ir.composites.complex_functions import sign
+from tilewright.ir.composites.complex_numbers import Complex
+from tilewright.ir.composites.linear_algebra import householder
+from tilewright.ir.composites.linear_algebra.elements import (
     Matrix,
     conjugate,
     divided,
@@ -30,7 +29,7 @@ from tilewright.ir.linear_algebra.elements import (
     times,
     total,
 )
-from tilewright.ir.linear_algebra.matrices import (
+from tilewright.ir.composites.linear_algebra.matrices import (
     adjoint,
     diagonal,
     elements_at,
@@ -40,7 +39,8 @@ from tilewright.ir.linear_algebra.matrices import (
     row_numbers,
     rows_at,
 )
-from tilewright.ir.mathematics import equal
+from tilewright.ir.composites.mathematics import equal
+from tilewright.ir.control import while_loop
 from tilewright.ir.tensor import Tensor, elementwise
 
 EPSILON = 2.0**-52

@@ -20,7 +20,7 @@ from tilewright.base.errors import Error
 from tilewright.base.late_sizes import variable_of
 from tilewright.base.signature import Boundary, Requirement, State, TensorType
 from tilewright.base.symbolic import Dim, Shape
-from tilewright.ir.attributes import GraphTensor, Held, decode, decode_fields, encode, encode_fields
+from tilewright.ir.dialects.attributes import GraphTensor, Held, decode, decode_fields, encode, encode_fields
 from tilewright.ir.primitives import Anchor, Constant, Primitive
 
 OpT = TypeVar("OpT", bound=Operation)

@@ -18,7 +18,7 @@ from tilewright.base.errors import Error
 from tilewright.base.pipelines import PipelinedLoop
 from tilewright.base.symbolic import Dim, Shape
 from tilewright.base.tensor_maps import TensorMap
-from tilewright.ir.graph import ANY, DECLARED, RecordOp, ops_of
+from tilewright.ir.dialects.graph import ANY, DECLARED, RecordOp, ops_of
 
 KERNEL_MODULE = "kernels"
 

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable
 
-from tilewright.ir import mathematics as m
-from tilewright.ir.complex_numbers import Complex, choose
+from tilewright.ir.composites import mathematics as m
 from tilewright.ir.composites import where
+from tilewright.ir.composites.complex_numbers import Complex, choose
 from tilewright.ir.tensor import Tensor
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from tilewright.base.symbolic import Dim, ceil_div, maximum, product
-from tilewright.ir.composites import convolve
+from tilewright.ir.composites.convolution import convolve
 from tilewright.ir.limits import check_terms
 from tilewright.ir.primitives import static
 from tilewright.ir.tensor import Tensor

@@ -4,8 +4,8 @@ import math
 
 from tilewright.base.dtypes import DType
 from tilewright.ir.composites import matmul, where
+from tilewright.ir.composites.linear_algebra.matrices import identity
 from tilewright.ir.control import repeat, while_loop
-from tilewright.ir.linear_algebra.matrices import identity
 from tilewright.ir.tensor import Tensor, elementwise
 
 DEGREE = 18

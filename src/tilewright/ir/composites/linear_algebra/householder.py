@@ -1,9 +1,9 @@
 """The QR factors, by reflections `1 - tau v v'`, stored and signed as LAPACK does."""
 
 from tilewright.base.symbolic import minimum
-from tilewright.ir.complex_numbers import Complex
 from tilewright.ir.composites import sort_key, where
-from tilewright.ir.linear_algebra.elements import (
+from tilewright.ir.composites.complex_numbers import Complex
+from tilewright.ir.composites.linear_algebra.elements import (
     Matrix,
     conjugate,
     divided,
@@ -15,8 +15,14 @@ from tilewright.ir.linear_algebra.elements import (
     squared_size,
     total,
 )
-from tilewright.ir.linear_algebra.matrices import column, column_numbers, magnitude, row, row_numbers
-from tilewright.ir.mathematics import equal
+from tilewright.ir.composites.linear_algebra.matrices import (
+    column,
+    column_numbers,
+    magnitude,
+    row,
+    row_numbers,
+)
+from tilewright.ir.composites.mathematics import equal
 from tilewright.ir.tensor import Tensor, elementwise
 
 

@@ -3,7 +3,7 @@
 from tilewright.base.dtypes import DType
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import where
-from tilewright.ir.mathematics import absolute, equal, floor, is_finite, is_nan, power
+from tilewright.ir.composites.mathematics import absolute, equal, floor, is_finite, is_nan, power
 from tilewright.ir.tensor import Tensor, elementwise
 
 

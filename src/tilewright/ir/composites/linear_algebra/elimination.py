@@ -4,9 +4,9 @@ import math
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, minimum
-from tilewright.ir.complex_numbers import Complex
 from tilewright.ir.composites import where
-from tilewright.ir.linear_algebra.elements import (
+from tilewright.ir.composites.complex_numbers import Complex
+from tilewright.ir.composites.linear_algebra.elements import (
     Matrix,
     conjugate,
     divided,
@@ -17,7 +17,7 @@ from tilewright.ir.linear_algebra.elements import (
     select,
     total,
 )
-from tilewright.ir.linear_algebra.matrices import (
+from tilewright.ir.composites.linear_algebra.matrices import (
     column,
     column_numbers,
     diagonal,
@@ -27,7 +27,7 @@ from tilewright.ir.linear_algebra.matrices import (
     row_numbers,
     rows_at,
 )
-from tilewright.ir.mathematics import equal
+from tilewright.ir.composites.mathematics import equal
 from tilewright.ir.tensor import Tensor, elementwise
 
 

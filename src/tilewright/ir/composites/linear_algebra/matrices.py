@@ -2,9 +2,9 @@
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, minimum
-from tilewright.ir.complex_numbers import Complex
 from tilewright.ir.composites import positions_along, take, where
-from tilewright.ir.linear_algebra.elements import (
+from tilewright.ir.composites.complex_numbers import Complex
+from tilewright.ir.composites.linear_algebra.elements import (
     Matrix,
     conjugate,
     each,
@@ -13,7 +13,7 @@ from tilewright.ir.linear_algebra.elements import (
     rough_size,
     select,
 )
-from tilewright.ir.mathematics import equal
+from tilewright.ir.composites.mathematics import equal
 from tilewright.ir.primitives import Gather
 from tilewright.ir.tensor import Tensor
 

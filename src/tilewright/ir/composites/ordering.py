@@ -7,8 +7,8 @@ from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, bounds
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import argsort, positions_along, sort_key, take, where
+from tilewright.ir.composites.places import Places, flat
 from tilewright.ir.control import nonzero, while_loop
-from tilewright.ir.places import Places, flat
 from tilewright.ir.tensor import Tensor, elementwise
 
 
