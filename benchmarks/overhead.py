@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 
 import tilewright as tw
 from tilewright.runtime.drivers import open_device
-from tilewright.runtime.drivers.cpu.linker import host_machine
+from tilewright.runtime.drivers.cpu.processor import host_machine
 from tilewright.runtime.hal import Sizes
 from tilewright.runtime.program import Barrier, Binary, Dispatch, Reference
 

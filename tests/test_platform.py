@@ -19,9 +19,9 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import tilewright as tw
-from tilewright.lowering import workers
+from tilewright.lowering import kernel_cache, workers
 from tilewright.runtime.model import time_commands
-from tilewright.targets import find_target, kernel_cache
+from tilewright.targets import find_target
 
 _generator = np.random.default_rng(0)
 

@@ -10,7 +10,7 @@ from support.exports import VALGRIND, Export, Failure, command, needs
 from support.onnx_models import assert_close, make_model, node, random, run_onnxruntime
 
 import tilewright as tw
-from tilewright.runtime.drivers.cpu.linker import host_features
+from tilewright.runtime.drivers.cpu.processor import host_features
 
 pytestmark = [needs("cc", "make"), pytest.mark.skipif(platform.machine() != "x86_64", reason="is for x86-64")]
 INPUTS = {"x": random(2, 9, 70), "q": random(9, 70, dtype=np.uint8) * 25, "past": random(2, 3, 150)}

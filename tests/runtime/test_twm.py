@@ -14,9 +14,10 @@ from support.runtime_kernels import TABLE, N, add_program, lookup_program
 from tilewright.base.errors import Error
 from tilewright.base.signature import Requirement
 from tilewright.base.symbolic import ceil_div, minimum, symbol
-from tilewright.runtime import huge_pages, manifest, twm
+from tilewright.runtime import manifest, twm
 from tilewright.runtime.model import Model, load
 from tilewright.runtime.program import ALIGNMENT, Fill, Reference
+from tilewright.system import huge_pages
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from support.onnx_models import make_model, node, random
 
 import tilewright as tw
 from tilewright.base.panels import Panels
-from tilewright.runtime.drivers.cpu import linker
+from tilewright.runtime.drivers.cpu import processor
 from tilewright.targets import find_target, names_target, variants_of
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the variants are for x86-64")
@@ -32,7 +32,7 @@ def fleet():
 
 @pytest.fixture
 def pretend(monkeypatch):
-    return lambda name: monkeypatch.setattr(linker, "host_features", lambda: {*find_target(name).features})
+    return lambda name: monkeypatch.setattr(processor, "host_features", lambda: {*find_target(name).features})
 
 
 def check(model):
@@ -54,7 +54,7 @@ def test_bad_names(target, message):
 
 
 def test_the_best_runs_at_once_and_weights_are_held_once(fleet):
-    runnable = [n for n in variants_of(FLEET) if linker.host_features() >= {*find_target(n).features}]
+    runnable = [n for n in variants_of(FLEET) if processor.host_features() >= {*find_target(n).features}]
     assert fleet.program.target == runnable[0]
     assert (
         len({part.panels.width for each in fleet.program.variants for part in each.parts if part.panels}) > 1
@@ -91,7 +91,7 @@ def test_weights_that_differ_are_kept_for_the_other_variants(pretend, tmp_path):
 
 def test_a_machine_that_can_run_none_is_told_what_it_lacks(fleet, monkeypatch, tmp_path):
     fleet.save(tmp_path / "m.twm")
-    monkeypatch.setattr(linker, "host_features", lambda: {*find_target("cpu:haswell").features} - {"fma"})
+    monkeypatch.setattr(processor, "host_features", lambda: {*find_target("cpu:haswell").features} - {"fma"})
     with pytest.raises(
         tw.Error, match=r"no variant of cpu:sapphirerapids\+x86-64-v4\+x86-64-v3 .* needs fma,"
     ):

@@ -14,7 +14,7 @@ import llvmlite.binding as llvm
 import numpy as np
 from xdsl.backend.llvm.convert import convert_module
 
-from tilewright.runtime.drivers.cpu.linker import host_machine
+from tilewright.runtime.drivers.cpu.processor import host_machine
 from tilewright.runtime.memory import allocate
 
 WORDS = {8: c_uint8, 16: c_uint16, 32: c_uint32, 64: c_uint64}

@@ -17,7 +17,7 @@ import numpy as np
 from tilewright.base.dtypes import DType
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import symbol
-from tilewright.runtime.drivers.cpu.linker import host_machine
+from tilewright.runtime.drivers.cpu.processor import host_machine
 from tilewright.runtime.program import Barrier, Binary, Copy, Dispatch, Program, Reference
 
 KERNELS = ("add", "reverse", "count", "gather", "fail")

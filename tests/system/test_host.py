@@ -8,11 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tilewright.base.atomic_file import replacing
+from tilewright.base.cache_folder import cache_folder
 from tilewright.base.errors import Error
 from tilewright.runtime import hal
-from tilewright.runtime.atomic_file import replacing
 from tilewright.runtime.drivers import open_device
-from tilewright.runtime.drivers.cpu.linker import host_machine, host_triple
+from tilewright.runtime.drivers.cpu.processor import host_machine, host_triple
 from tilewright.runtime.memory import allocate
 from tilewright.runtime.program import Binary, Dispatch, Reference
 from tilewright.system import HOST
@@ -46,11 +47,12 @@ def test_a_kernel_with_a_deep_frame_calls_the_c_library_on_a_new_stack():
     assert set(results.tolist()) == {ctypes.c_float.from_buffer_copy(b"AAAA").value % 5}
 
 
-def test_the_machine_is_described():
+def test_the_machine_is_described(monkeypatch):
+    monkeypatch.delenv("TILEWRIGHT_CACHE")
     assert 1 <= HOST.usable_cores() <= os.cpu_count()
     assert 1 << 20 < HOST.peak_memory_bytes() < HOST.memory_bytes()
     assert (level2 := HOST.level2_bytes()) is None or 64 << 10 <= level2 <= 64 << 20
-    assert HOST.cache_folder().is_absolute() and "tilewright" in HOST.cache_folder().parts
+    assert cache_folder().is_absolute() and "tilewright" in cache_folder().parts
     assert HOST.find_function("no_such_function") is None
 
 

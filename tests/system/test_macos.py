@@ -7,7 +7,7 @@ import llvmlite.binding as llvm
 import pytest
 
 from tilewright.base.errors import Error
-from tilewright.runtime.drivers.cpu import interpreter, linker
+from tilewright.runtime.drivers.cpu import interpreter, processor
 from tilewright.runtime.drivers.cpu.elf import Block
 from tilewright.runtime.program import Binary
 from tilewright.targets.cpu import cpu_target
@@ -39,16 +39,16 @@ def mac(monkeypatch):
 
     system = MacOS()
     system.number = lambda name: M1.get(name, 0)
-    for module in ("runtime.drivers.cpu.linker", "runtime.drivers.cpu.cores", "targets.cpu"):
+    for module in ("runtime.drivers.cpu.processor", "base.cores", "targets.cpu"):
         monkeypatch.setattr(f"tilewright.{module}.HOST", system)
     monkeypatch.setattr(llvm, "get_process_triple", lambda: "arm64-apple-darwin24.1.0")
     monkeypatch.setattr(llvm, "get_host_cpu_name", lambda: "apple-m1")
     monkeypatch.setattr(llvm, "get_host_cpu_features", no_features)
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    linker.host_features.cache_clear()
+    processor.host_features.cache_clear()
     yield system
-    linker.host_features.cache_clear()
+    processor.host_features.cache_clear()
 
 
 def test_the_target_follows_sysctl(mac):
@@ -67,20 +67,22 @@ def test_no_code_uses_x18_and_a_model_that_may_is_refused(mac):
     for machine, uses in [
         (plain, True),
         (target_machine(ARM, "", ""), False),
-        (linker.host_machine(), False),
+        (processor.host_machine(), False),
     ]:
         assert ("x18" in machine.emit_assembly(llvm.parse_assembly(CROWDED))) == uses
     new = object_code(CROWDED, target_machine(ARM, "", ""), unroll=False)
-    linker.check_runs_here(Binary("cpu", ARM, ("neon",), (new,)))
+    processor.check_runs_here(Binary("cpu", ARM, ("neon",), (new,)))
     with pytest.raises(Error, match="uses the register x18"):
-        linker.check_runs_here(Binary("cpu", ARM, (), (new, plain.emit_object(llvm.parse_assembly(CROWDED)))))
+        processor.check_runs_here(
+            Binary("cpu", ARM, (), (new, plain.emit_object(llvm.parse_assembly(CROWDED))))
+        )
 
 
 def test_the_pool_links_in_large_pages_with_posix_functions_alone(mac, monkeypatch):
     text, wanted = str(interpreter.build_module(ARM, mac.native_calls)), set()
     assert re.search(r'call i64 @"clock_gettime"\(i64 8,', text)
     monkeypatch.setattr(mmap, "PAGESIZE", 16 << 10)
-    block = Block([linker.host_machine().emit_object(llvm.parse_assembly(text))])
+    block = Block([processor.host_machine().emit_object(llvm.parse_assembly(text))])
     block.linked(1 << 36, lambda name: wanted.add(name) or 1 << 40)
     assert block.code_bytes % (16 << 10) == 0
     threads = {f"pthread_{name}" for name in ("mutex_lock", "mutex_unlock", "cond_wait", "cond_signal")}

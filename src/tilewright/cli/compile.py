@@ -13,10 +13,11 @@ from tilewright.cli.loading import as_stored, compile_source
 from tilewright.cli.options import Option
 from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import note, report, signature_lines, tensor_record
-from tilewright.runtime import huge_pages, twm
+from tilewright.runtime import twm
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import Dispatch, walk
 from tilewright.runtime.variants import full_target
+from tilewright.system import huge_pages
 from tilewright.text.opening import read_vocabulary
 from tilewright.tune.database import read_winners
 

@@ -1,5 +1,6 @@
 """`tilewright explain`."""
 
+from tilewright.base.atomic_file import replacing
 from tilewright.base.errors import Error
 from tilewright.base.settings import Settings
 from tilewright.cli import options
@@ -10,7 +11,6 @@ from tilewright.cli.printing import report
 from tilewright.report.explain import explanation, explanation_lines, pipelined_loops
 from tilewright.report.pipeline_svg import pipelines_svg
 from tilewright.runtime import twm
-from tilewright.runtime.atomic_file import replacing
 from tilewright.runtime.model import Model
 
 

@@ -3,6 +3,7 @@
 import re
 from typing import Annotated
 
+from tilewright.base.atomic_file import replacing
 from tilewright.base.errors import Error
 from tilewright.cli import options
 from tilewright.cli.options import Option
@@ -10,7 +11,6 @@ from tilewright.cli.printing import report
 from tilewright.report.pipeline_steps import pipeline_document
 from tilewright.report.pipeline_svg import pipelines_svg
 from tilewright.report.pipeline_text import pipeline_lines
-from tilewright.runtime.atomic_file import replacing
 
 MOST_STATEMENTS = 64
 

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
+from tilewright.base.atomic_file import replacing
 from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.inputs import gather_inputs
@@ -17,7 +18,6 @@ from tilewright.cli.values import input_files
 from tilewright.report.profile import Row, measure_profile
 from tilewright.report.sampling import check_seconds
 from tilewright.report.text import spell_time, table
-from tilewright.runtime.atomic_file import replacing
 from tilewright.runtime.model import specialized
 
 NODES_WIDTH = 50

@@ -11,9 +11,10 @@ from xdsl.ir import Block, Region
 from tilewright.ir.dialects import tile
 from tilewright.ir.dialects.verifier import apply_passes
 from tilewright.kernels.builder import KernelBuilder
+from tilewright.lowering import kernel_cache
 from tilewright.lowering.generate_kernels import Kernel, add_kernels, generate_function, outline_kernels
 from tilewright.lowering.workers import Workers
-from tilewright.targets import find_target, kernel_cache
+from tilewright.targets import find_target
 from tilewright.targets.target import Target
 
 JOBS_FOR_A_WORKER = 16

@@ -15,8 +15,8 @@ from queue import Empty, SimpleQueue
 from subprocess import DEVNULL, PIPE, Popen
 from typing import Any, Self
 
+from tilewright.base.cores import usable_cores
 from tilewright.base.forking import free_at_fork
-from tilewright.runtime.drivers.cpu.cores import usable_cores
 
 MOST_WORKERS = 7
 

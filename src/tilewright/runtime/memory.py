@@ -6,8 +6,8 @@ from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.runtime.program import ALIGNMENT
 from tilewright.system import HOST
+from tilewright.system.huge_pages import HUGE_PAGE
 
-HUGE_PAGE = 2 << 20
 PHYSICAL_BYTES = HOST.memory_bytes()
 """The machine's memory, or as much of it as the control groups of this process allow."""
 

@@ -9,14 +9,14 @@ from typing import BinaryIO
 
 import xxhash
 
+from tilewright.base.atomic_file import replacing, write_behind
+from tilewright.base.cores import map_on_cores
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
-from tilewright.runtime import huge_pages, manifest, memory
-from tilewright.runtime.atomic_file import replacing, write_behind
-from tilewright.runtime.drivers.cpu.cores import map_on_cores
+from tilewright.runtime import manifest, memory
 from tilewright.runtime.program import Program
 from tilewright.runtime.variants import for_this_machine
-from tilewright.system import HOST
+from tilewright.system import HOST, huge_pages
 
 MAGIC = b"\x89TWM\r\n\x1a\n"
 VERSION = 2

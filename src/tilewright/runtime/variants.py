@@ -9,11 +9,11 @@ from typing import TypeAlias
 
 import xxhash
 
+from tilewright.base.cores import map_on_cores
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.runtime import memory
-from tilewright.runtime.drivers.cpu.cores import map_on_cores
-from tilewright.runtime.drivers.cpu.linker import check_runs_here
+from tilewright.runtime.drivers.cpu.processor import check_runs_here
 from tilewright.runtime.program import ALIGNMENT, Part, Program, Variant
 
 THREADS = 4

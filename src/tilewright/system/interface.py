@@ -86,11 +86,6 @@ class System(ABC):
 
     # Files
 
-    def cache_folder(self) -> Path | None:
-        import platformdirs
-
-        return Path(platformdirs.user_cache_dir("tilewright", appauthor=False))
-
     @abstractmethod
     def is_private(self, path: Path, status: os.stat_result) -> bool:
         """Whether only this user and the administrator can change it."""

@@ -77,10 +77,6 @@ class Linux(Posix):
                 self.libc.mmap(address, nbytes, RUNNABLE, mmap.MAP_PRIVATE | _MAP_FIXED, file.fileno(), 0)
             )
 
-    def cache_folder(self) -> Path | None:
-        bases = map(Path, (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")))
-        return next((base / "tilewright" for base in bases if base.is_absolute()), None)
-
     def nameless_file(self, folder: Path) -> BinaryIO | None:
         """Some file systems, such as NFS, have none."""
         if os.path.isdir(_OPEN_FILES):

@@ -10,19 +10,19 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from tilewright.base.errors import Error
-from tilewright.runtime import twm
-from tilewright.runtime.drivers.cpu.cores import usable_cores
-from tilewright.runtime.drivers.cpu.linker import host_features
-from tilewright.runtime.program import Program
-from tilewright.system import HOST
-from tilewright.targets.kernel_cache import (
+from tilewright.base.cache_folder import (
     PREFIX,
     cache_folder,
     compiler_version,
     evict,
     make_private,
 )
+from tilewright.base.cores import usable_cores
+from tilewright.base.errors import Error
+from tilewright.runtime import twm
+from tilewright.runtime.drivers.cpu.processor import host_features
+from tilewright.runtime.program import Program
+from tilewright.system import HOST
 
 MOST_BYTES = 16 << 30
 

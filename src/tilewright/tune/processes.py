@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from tilewright.runtime.drivers.cpu.cores import usable_cores
+from tilewright.base.cores import usable_cores
 from tilewright.system import HOST
 from tilewright.tune import measuring
 from tilewright.tune.workers import BUILD_SECONDS, MEASURE_SECONDS, Job, Knobs, Measurement

@@ -6,7 +6,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from tilewright.runtime.drivers.cpu.linker import KEEPS_X18
+from tilewright.runtime.drivers.cpu.processor import KEEPS_X18
 from tilewright.targets.llvm.no_unroll import mark_loops
 
 

@@ -6,15 +6,16 @@ from typing import cast
 
 import llvmlite.binding as llvm
 
+from tilewright.base.cores import usable_cores
 from tilewright.base.errors import Error
 from tilewright.runtime import hal
 from tilewright.runtime.drivers.cpu.buffers import CpuBuffer, allocate
-from tilewright.runtime.drivers.cpu.cores import usable_cores
 from tilewright.runtime.drivers.cpu.host_code import HostCode, code_of
 from tilewright.runtime.drivers.cpu.host_program import HostProgram, KernelError
-from tilewright.runtime.drivers.cpu.linker import Library, check_runs_here
+from tilewright.runtime.drivers.cpu.linker import Library
 from tilewright.runtime.drivers.cpu.native import MAX_THREADS
 from tilewright.runtime.drivers.cpu.pool import POOL
+from tilewright.runtime.drivers.cpu.processor import check_runs_here
 from tilewright.runtime.outputs import late_output
 from tilewright.runtime.program import Allocate, Barrier, Binary, Command, Program, references, symbols_in
 

@@ -10,8 +10,9 @@ import llvmlite.binding as llvm
 
 from tilewright.base.errors import Error
 from tilewright.runtime.drivers.cpu import interpreter, native
-from tilewright.runtime.drivers.cpu.linker import Library, host_machine, host_triple
+from tilewright.runtime.drivers.cpu.linker import Library
 from tilewright.runtime.drivers.cpu.native import Lane, Pool
+from tilewright.runtime.drivers.cpu.processor import host_machine, host_triple
 from tilewright.system import HOST
 
 _Address = ctypes.c_void_p

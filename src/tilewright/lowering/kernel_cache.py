@@ -2,7 +2,7 @@
 
 An entry is a checksum and then the code, under the hash of all that the code depends on. It appears by a
 rename, so processes need no lock. Each shard is bounded by itself, so that a write lists only a few files.
-The code is run, so a folder or an entry that another user could have written is not used.
+The code is run, so an entry that another user could have written is not used.
 """
 
 import hashlib
@@ -10,20 +10,20 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
-import llvmlite
-import llvmlite.binding as llvm
-
+from tilewright.base.cache_folder import (
+    BLOCK_BYTES,
+    PREFIX,
+    cache_folder,
+    compiler_version,
+    evict,
+    make_private,
+)
 from tilewright.system import HOST
 
 SHARDS = 64
 SHARD_BYTES = 4 << 20
-BLOCK_BYTES = 4096
-"""The least that a file takes of a disk."""
-
-PREFIX = "tw-"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -49,36 +49,6 @@ def _place(description: Sequence[object]) -> tuple[Path, bytes] | None:
     key = hashlib.sha256(json.dumps([compiler_version(), *description]).encode()).digest()
     path = folder / "kernels" / f"{key[0] % SHARDS:02}" / f"{PREFIX}{key.hex()}"
     return (path, key) if make_private(folder, path.parent) else None
-
-
-def cache_folder() -> Path | None:
-    if chosen := os.environ.get("TILEWRIGHT_CACHE"):
-        return None if chosen.strip().lower() == "off" else Path(os.path.expanduser(chosen))
-    return HOST.cache_folder()
-
-
-@cache
-def compiler_version() -> str:
-    """A digest of the sources, since a tree under development keeps its version number."""
-    digest = hashlib.sha256(f"{llvmlite.__version__} {llvm.llvm_version_info}".encode())
-    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
-        with suppress(OSError):  # An editor's lock file is a link to nowhere.
-            digest.update(source.read_bytes())
-    return digest.hexdigest()
-
-
-def make_private(folder: Path, shard: Path) -> bool:
-    """Whether both are private, once they exist. Only the folder, which the user chose, may be a link."""
-    try:
-        for level in (folder, shard.parent, shard):
-            level.mkdir(0o700, parents=True, exist_ok=True)
-            if level != shard.parent and not HOST.is_private(
-                level, level.stat(follow_symlinks=level == folder)
-            ):
-                return False
-    except OSError:
-        return False
-    return True
 
 
 def _checksum(key: bytes, code: bytes) -> bytes:
@@ -108,16 +78,3 @@ def _write(path: Path, entry: bytes) -> None:
     with open(draft, "xb", opener=HOST.open_plainly) as file:
         file.write(entry)
     draft.replace(path)
-
-
-def evict(shard: Path, room: int) -> None:
-    """Keep the most recently used files that fit."""
-    files = []
-    for path in shard.glob(f"{PREFIX}*"):
-        with suppress(FileNotFoundError):
-            status = path.stat()
-            files.append((status.st_mtime_ns, max(status.st_size, BLOCK_BYTES), path))
-    for _, size, path in sorted(files, reverse=True):
-        room -= size
-        if room < 0:
-            path.unlink(missing_ok=True)

@@ -11,8 +11,8 @@ from support.onnx_models import f32, make_model, node, random
 
 import tilewright as tw
 from tilewright.lowering import build_kernels
+from tilewright.lowering import kernel_cache as cache
 from tilewright.lowering.generate_kernels import Kernel
-from tilewright.targets import kernel_cache as cache
 
 
 @pytest.fixture(autouse=True)
@@ -107,9 +107,16 @@ def test_where_it_is(monkeypatch, ours, xdg, expected):
     assert cache.cache_folder() == (expected and Path(expected))
 
 
+def test_a_user_without_a_home_has_no_cache(monkeypatch):
+    for name in ("TILEWRIGHT_CACHE", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    assert cache.cache_folder() is None
+
+
 def test_processes_write_read_and_evict_at_once():
     script = """
-from tilewright.targets import kernel_cache as cache
+from tilewright.lowering import kernel_cache as cache
 cache.SHARDS, cache.SHARD_BYTES = 1, 50_000
 for step in range(1000):
     code = bytes([step * step % 13]) * 10_000

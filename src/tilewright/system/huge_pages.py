@@ -11,10 +11,13 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, TypeAlias
 
-from tilewright.base.dtypes import Array
-from tilewright.runtime.memory import HUGE_PAGE
+import numpy as np
 
+Array: TypeAlias = np.ndarray[Any, Any]
+
+HUGE_PAGE = 2 << 20
 PATIENCE_SECONDS = 0.02
 """How much longer than small pages the huge ones may take in all."""
 _IS_LINUX = sys.platform == "linux"
@@ -28,7 +31,7 @@ _POPULATE_WRITE = 23
 
 @contextmanager
 def while_quick(block: Array) -> Iterator[Callable[[int], None]]:
-    """For a new block from `memory.allocate`. Any thread calls the result with each offset that it will fill.
+    """For a new block from `runtime.memory`. Any thread calls the result with each offset that it will fill.
 
     Afterwards the system may merge the small pages in the background.
     """

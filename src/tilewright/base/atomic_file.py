@@ -10,7 +10,7 @@ from tilewright.base.errors import Error
 from tilewright.system import HOST
 
 _PIECE = 256 << 10
-"""Linux caches a larger write in huge pages. Those of 1 MiB were 8 times slower where `huge_pages` tells."""
+"""Linux caches a larger write in huge pages. Under Firecracker, pieces of 1 MiB were 8 times slower."""
 
 
 @contextmanager
