@@ -15,9 +15,9 @@ from measure import median_latencies
 from models import model_path, random_input, token_inputs
 
 import tilewright as tw
-from tilewright.base.settings import Settings
 from tilewright.export.folder import export_model
 from tilewright.runtime.arguments import bind_symbols
+from tilewright.settings import Settings
 
 CASES = {"mobilenetv3": [None], "xenova-minilm": [(1, 16), (1, 128), (8, 64)]}
 """The batch and length of each run of a text model."""

@@ -15,13 +15,13 @@ from typing import NamedTuple
 
 from models import model_path
 
-from tilewright.base.settings import Settings
 from tilewright.base.symbolic import evaluate
 from tilewright.compiler import passes
 from tilewright.frontend.sources import open_source
 from tilewright.ir.dialects.graph import DispatchOp
 from tilewright.ir.dialects.tile import launches
 from tilewright.ir.dialects.verifier import apply_passes
+from tilewright.settings import Settings
 
 TEXT, IMAGE = ("batch_size", "sequence_length"), ("batch", "height", "width")
 CASES = {

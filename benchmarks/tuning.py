@@ -15,9 +15,9 @@ from onnx import helper, numpy_helper
 
 import tilewright as tw
 from tilewright.api import compile_source
-from tilewright.base.settings import Settings
 from tilewright.frontend.sources import open_source
 from tilewright.runtime.model import time_commands
+from tilewright.settings import Settings
 from tilewright.tune.budget import spend
 from tilewright.tune.campaign import BATCH, Campaign
 from tilewright.tune.database import Database

@@ -10,11 +10,11 @@ import numpy as np
 from encoder import bert_encoder
 
 import tilewright as tw
-from tilewright.base.comparison import compare
 from tilewright.cli.inputs import seeded_inputs
 from tilewright.cli.printing import spell_type
 from tilewright.frontend.onnx import import_onnx
 from tilewright.graph.interpreter import interpret
+from tilewright.report.comparison import compare
 
 DYNAMIC_SIZE = 128
 """For each dynamic dimension but an input's first, which is taken to be the batch."""

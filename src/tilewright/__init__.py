@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-import tilewright.base.forking as _forking  # noqa: F401  # Its hook must precede the imports that it guards.
+import tilewright.processes.forking as _forking  # noqa: F401  # Its hook must precede the imports that it guards.
 
 __version__ = "0.1.0"
 __all__ = ["Error", "Generator", "Model", "Session", "compile", "load"]

@@ -6,13 +6,13 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tilewright.base.checkpoints import is_language_model
-from tilewright.base.collector import rare_collections
-from tilewright.base.settings import Settings, Shapes
+from tilewright.files.checkpoints import is_language_model
 from tilewright.lowering.workers import Workers
+from tilewright.processes.collector import rare_collections
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import Program
 from tilewright.runtime.random_keys import check_seed
+from tilewright.settings import Settings, Shapes
 
 if TYPE_CHECKING:
     import jax

@@ -6,7 +6,6 @@ from dataclasses import replace
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tilewright.base.settings import Settings
 from tilewright.base.signature import RANDOM_KEY
 from tilewright.graph.expand_transforms import ExpandTransforms
 from tilewright.graph.fuse import Fuse
@@ -42,6 +41,7 @@ from tilewright.lowering.select_schedules import SelectSchedules
 from tilewright.lowering.workers import Workers
 from tilewright.runtime.program import Part, Program
 from tilewright.runtime.variants import joined
+from tilewright.settings import Settings
 from tilewright.targets import find_target, full_name, variants_of
 
 

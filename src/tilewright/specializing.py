@@ -10,7 +10,6 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.base.errors import Error
-from tilewright.base.settings import Settings
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import variables
 from tilewright.compiler import compile_module
@@ -22,6 +21,7 @@ from tilewright.runtime.arguments import TensorInfo, bind_symbols, order_inputs
 from tilewright.runtime.drivers import open_device
 from tilewright.runtime.hal import AnyArray, Device
 from tilewright.runtime.model import Model, Variants
+from tilewright.settings import Settings
 
 CACHED_VARIANTS = 16
 """Each holds its own packed weights."""

@@ -6,7 +6,7 @@ from onnx import helper
 from support.onnx_models import i64, make_model, node, random
 
 from tilewright import compiler
-from tilewright.base.settings import Settings
+from tilewright.settings import Settings
 
 ODD = 'a "q" \\ é\n名 // }'
 

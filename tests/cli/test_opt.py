@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tilewright import compiler
-from tilewright.base.settings import Settings
+from tilewright.settings import Settings
 
 GOOD = "func.func @f(%m: memref<4xf32>, %v: f32) {\n  gpu.memset %m, %v : memref<4xf32>, f32\n  return\n}\n"
 BAD = GOOD.replace(" f32", " i32")

@@ -8,13 +8,13 @@ from support.onnx_models import f32, random, run_onnxruntime
 
 import tilewright as tw
 from tilewright.base.dtypes import DType
-from tilewright.base.settings import Settings
 from tilewright.compiler import passes
 from tilewright.frontend.sources import open_source
 from tilewright.graph.fuse import fusions_of
 from tilewright.ir import primitives as p
 from tilewright.ir.dialects.graph import PrimitiveOp, tensor_type
 from tilewright.ir.dialects.verifier import apply_passes
+from tilewright.settings import Settings
 
 on_both = pytest.mark.parametrize("target", ["cpu", "cuda:sm_80"])
 

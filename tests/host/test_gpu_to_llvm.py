@@ -12,7 +12,6 @@ from xdsl.context import Context
 from xdsl.dialects import builtin
 
 from tilewright import compiler
-from tilewright.base.settings import Settings
 from tilewright.base.symbolic import evaluate, maximum, minimum, symbol
 from tilewright.compiler import compile_module
 from tilewright.graph.interpreter import interpret
@@ -25,6 +24,7 @@ from tilewright.ir.dialects.parsing import Source, parse
 from tilewright.runtime.drivers.cpu.linker import Library
 from tilewright.runtime.memory import allocate
 from tilewright.runtime.program import Dispatch
+from tilewright.settings import Settings
 
 MARGIN = 64
 

@@ -2,11 +2,11 @@ import pytest
 from support.onnx_models import make_model, node, random
 
 from tilewright.base.errors import Error
-from tilewright.base.settings import Settings
 from tilewright.compiler import compile_module
 from tilewright.frontend.onnx import import_onnx
 from tilewright.host.repeat_dispatches import RepeatDispatches
 from tilewright.runtime.repetition import repeat_dispatches
+from tilewright.settings import Settings
 
 
 def test_the_pass_gives_the_commands_that_repeating_a_compiled_program_does():

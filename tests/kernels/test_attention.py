@@ -4,13 +4,13 @@ from support.graphs import GPU_TARGETS, HOPPER, assert_matches, compiled, device
 from support.random_graphs import Case
 
 from tilewright.base.dtypes import DType
-from tilewright.base.settings import Settings
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import symbol
 from tilewright.compiler import compile_module
 from tilewright.ir.composites import matmul, softmax, where
 from tilewright.ir.tensor import elementwise
 from tilewright.runtime.model import Model
+from tilewright.settings import Settings
 from tilewright.targets import find_target
 
 

@@ -10,7 +10,6 @@ from xdsl.context import Context
 from tilewright import compiler
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
-from tilewright.base.settings import Settings
 from tilewright.compiler import compile_module
 from tilewright.graph.interpreter import interpret
 from tilewright.ir import primitives as p
@@ -27,6 +26,7 @@ from tilewright.runtime import program as rt
 from tilewright.runtime.control import CACHED_RECORDINGS
 from tilewright.runtime.model import Model, load
 from tilewright.runtime.repetition import repeat_dispatches
+from tilewright.settings import Settings
 
 YES, NO = np.array(True), np.array(False)
 

@@ -9,7 +9,6 @@ from support.graphs import GPU_TARGETS, build, compiled, random, run_poisoned
 from support.rocm import CHIPS, assert_in_registers, needs_linker
 
 from tilewright.base.dtypes import DType
-from tilewright.base.settings import Settings
 from tilewright.base.symbolic import evaluate
 from tilewright.compiler import passes
 from tilewright.graph.fuse import fusions_of
@@ -21,6 +20,7 @@ from tilewright.ir.dialects.tile import launches
 from tilewright.ir.dialects.verifier import apply_passes
 from tilewright.ir.tensor import elementwise
 from tilewright.kernels.group import tensors_of
+from tilewright.settings import Settings
 from tilewright.targets import find_target
 
 slow = pytest.mark.skipif(not os.environ.get("TILEWRIGHT_SLOW_TESTS"), reason="set TILEWRIGHT_SLOW_TESTS=1")

@@ -5,12 +5,12 @@ import pytest
 from support.graphs import GPU_TARGETS, assert_matches, build, check, device_for, random
 
 from tilewright.base.dtypes import DType
-from tilewright.base.settings import Settings
 from tilewright.compiler import compile_module
 from tilewright.ir.composites import matmul
 from tilewright.ir.composites.convolution import convolve
 from tilewright.lowering.select_schedules import EVERY_KEY
 from tilewright.runtime.model import Model
+from tilewright.settings import Settings
 from tilewright.simulator.driver_api import SIMULATED
 
 TARGET = "cuda:sm_80"

@@ -7,7 +7,6 @@ import pytest
 from support.graphs import GPU_TARGETS, HOPPER, assert_matches, build, device_for, random
 
 from tilewright.base.dtypes import DType
-from tilewright.base.settings import Settings
 from tilewright.compiler import compile_module, passes
 from tilewright.graph.rewriting import results_of
 from tilewright.ir import primitives as p
@@ -16,6 +15,7 @@ from tilewright.ir.dialects.verifier import apply_passes
 from tilewright.ir.tensor import elementwise
 from tilewright.kernels.find_bands import FindBands
 from tilewright.runtime.model import Model
+from tilewright.settings import Settings
 
 LOWEST = float(np.finfo(np.float32).min)
 WARPGROUPS = {"warpgroups": 1, "overlaps": 0}, {"warpgroups": 1, "overlaps": 1, "consumers": 2}

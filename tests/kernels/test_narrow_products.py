@@ -15,11 +15,11 @@ from support.graphs import (
 from support.processors import EMULATED, instructions_of, target_for
 
 from tilewright.base.dtypes import DType
-from tilewright.base.settings import Settings
 from tilewright.compiler import compile_module
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import matmul, softmax
 from tilewright.ir.composites.convolution import windows
+from tilewright.settings import Settings
 
 ROWS = {
     "haswell": ("pmaddwd256", "pmaddubsw256", "fma"),

@@ -6,8 +6,8 @@ from support import kernel_models as models
 from support.onnx_models import assert_close, random, run_onnxruntime
 
 import tilewright as tw
-from tilewright.base.settings import Settings
 from tilewright.frontend.sources import open_source
+from tilewright.settings import Settings
 from tilewright.tune.database import Database
 from tilewright.tune.tasks import tasks_of
 

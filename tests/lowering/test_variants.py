@@ -9,7 +9,6 @@ from support.onnx_models import random, run_onnxruntime
 import tilewright as tw
 from tilewright.base.dim_syntax import parse_dim
 from tilewright.base.dtypes import DType
-from tilewright.base.settings import Settings
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Variable, estimate, evaluate
 from tilewright.compiler import compile_module
@@ -18,6 +17,7 @@ from tilewright.ir.composites import matmul, softmax
 from tilewright.ir.tensor import GraphBuilder
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import Dispatch
+from tilewright.settings import Settings
 
 
 def running(model, **sizes):

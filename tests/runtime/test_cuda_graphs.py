@@ -6,11 +6,11 @@ from support.cuda import DeviceTensor, plug_in
 from support.graphs import build, random
 
 from tilewright.base.dtypes import DType
-from tilewright.base.settings import Settings
 from tilewright.compiler import compile_module
 from tilewright.ir.composites import matmul, softmax
 from tilewright.runtime.drivers.cuda.script import roomy
 from tilewright.runtime.model import Model
+from tilewright.settings import Settings
 from tilewright.simulator.driver_api import DriverApi
 
 W = random(128, 128, dtype=DType.f16) / np.float16(8)

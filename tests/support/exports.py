@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 import pytest
 
-from tilewright.base.settings import Settings
 from tilewright.export.folder import export_model
+from tilewright.settings import Settings
 
 TARGET = "cpu:x86-64-v3" if platform.machine() == "x86_64" else "cpu"  # valgrind has no AVX-512.
 VALGRIND = "valgrind -q --fair-sched=yes --leak-check=full --errors-for-leak-kinds=all --error-exitcode=9"

@@ -4,7 +4,6 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from tilewright.base.dtypes import DType
-from tilewright.base.settings import Settings
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import symbol
 from tilewright.compiler import compile_module
@@ -13,6 +12,7 @@ from tilewright.ir.tensor import GraphBuilder
 from tilewright.runtime.drivers import list_devices
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import Dispatch
+from tilewright.settings import Settings
 from tilewright.targets import full_name
 
 TOLERANCE = {DType.f64: 1e-12, DType.f32: 1e-5, DType.f16: 2e-3, DType.bf16: 2e-2}

@@ -4,11 +4,11 @@ import numpy as np
 from onnx import helper
 from support.onnx_models import Const, assert_close, op_model, run, run_onnxruntime
 
-from tilewright.base.settings import Settings
 from tilewright.compiler import passes
 from tilewright.frontend.onnx.importer import import_onnx
 from tilewright.ir.dialects.graph import PrimitiveOp
 from tilewright.ir.dialects.verifier import apply_passes
+from tilewright.settings import Settings
 
 
 def i32(values):

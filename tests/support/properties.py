@@ -26,7 +26,6 @@ from support.random_onnx import RandomModel
 from tilewright.api import compile_source
 from tilewright.base import symbolic
 from tilewright.base.dtypes import DType
-from tilewright.base.settings import Settings
 from tilewright.base.symbolic import bounds, evaluate, variables
 from tilewright.compiler import compile_module
 from tilewright.graph import interpreter
@@ -36,6 +35,7 @@ from tilewright.kernels.knobs import Knobs
 from tilewright.runtime.drivers.cpu.pool import POOL
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import ALIGNMENT
+from tilewright.settings import Settings
 
 FAMILIES = {
     any_graph: 8,

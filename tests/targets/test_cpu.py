@@ -8,12 +8,12 @@ from support.guard_pages import guarded_model, in_child
 
 import tilewright as tw
 from tilewright.base.dtypes import DType
-from tilewright.base.settings import Settings
 from tilewright.compiler import compile_module
 from tilewright.ir.composites import matmul, softmax
 from tilewright.ir.composites.convolution import convolve
 from tilewright.ir.tensor import elementwise
 from tilewright.runtime.model import Model
+from tilewright.settings import Settings
 
 
 def network(x):

@@ -10,13 +10,13 @@ from support.graphs import assert_matches, build, random
 
 import tilewright as tw
 from tilewright.base.dtypes import DType
-from tilewright.base.settings import Settings
 from tilewright.compiler import compile_module
 from tilewright.ir.composites import matmul, softmax
 from tilewright.ir.composites.convolution import convolve
 from tilewright.ir.primitives import Elementwise
 from tilewright.kernels.gpu import generate
 from tilewright.runtime.model import Model
+from tilewright.settings import Settings
 from tilewright.simulator.driver_api import SIMULATED
 from tilewright.targets import cuda
 

@@ -10,11 +10,11 @@ import pytest
 from support.graphs import build, check, compiled, random
 
 from tilewright.base.dtypes import DType
-from tilewright.base.settings import Settings
 from tilewright.compiler import compile_module
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import matmul, softmax
 from tilewright.ir.tensor import elementwise
+from tilewright.settings import Settings
 from tilewright.targets import cpu
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")

@@ -8,11 +8,11 @@ from support.rocm import CHIPS, assert_in_registers, metadata, needs_linker
 
 import tilewright as tw
 from tilewright.base.dtypes import DType
-from tilewright.base.settings import Settings
 from tilewright.compiler import compile_module
 from tilewright.ir.composites import matmul, softmax
 from tilewright.ir.composites.convolution import convolve
 from tilewright.runtime.program import Dispatch
+from tilewright.settings import Settings
 from tilewright.targets import find_target
 from tilewright.targets.llvm.emitter import typed
 from tilewright.targets.llvm.rocm_emitter import RocmEmitter

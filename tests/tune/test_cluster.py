@@ -19,8 +19,8 @@ import pytest
 from support.onnx_models import make_model, node, random
 
 from tilewright import Error
-from tilewright.base.settings import Settings
 from tilewright.frontend.sources import open_source
+from tilewright.settings import Settings
 from tilewright.targets import find_target
 from tilewright.tune.cluster import connect
 from tilewright.tune.space import Space

@@ -6,11 +6,11 @@ import pytest
 from support.faulty_task import FAULTS, FaultyTask
 from support.onnx_models import Const, op_model, random
 
-from tilewright.base.comparison import compare
-from tilewright.base.settings import Settings
 from tilewright.frontend.sources import open_source
+from tilewright.report.comparison import compare
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import WEIGHTS_SLOT, Dispatch
+from tilewright.settings import Settings
 from tilewright.tune.measuring import repeated
 from tilewright.tune.processes import LocalWorkers
 from tilewright.tune.tasks import tasks_of

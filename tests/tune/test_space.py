@@ -9,12 +9,12 @@ import pytest
 from support.graphs import GPU_TARGETS, HOPPER, assert_matches, build, device_for, random
 
 from tilewright.base.dtypes import DType
-from tilewright.base.settings import Settings
 from tilewright.compiler import compile_module
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import matmul, softmax
 from tilewright.ir.composites.convolution import convolve
 from tilewright.runtime.model import Model
+from tilewright.settings import Settings
 from tilewright.tune.space import Space
 from tilewright.tune.tasks import tasks_of
 

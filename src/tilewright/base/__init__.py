@@ -1,1 +1,1 @@
-"""What the compiler and the runtime share: errors, element types and symbolic integers."""
+"""The terms that the compiler and the runtime share: errors, types, sizes, and the records of a program."""

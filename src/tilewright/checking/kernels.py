@@ -8,7 +8,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Region, SSAValue
 from xdsl.passes import ModulePass
 
-from tilewright.base.comparison import RELATIVE_NORM, Comparison
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
 from tilewright.base.symbolic import evaluate
@@ -19,6 +18,7 @@ from tilewright.ir.dialects.graph import DispatchOp, tensor_type, yielded
 from tilewright.lowering.add_parts import AddParts
 from tilewright.lowering.encode_weights import EncodeWeights
 from tilewright.lowering.generate_kernels import GenerateKernels
+from tilewright.report.comparison import RELATIVE_NORM, Comparison
 from tilewright.runtime.program import Dispatch
 
 Judge = Callable[[Array, Array, str | None, float], Comparison]

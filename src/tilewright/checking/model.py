@@ -7,9 +7,7 @@ from functools import cache
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tilewright.base.comparison import Comparison
 from tilewright.base.dtypes import Array
-from tilewright.base.settings import Settings
 from tilewright.base.signature import Boundary
 from tilewright.checking.costs import Distance, Layer, Measurement, measure
 from tilewright.checking.kernels import Difference, Judge, KernelChecker
@@ -20,12 +18,14 @@ from tilewright.graph.lower_precision import LowerPrecision
 from tilewright.graph.rewriting import remove_unused
 from tilewright.ir.dialects.graph import ModelOp, RecordOp, YieldOp, ops_of
 from tilewright.ir.dialects.verifier import apply_passes
+from tilewright.report.comparison import Comparison
 from tilewright.runtime.arguments import bind_symbols, convert_input
 from tilewright.runtime.drivers import open_device
 from tilewright.runtime.instance import Instance
 from tilewright.runtime.model import Model
 from tilewright.runtime.outputs import new_output
 from tilewright.runtime.random_keys import RandomKeys
+from tilewright.settings import Settings
 
 SEED = 0
 INT8_LEAST_TOLERANCE, INT8_COSTS = 3e-2, 2

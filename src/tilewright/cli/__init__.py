@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from tilewright.base.collector import rare_collections
 from tilewright.base.errors import USER_ERROR
+from tilewright.processes.collector import rare_collections
 from tilewright.system import HOST
 
 

@@ -11,10 +11,10 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from tilewright.base.atomic_file import replacing
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
-from tilewright.base.git_lfs import refuse_lfs_pointer
+from tilewright.files.atomic_file import replacing
+from tilewright.files.git_lfs import refuse_lfs_pointer
 
 _STORED_BF16, _STORED_SMALL = np.dtype("V2"), np.dtype("V1")
 

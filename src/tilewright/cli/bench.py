@@ -3,7 +3,6 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.inputs import gather_inputs
 from tilewright.cli.loading import is_compiled, open_model, read_tuning
@@ -14,6 +13,7 @@ from tilewright.report.sampling import check_seconds
 from tilewright.report.text import spell_bytes, spell_time
 from tilewright.runtime.model import specialized
 from tilewright.runtime.repetition import check_count
+from tilewright.settings import Settings
 
 
 def bench(

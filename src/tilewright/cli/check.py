@@ -6,15 +6,15 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from tilewright.base.comparison import compare, compare_each
 from tilewright.base.errors import Error
-from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.inputs import gather_inputs
 from tilewright.cli.loading import refuse_compiled
 from tilewright.cli.options import Option
 from tilewright.cli.printing import listed, report
 from tilewright.cli.run import COMPARISON_FAILED
+from tilewright.report.comparison import compare, compare_each
+from tilewright.settings import Settings
 from tilewright.tune.database import read_winners
 
 if TYPE_CHECKING:

@@ -5,18 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from tilewright.base.checkpoints import is_language_model, locate
 from tilewright.base.errors import Error
-from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.loading import as_stored, compile_source
 from tilewright.cli.options import Option
 from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import note, report, signature_lines, tensor_record
+from tilewright.files.checkpoints import is_language_model, locate
 from tilewright.runtime import twm
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import Dispatch, walk
 from tilewright.runtime.variants import full_target
+from tilewright.settings import Settings
 from tilewright.system import huge_pages
 from tilewright.text.opening import read_vocabulary
 from tilewright.tune.database import read_winners

@@ -1,17 +1,17 @@
 """`tilewright explain`."""
 
-from tilewright.base.atomic_file import replacing
 from tilewright.base.errors import Error
-from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.inputs import pinned_symbols
 from tilewright.cli.loading import check_compiled, compile_source, is_compiled, read_tuning
 from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import report
+from tilewright.files.atomic_file import replacing
 from tilewright.report.explain import explanation, explanation_lines, pipelined_loops
 from tilewright.report.pipeline_svg import pipelines_svg
 from tilewright.runtime import twm
 from tilewright.runtime.model import Model
+from tilewright.settings import Settings
 
 
 def explain(

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Annotated
 
-from tilewright.base.checkpoints import is_language_model
-from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.loading import refuse_compiled
 from tilewright.cli.options import Option
 from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import report, signature_lines, tensor_record
+from tilewright.files.checkpoints import is_language_model
 from tilewright.runtime.arguments import describe
+from tilewright.settings import Settings
 from tilewright.tune.database import read_winners
 
 

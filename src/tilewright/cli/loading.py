@@ -5,13 +5,13 @@ from pathlib import Path
 
 from tilewright import api
 from tilewright.base.errors import Error
-from tilewright.base.settings import Settings
 from tilewright.base.signature import Boundary
 from tilewright.runtime import twm
 from tilewright.runtime.model import Model, load
 from tilewright.runtime.program import Program
 from tilewright.runtime.repetition import repeat_dispatches
 from tilewright.runtime.variants import full_target
+from tilewright.settings import Settings
 from tilewright.targets import names_target
 from tilewright.tune.database import read_winners
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tilewright.base.checkpoints import files_of, is_language_model
 from tilewright.base.errors import Error
 from tilewright.cli.loading import is_compiled
+from tilewright.files.checkpoints import files_of, is_language_model
 
 
 def refuse_overwriting(written: Iterable[Path | None], model: Path, *read: Path | None) -> None:

@@ -3,11 +3,11 @@
 import re
 from typing import Annotated
 
-from tilewright.base.atomic_file import replacing
 from tilewright.base.errors import Error
 from tilewright.cli import options
 from tilewright.cli.options import Option
 from tilewright.cli.printing import report
+from tilewright.files.atomic_file import replacing
 from tilewright.report.pipeline_steps import pipeline_document
 from tilewright.report.pipeline_svg import pipelines_svg
 from tilewright.report.pipeline_text import pipeline_lines

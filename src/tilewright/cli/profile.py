@@ -6,8 +6,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from tilewright.base.atomic_file import replacing
-from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.inputs import gather_inputs
 from tilewright.cli.loading import is_compiled, open_model, read_tuning
@@ -15,10 +13,12 @@ from tilewright.cli.options import Option
 from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import report
 from tilewright.cli.values import input_files
+from tilewright.files.atomic_file import replacing
 from tilewright.report.profile import Row, measure_profile
 from tilewright.report.sampling import check_seconds
 from tilewright.report.text import spell_time, table
 from tilewright.runtime.model import specialized
+from tilewright.settings import Settings
 
 NODES_WIDTH = 50
 

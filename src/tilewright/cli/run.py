@@ -5,10 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-from tilewright.base.comparison import compare
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
-from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.array_files import read_npz, typed, write_npz
 from tilewright.cli.inputs import gather_inputs
@@ -17,8 +15,10 @@ from tilewright.cli.options import Option
 from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import listed, report, spell_type, tensor_record
 from tilewright.cli.values import input_files
+from tilewright.report.comparison import compare
 from tilewright.runtime.arguments import TensorInfo
 from tilewright.runtime.model import Model
+from tilewright.settings import Settings
 
 SHOWN_VALUES = 32
 COMPARISON_FAILED = 1

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from tilewright.base.errors import Error
-from tilewright.base.settings import Settings
 from tilewright.cli import options
 from tilewright.cli.inputs import pinned_symbols, seeded_inputs
 from tilewright.cli.loading import as_stored, compile_source
@@ -24,6 +23,7 @@ from tilewright.report.text import spell_time, table
 from tilewright.runtime.arguments import bind_symbols
 from tilewright.runtime.drivers.names import parse_device
 from tilewright.runtime.model import Model
+from tilewright.settings import Settings
 from tilewright.tune.database import Database
 from tilewright.tune.workers import Job, Knobs, Workers
 

@@ -13,7 +13,6 @@ from xdsl.dialects.builtin import MemRefType, ModuleOp
 
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
-from tilewright.base.settings import Settings
 from tilewright.base.signature import RANDOM_KEY
 from tilewright.compiler import passes
 from tilewright.export.model import MARK, ExportedModel, Kernel, variant_prefix
@@ -28,6 +27,7 @@ from tilewright.ir.dialects.verifier import apply_passes
 from tilewright.runtime.drivers.cpu import interpreter
 from tilewright.runtime.program import Part, Program
 from tilewright.runtime.variants import joined
+from tilewright.settings import Settings
 from tilewright.targets import find_target, variants_of
 from tilewright.targets.cpu import CpuTarget
 from tilewright.targets.llvm.backend import optimised, target_machine

@@ -5,14 +5,14 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from tilewright.base.atomic_file import replacing
 from tilewright.base.errors import Error
-from tilewright.base.settings import Settings
 from tilewright.export.c_text import word
 from tilewright.export.compiling import compile_for_export
 from tilewright.export.model import MARK, ExportedModel
 from tilewright.export.sources import WRAPPERS, sources
+from tilewright.files.atomic_file import replacing
 from tilewright.frontend.sources import OnnxSource, open_source
+from tilewright.settings import Settings
 from tilewright.targets import find_target, full_name, variants_of
 
 

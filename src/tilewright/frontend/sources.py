@@ -11,10 +11,10 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tilewright.base.checkpoints import is_language_model, locate
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
-from tilewright.base.git_lfs import refuse_lfs_pointer
+from tilewright.files.checkpoints import is_language_model, locate
+from tilewright.files.git_lfs import refuse_lfs_pointer
 from tilewright.frontend.shapes import Shapes
 from tilewright.frontend.specialization import Signature
 

@@ -16,7 +16,7 @@ from subprocess import DEVNULL, PIPE, Popen
 from typing import Any, Self
 
 from tilewright.base.cores import usable_cores
-from tilewright.base.forking import free_at_fork
+from tilewright.processes.forking import free_at_fork
 
 MOST_WORKERS = 7
 

@@ -1,1 +1,1 @@
-"""What `bench`, `profile` and `explain` find out. It needs only the runtime."""
+"""What commands find out about a model and its outputs. It needs only the runtime."""

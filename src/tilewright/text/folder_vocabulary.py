@@ -6,9 +6,9 @@ from typing import Any
 
 from tokenizers import AddedToken, Tokenizer, models
 
-from tilewright.base.checkpoints import CONFIG, read_json
 from tilewright.base.errors import Error
-from tilewright.base.git_lfs import refuse_lfs_pointer
+from tilewright.files.checkpoints import CONFIG, read_json
+from tilewright.files.git_lfs import refuse_lfs_pointer
 from tilewright.runtime.program import Vocabulary
 from tilewright.text import tokenizer_parts as parts
 

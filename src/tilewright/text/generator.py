@@ -9,10 +9,10 @@ from numbers import Integral
 from time import perf_counter
 from typing import Any, TypeAlias, Unpack
 
-from tilewright.base.checkpoints import require_text_extra
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.base.symbolic import bounds
+from tilewright.files.checkpoints import require_text_extra
 from tilewright.runtime.batch import Batch
 from tilewright.text.opening import open_model
 from tilewright.text.options import Keywords, Options, checked

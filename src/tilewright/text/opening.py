@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tilewright.base import checkpoints
 from tilewright.base.errors import Error
-from tilewright.base.gguf_header import read_header
+from tilewright.files import checkpoints
+from tilewright.files.gguf_header import read_header
 from tilewright.runtime.model import Model, load
 from tilewright.runtime.program import Program, Vocabulary
 from tilewright.runtime.twm import MAGIC

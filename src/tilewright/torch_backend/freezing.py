@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tilewright.base.collector import rare_collections
+from tilewright.processes.collector import rare_collections
 from tilewright.torch_backend.options import Options
 from tilewright.torch_backend.partition import Partition
 

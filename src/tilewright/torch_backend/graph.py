@@ -7,8 +7,8 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
-from tilewright.base.collector import rare_collections
 from tilewright.frontend.torch.decompositions import decompositions
+from tilewright.processes.collector import rare_collections
 from tilewright.torch_backend.freezing import Frozen
 from tilewright.torch_backend.layouts import Order
 from tilewright.torch_backend.options import Options

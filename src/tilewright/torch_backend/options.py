@@ -6,8 +6,8 @@ from typing import Any
 
 from tilewright.base.cached import cached_property
 from tilewright.base.errors import Error
-from tilewright.base.settings import Settings
 from tilewright.runtime.random_keys import check_seed
+from tilewright.settings import Settings
 from tilewright.tune.database import read_winners
 
 MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")

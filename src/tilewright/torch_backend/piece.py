@@ -7,7 +7,6 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
-from tilewright.base.settings import Settings
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, symbol
 from tilewright.compiler import compile_module
@@ -17,6 +16,7 @@ from tilewright.frontend.torch.tensors import checked, constant, from_stored, st
 from tilewright.frontend.torch.views import is_view
 from tilewright.graph.output_layouts import free_output_layouts
 from tilewright.ir.tensor import GraphBuilder, Tensor
+from tilewright.settings import Settings
 from tilewright.torch_backend.call import Call, Number, Slot
 from tilewright.torch_backend.layouts import Order, inverse, order_of
 

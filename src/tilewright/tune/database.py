@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Self
 
 from tilewright.base.errors import Error
-from tilewright.base.forking import free_at_fork
-from tilewright.base.git_lfs import refuse_lfs_pointer
+from tilewright.files.git_lfs import refuse_lfs_pointer
+from tilewright.processes.forking import free_at_fork
 
 VERSION = 1
 APPLICATION_ID = int.from_bytes(b"TWDB", "big")

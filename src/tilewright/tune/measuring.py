@@ -12,8 +12,8 @@ from statistics import median
 import numpy as np
 
 from tilewright.base.cached import cached_property
-from tilewright.base.comparison import compare
 from tilewright.base.dtypes import Array
+from tilewright.report.comparison import compare
 from tilewright.runtime import hal, memory
 from tilewright.runtime import program as rt
 from tilewright.runtime.drivers import open_device

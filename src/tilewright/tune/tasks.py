@@ -9,7 +9,6 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.base.dtypes import Array, DType
-from tilewright.base.settings import Settings
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import estimate, evaluate
 from tilewright.compiler import compile_module, passes
@@ -24,6 +23,7 @@ from tilewright.kernels import summary
 from tilewright.lowering.select_schedules import EVERY_KEY, constants_of
 from tilewright.lowering.tuning_keys import tuning_key
 from tilewright.runtime.program import Program
+from tilewright.settings import Settings
 from tilewright.targets import find_target, full_name
 
 

@@ -17,9 +17,9 @@ from support.shared import shared_folder
 from targets.test_cuda import assemble
 
 import tilewright as tw
-from tilewright.base.settings import Settings
 from tilewright.compiler import compile_module
 from tilewright.frontend.stablehlo import import_stablehlo
+from tilewright.settings import Settings
 
 CASES, FOLDER = shared_folder("stablehlo"), shared_folder("models")
 jax = pytest.importorskip("jax")

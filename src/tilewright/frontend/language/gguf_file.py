@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tilewright.base.checkpoints import gguf_parts, require_text_extra
 from tilewright.base.errors import Error
-from tilewright.base.gguf_header import Entry, read_header
+from tilewright.files.checkpoints import gguf_parts, require_text_extra
+from tilewright.files.gguf_header import Entry, read_header
 from tilewright.frontend.language.architecture import (
     GEMMA3,
     GPT2,

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tilewright.base.checkpoints import CONFIG, read_json, require_text_extra, safetensors_files
 from tilewright.base.errors import Error
-from tilewright.base.git_lfs import refuse_lfs_pointer
+from tilewright.files.checkpoints import CONFIG, read_json, require_text_extra, safetensors_files
+from tilewright.files.git_lfs import refuse_lfs_pointer
 from tilewright.frontend.language.architecture import Architecture
 from tilewright.frontend.language.config import read_config
 from tilewright.frontend.language.keys import Keys

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped,unused-ignore]
 
 from tilewright.base.errors import Error
-from tilewright.base.git_lfs import refuse_lfs_pointer
+from tilewright.files.git_lfs import refuse_lfs_pointer
 from tilewright.frontend.onnx.standard import FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, defs
 
 NEWEST_OPSETS = {

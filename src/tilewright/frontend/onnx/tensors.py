@@ -10,9 +10,9 @@ import numpy as np
 
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
-from tilewright.base.git_lfs import refuse_lfs_pointer
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import ceil_div
+from tilewright.files.git_lfs import refuse_lfs_pointer
 from tilewright.frontend.onnx.model_file import parts_of
 from tilewright.frontend.onnx.standard import (
     GraphProto,

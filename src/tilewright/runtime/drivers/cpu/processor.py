@@ -6,7 +6,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from tilewright.base.errors import Error
-from tilewright.base.forking import free_at_fork
+from tilewright.processes.forking import free_at_fork
 from tilewright.runtime.program import Binary
 from tilewright.system import HOST
 

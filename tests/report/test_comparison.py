@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy import inf, nan
 
-from tilewright.base.comparison import compare
+from tilewright.report.comparison import compare
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ import huggingface_hub
 import pytest
 from huggingface_hub import constants, errors
 
-from tilewright.base import checkpoints
-from tilewright.base.checkpoints import is_language_model, locate
 from tilewright.base.errors import Error
+from tilewright.files import checkpoints
+from tilewright.files.checkpoints import is_language_model, locate
 
 COMMIT = "0" * 40
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tilewright.base import atomic_file
+from tilewright.files import atomic_file
 from tilewright.system import HOST
 
 
@@ -15,7 +15,7 @@ def test_a_killed_writer_leaves_only_the_old_file(tmp_path):
     (tmp_path / "m").write_bytes(b"old")
     script = """
 import os
-from tilewright.base.atomic_file import replacing
+from tilewright.files.atomic_file import replacing
 with replacing("m") as file:
     file.write(bytes(100_000))
     os.kill(os.getpid(), 9)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tilewright.base.errors import Error
-from tilewright.base.git_lfs import refuse_lfs_pointer
+from tilewright.files.git_lfs import refuse_lfs_pointer
 
 MAGIC, VERSIONS, ALIGNMENT = b"GGUF", (2, 3), 32
 _STRING, _ARRAY = 8, 9

@@ -1,0 +1,1 @@
+"""Find, recognise and replace the files that users name, without importing the compiler."""

@@ -1,0 +1,1 @@
+"""Python's processes: workers, forks, and the cycle collector."""
