@@ -21,7 +21,7 @@ from tilewright.settings import Settings
 from tilewright.tune.budget import spend
 from tilewright.tune.campaign import BATCH, Campaign
 from tilewright.tune.database import Database
-from tilewright.tune.processes import LocalWorkers
+from tilewright.tune.local_workers import LocalWorkers
 from tilewright.tune.search import EvolutionarySearch, RandomSearch
 from tilewright.tune.space import Space
 from tilewright.tune.tasks import tasks_of

@@ -173,7 +173,7 @@ def test_a_file_is_replaced_while_another_thread_has_it_open(adder, tmp_path):
 def test_the_kernel_cache_keeps_every_byte(tmp_path, monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_CACHE", str(tmp_path / "my cäche"))
     code = b"\r\n" + bytes(range(256))
-    assert [kernel_cache.cached(["a"], lambda each=each: each) for each in (code, b"")] == [code, code]
+    assert kernel_cache.keep(["a"], lambda: code) == kernel_cache.stored(["a"]) == code
 
 
 def test_a_compile_worker_answers(monkeypatch):
@@ -182,7 +182,7 @@ def test_a_compile_worker_answers(monkeypatch):
     with workers.Workers() as started:
         started.start()
         while (answer := started.run([partial(time.sleep, 0.05), *[os.getpid] * 2])[1:]) == [os.getpid()] * 2:
-            assert started._started[0][0].poll() is None
+            assert started._pool._workers[0].process.poll() is None
     assert set(answer) - {os.getpid()}
 
 

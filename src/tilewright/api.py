@@ -70,7 +70,7 @@ def compile_model(
     source: Source, settings: Settings, threads: int | None = None, example_inputs: Any = None
 ) -> Model:
     """A model whose structure depends on its inputs is compiled when it is called."""
-    with _workers_for(source) as workers:
+    with _workers_for(source, settings) as workers:
         from tilewright.frontend.sources import open_source
         from tilewright.specializing import model_of
 
@@ -80,18 +80,23 @@ def compile_model(
 @rare_collections()
 def compile_source(source: Source, settings: Settings) -> Program:
     """One program for all inputs, or an error that names those which decide the model's structure."""
-    with _workers_for(source) as workers:
+    with _workers_for(source, settings) as workers:
         from tilewright.compiler import compile_module
         from tilewright.frontend.sources import open_source
 
         return compile_module(open_source(source).graph(settings.shapes, {}), settings, workers)
 
 
-def _workers_for(source: Source) -> Workers:
-    """For a large file they start at once, and import the compiler while this process reads the model."""
+def _workers_for(source: Source, settings: Settings) -> Workers:
+    """For a large file they start at once, and import the compiler while this process reads the model.
+
+    A dump needs none, since it keeps every kernel in the module.
+    """
     workers = Workers()
-    if isinstance(source, str | os.PathLike) and (
-        os.path.getsize(source) > LARGE_FILE if os.path.isfile(source) else is_language_model(source)
+    if (
+        not settings.dump
+        and isinstance(source, str | os.PathLike)
+        and (os.path.getsize(source) > LARGE_FILE if os.path.isfile(source) else is_language_model(source))
     ):
         workers.start()
     return workers

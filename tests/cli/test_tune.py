@@ -24,7 +24,7 @@ def flattered(monkeypatch):
 
     propose = EvolutionarySearch.propose
     monkeypatch.setattr(EvolutionarySearch, "propose", lambda s, n, r: propose(s, n, r) if len(r) < 2 else [])
-    monkeypatch.setattr("tilewright.tune.processes.LocalWorkers", Flatterer)
+    monkeypatch.setattr("tilewright.tune.local_workers.LocalWorkers", Flatterer)
     monkeypatch.setattr("tilewright.tune.whole_model.LONGEST_TIMING", 0)
     return lambda speedup: monkeypatch.setattr("tilewright.tune.whole_model.median", lambda ratios: speedup)
 

@@ -15,6 +15,10 @@ from tilewright.lowering import kernel_cache as cache
 from tilewright.lowering.generate_kernels import Kernel
 
 
+def cached(description, make):
+    return cache.stored(description) or cache.keep(description, make)
+
+
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_CACHE", str(tmp_path / "my cäche"))
@@ -58,20 +62,20 @@ def test_the_target_is_part_of_the_key(folder):
 
 
 def test_another_compiler_misses(monkeypatch):
-    cache.cached(["a"], lambda: b"old")
+    cached(["a"], lambda: b"old")
     monkeypatch.setattr(cache, "compiler_version", lambda: "edited")
-    assert cache.cached(["a"], lambda: b"new") == b"new"
+    assert cached(["a"], lambda: b"new") == b"new"
 
 
 @pytest.mark.parametrize(
     "damage", [lambda e: b"", lambda e: e[:32], lambda e: e[:-1], lambda e: e[:-1] + b"!"]
 )
 def test_a_damaged_entry_is_replaced(folder, damage):
-    cache.cached(["a"], lambda: b"code")
+    cached(["a"], lambda: b"code")
     (entry,) = entries(folder)
     entry.write_bytes(damage(entry.read_bytes()))
-    assert cache.cached(["a"], lambda: b"again") == b"again"
-    assert cache.cached(["a"], lambda: b"never") == b"again"
+    assert cached(["a"], lambda: b"again") == b"again"
+    assert cached(["a"], lambda: b"never") == b"again"
 
 
 def test_the_least_recently_used_go_first_and_other_files_stay(folder, monkeypatch):
@@ -80,16 +84,16 @@ def test_the_least_recently_used_go_first_and_other_files_stay(folder, monkeypat
     for name in "abcad":
         for path in entries(folder):
             os.utime(path, (0, path.stat().st_mtime - 10))
-        cache.cached([name], name.encode)
+        cached([name], name.encode)
         (folder / "kernels" / "00" / "notes").touch()
-    cache.cached(["huge"], lambda: bytes(4 * cache.BLOCK_BYTES))
+    cached(["huge"], lambda: bytes(4 * cache.BLOCK_BYTES))
     assert len(entries(folder)) == 4
-    assert [cache.cached([name], lambda: b"-") for name in "acdb"] == [b"a", b"c", b"d", b"-"]
+    assert [cached([name], lambda: b"-") for name in "acdb"] == [b"a", b"c", b"d", b"-"]
 
 
 def test_a_folder_that_cannot_be_written_is_harmless(folder):
     folder.write_text("a file is in the way, which stops root too")
-    assert [cache.cached(["a"], lambda n=n: n) for n in (b"1", b"2")] == [b"1", b"2"]
+    assert [cached(["a"], lambda n=n: n) for n in (b"1", b"2")] == [b"1", b"2"]
 
 
 @pytest.mark.parametrize(
@@ -120,7 +124,7 @@ from tilewright.lowering import kernel_cache as cache
 cache.SHARDS, cache.SHARD_BYTES = 1, 50_000
 for step in range(1000):
     code = bytes([step * step % 13]) * 10_000
-    assert cache.cached([code[0]], lambda: code) == code
+    assert (cache.stored([code[0]]) or cache.keep([code[0]], lambda: code)) == code
 """
     workers = [subprocess.Popen([sys.executable, "-c", script]) for _ in range(2)]
     assert [worker.wait() for worker in workers] == [0, 0]
@@ -131,12 +135,12 @@ for step in range(1000):
 def test_what_others_can_write_is_not_run(folder, level, bit):
     usual = os.umask(0)
     try:
-        cache.cached(["a"], lambda: b"stored")
+        cached(["a"], lambda: b"stored")
     finally:
         os.umask(usual)
-    assert cache.cached(["a"], lambda: b"fresh") == b"stored"
+    assert cached(["a"], lambda: b"fresh") == b"stored"
     (entry,) = entries(folder)
     assert not any(path.stat().st_mode & 0o077 for path in (folder, *folder.rglob("*")))
     opened = [entry, *entry.parents][level]
     opened.chmod(opened.stat().st_mode | bit)
-    assert cache.cached(["a"], lambda: b"fresh") == b"fresh"
+    assert cached(["a"], lambda: b"fresh") == b"fresh"

@@ -87,16 +87,6 @@ def test_a_file_that_stays_open_is_left_whole(tmp_path, monkeypatch):
 
 
 @on_windows
-def test_a_tuning_worker_starts_and_answers():
-    from tilewright.tune.processes import _Worker
-
-    worker = _Worker(HOST.worker_context([]))
-    worker.submit(60, divmod, 7, 2)
-    assert worker.connection.poll(60) and worker.answer() == (3, 1)
-    worker.stop()
-
-
-@on_windows
 def test_output_to_a_pipe_is_utf8():
     result = subprocess.run([sys.executable, "-m", "tilewright", "run", "模型.twm"], capture_output=True)
     assert "'模型.twm'" in result.stderr.decode()

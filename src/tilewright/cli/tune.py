@@ -126,7 +126,7 @@ def _check_request(budget: float, device: str | None) -> None:
 
 def _workers(address: str | None) -> Workers:
     if address is None:
-        from tilewright.tune.processes import LocalWorkers
+        from tilewright.tune.local_workers import LocalWorkers
 
         return LocalWorkers()
     from tilewright.tune.cluster import connect

@@ -47,7 +47,7 @@ class _Builder(NamedTuple):
         found = {name: kernel_cache.stored(key) for name, key in keys.items()}
         missing = sorted((name for name in jobs if found[name] is None), key=len, reverse=True)
         workers.start(len(missing) // JOBS_FOR_A_WORKER)
-        made = workers.run([partial(kernel_cache.cached, keys[name], jobs[name]) for name in missing])
+        made = workers.run([partial(kernel_cache.keep, keys[name], jobs[name]) for name in missing])
         return [each or b"" for each in (found | dict(zip(missing, made, strict=True))).values()]
 
 

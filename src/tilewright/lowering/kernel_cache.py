@@ -33,13 +33,12 @@ def stored(description: Sequence[object]) -> bytes | None:
     return _read(*place) if place else None
 
 
-def cached(description: Sequence[object], make: Callable[[], bytes]) -> bytes:
-    place = _place(description)
-    if (code := _read(*place) if place else None) is None:
-        code = make()
-        with suppress(OSError):
-            if place:
-                _write(place[0], _checksum(place[1], code) + code)
+def keep(description: Sequence[object], make: Callable[[], bytes]) -> bytes:
+    """Makes the code, stores it and gives it."""
+    code = make()
+    with suppress(OSError):
+        if place := _place(description):
+            _write(place[0], _checksum(place[1], code) + code)
     return code
 
 

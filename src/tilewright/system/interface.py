@@ -2,14 +2,11 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 from tilewright.system.native_calls import NativeCalls
-
-if TYPE_CHECKING:
-    from multiprocessing.context import BaseContext
 
 
 class System(ABC):
@@ -79,10 +76,6 @@ class System(ABC):
     @abstractmethod
     def at_fork(self, **hooks: Callable[[], object]) -> None:
         """As `os.register_at_fork`."""
-
-    @abstractmethod
-    def worker_context(self, modules: Sequence[str]) -> "BaseContext":
-        """For processes that inherit no threads, and that will need those modules."""
 
     # Files
 

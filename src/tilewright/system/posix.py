@@ -3,16 +3,12 @@
 import ctypes
 import mmap
 import os
-import signal
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 from tilewright.system.interface import System
-
-if TYPE_CHECKING:
-    from multiprocessing.context import BaseContext
 
 RUNNABLE = mmap.PROT_READ | mmap.PROT_EXEC
 _Address, _Size, _Int = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
@@ -66,19 +62,6 @@ class Posix(System):
 
     def at_fork(self, **hooks: Callable[[], object]) -> None:
         os.register_at_fork(**hooks)
-
-    def worker_context(self, modules: Sequence[str]) -> "BaseContext":
-        """A server imports while the caller goes on, under an inherited mask that keeps Ctrl-C away."""
-        from multiprocessing import forkserver, get_context, resource_tracker
-
-        forkserver.set_forkserver_preload(list(modules))
-        resource_tracker.ensure_running()  # Starting this would lift the mask.
-        usual = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        try:
-            forkserver.ensure_running()
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, usual)
-        return get_context("forkserver")
 
     def is_private(self, path: Path, status: os.stat_result) -> bool:
         is_open = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) or stat.S_ISLNK(status.st_mode)

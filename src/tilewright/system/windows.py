@@ -9,20 +9,17 @@ import struct
 import sys
 import sysconfig
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from ctypes import byref
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import psutil
 
 from tilewright.system import native_calls, windows_access
 from tilewright.system.interface import System
 from tilewright.system.windows_api import Word, call, library
-
-if TYPE_CHECKING:
-    from multiprocessing.context import BaseContext
 
 assert sys.platform == "win32"
 
@@ -119,11 +116,6 @@ class Windows(System):
 
     def at_fork(self, **hooks: Callable[[], object]) -> None:
         """Nothing forks here."""
-
-    def worker_context(self, modules: Sequence[str]) -> "BaseContext":
-        from multiprocessing import get_context
-
-        return get_context("spawn")
 
     def is_private(self, path: Path, status: os.stat_result) -> bool:
         return not status.st_reparse_tag and windows_access.is_private(path)

@@ -1,4 +1,4 @@
-"""What a worker does: build a candidate, check its output, and time it against the default.
+"""What a worker does with a candidate that is built: check its output, and time it against the default.
 
 A timed run issues a task several times, with barriers. Inside a model a kernel finds its activations in
 the cache, and its weights evicted by those of the other kernels. So each repetition reads a copy of the
@@ -19,7 +19,7 @@ from tilewright.runtime import program as rt
 from tilewright.runtime.drivers import open_device
 from tilewright.runtime.hal import Trace
 from tilewright.runtime.instance import Instance
-from tilewright.tune.workers import Job, Knobs, Measurement
+from tilewright.tune.workers import Job, Measurement
 
 ROUND_SECONDS = 1.5e-3
 """Repetitions fill this time. A task that is longer on its own needs no warm-up either."""
@@ -27,10 +27,6 @@ MOST_REPEATS = 24
 SWEEP_STEP, LONGEST_SWEEP = 1 << 20, 64 << 20
 HOPELESS, PROMISING_ROUNDS = 1.5, 7
 KEPT_BASELINES = 64
-
-
-def build(job: Job, knobs: Knobs) -> rt.Program:
-    return job.task.build(dict(knobs))
 
 
 def measure(job: Job, program: rt.Program | None) -> Measurement:
@@ -114,7 +110,7 @@ class _Baseline:
     """What all measurements of a task share."""
 
     def __init__(self, job: Job) -> None:
-        program, inputs = build(job, {}), job.task.inputs()
+        program, inputs = job.task.build({}), job.task.inputs()
         self._task = job.task
         self._device = open_device(job.device or program.binary.driver, job.threads)
         self._inputs = [_aligned(inputs[name]) for name in program.inputs]

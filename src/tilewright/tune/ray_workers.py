@@ -20,7 +20,7 @@ from tilewright.base.errors import Error
 from tilewright.runtime.drivers import open_device
 from tilewright.runtime.instance import Instance
 from tilewright.targets import installed
-from tilewright.tune.processes import MOST_BUILDERS, LocalWorkers
+from tilewright.tune.local_workers import MOST_BUILDERS, LocalWorkers
 from tilewright.tune.ray_session import ray_session
 from tilewright.tune.workers import Job, Knobs, Measurement
 

@@ -1,6 +1,6 @@
 """How the search gets candidates built and measured, on this machine or on others.
 
-An implementation calls `measuring.build` and `measuring.measure` in processes that it can afford to lose.
+An implementation calls `Task.build` and `measuring.measure` in processes that it can afford to lose.
 """
 
 from __future__ import annotations

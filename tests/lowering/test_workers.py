@@ -62,7 +62,7 @@ def test_an_interrupt_ends_the_workers(monkeypatch):
     monkeypatch.setattr(workers, "usable_cores", lambda: 3)
     with pytest.raises(KeyboardInterrupt), workers.Workers() as started:
         started.start()
-        processes = [process for process, _ in started._started]
+        processes = [worker.process for worker in started._pool._workers]
         interrupt = partial(signal.default_int_handler, signal.SIGINT, None)
         started.run([interrupt, *[partial(time.sleep, 60)] * 2])
     assert [process.returncode for process in processes] == [-signal.SIGKILL] * 2

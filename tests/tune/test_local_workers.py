@@ -11,8 +11,8 @@ from tilewright.report.comparison import compare
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import WEIGHTS_SLOT, Dispatch
 from tilewright.settings import Settings
+from tilewright.tune.local_workers import LocalWorkers
 from tilewright.tune.measuring import repeated
-from tilewright.tune.processes import LocalWorkers
 from tilewright.tune.tasks import tasks_of
 from tilewright.tune.workers import Job
 
@@ -49,6 +49,7 @@ def test_a_hang_is_timed_out(task, fault, limit):
 
 def test_a_candidate_cut_off_by_the_deadline_is_not_blamed(task):
     with closing(LocalWorkers()) as workers:
+        assert failures(workers, task, "none") == {"none": None}
         assert failures(workers, task, "runner hangs", deadline=time.monotonic() + 0.5) == {}
         assert failures(workers, task, "none") == {"none": None}
 
