@@ -139,15 +139,13 @@ def test_allocated_and_mirrored_buffers(rig):
     assert rig.device.allocate(0).nbytes == 0
 
 
-def test_events_order_submissions(rig):
+def test_submissions_run_in_order(rig):
     data = random(5001)
     table = rig.upload(data, data)
     commands = rig.record(Dispatch("reverse", slots(0, 1), (5001, 1), 5001))
-    events = []
-    for turn in range(10):
-        events = [rig.device.submit(commands, table[:: -1 if turn % 2 else 1], after=events)]
-    events[0].wait()
-    events[0].wait()
+    events = [rig.device.submit(commands, table[:: -1 if turn % 2 else 1]) for turn in range(10)]
+    events[-1].wait()
+    events[-1].wait()
     np.testing.assert_array_equal(read(table[0]), data + 10)
 
 
@@ -179,12 +177,11 @@ def test_a_failure_names_its_nodes_and_the_device_recovers(rig):
 
 
 @pytest.mark.parametrize("status", [7, -1])
-def test_a_failure_passes_to_what_waits_for_it(rig, status):
+def test_each_wait_raises_the_failure(rig, status):
     failed = rig.device.submit(rig.record(Dispatch("fail", (), (status,), 3)), [])
-    follower = rig.device.submit(rig.record(Barrier()), [], after=[failed])
-    for event in (follower, failed, failed):
+    for _ in range(2):
         with pytest.raises(Error, match=f"kernel 'fail' failed with status {status}"):
-            event.wait()
+            failed.wait()
 
 
 def test_an_impossible_allocation_is_an_error(rig):

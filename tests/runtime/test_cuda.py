@@ -26,7 +26,7 @@ from tilewright.base.errors import Error
 from tilewright.base.signature import TensorType
 from tilewright.base.tensor_maps import TensorMap
 from tilewright.runtime.drivers import cuda, list_devices, open_device
-from tilewright.runtime.drivers.cuda import memory
+from tilewright.runtime.drivers.cuda_hip import memory
 from tilewright.runtime.hal import Sizes
 from tilewright.runtime.model import Model, time_commands
 from tilewright.runtime.program import Barrier, Copy, Dispatch, Fill, Reference
@@ -92,17 +92,6 @@ def test_empty_tensors(api):
     assert on_gpu(lookup_program())(IDS[:0])["found"].shape == (0,)
     tensor = DeviceTensor(api, A[:0])
     assert on_gpu(add_program())(tensor, tensor)[0].shape == (0,)
-
-
-def test_an_event_orders_work_on_another_stream(api):
-    first, second = open_device("cuda-sim"), open_device("cuda-sim")
-    table = [first.allocate(8), second.allocate(8)]
-    fill = first.record(first.load(cuda_binary(), []), [Fill(Reference(0), 5, 8, 1)], Sizes({}))
-    copy = second.record(second.load(cuda_binary(), []), [Copy(*slots(0, 1), 8)], Sizes({}))
-    events = [first.submit(fill, table)]
-    events.append(second.submit(copy, table, after=events))
-    table[1].download(result := np.zeros(1, np.int64))
-    assert result[0] == 5
 
 
 @pytest.mark.parametrize("version", [11040, 13000])
@@ -220,7 +209,7 @@ def test_the_target_of_a_gpu(monkeypatch, capability, version, sms, shared, targ
     assert full_name("cuda") == f"cuda:{target}"
     machine = find_target(f"cuda:{target}").machine
     assert (machine.multiprocessors, machine.shared_bytes) == (sms, shared << 10)
-    assert cuda.installed_gpu()._runs(target.partition(",")[0])
+    assert cuda.installed_gpu().runs(target.partition(",")[0])
 
 
 @pytest.mark.parametrize("name", ["sm_70", "sm_99", "sm_100a", "sm_80,sms=0", "sm_80,cores=4"])

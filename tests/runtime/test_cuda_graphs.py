@@ -8,7 +8,7 @@ from support.graphs import build, random
 from tilewright.base.dtypes import DType
 from tilewright.compiler import compile_module
 from tilewright.ir.composites import matmul, softmax
-from tilewright.runtime.drivers.cuda.script import roomy
+from tilewright.runtime.drivers.cuda_hip.script import roomy
 from tilewright.runtime.model import Model
 from tilewright.settings import Settings
 from tilewright.simulator.driver_api import DriverApi

@@ -11,10 +11,11 @@ from support.runtime_kernels import KERNELS, TABLE, cuda_binary, lookup_program,
 
 import tilewright as tw
 from tilewright.runtime.drivers import list_devices, open_device
+from tilewright.runtime.drivers.cuda_hip import api as shared
 from tilewright.runtime.drivers.rocm import api, driver
 from tilewright.runtime.hal import Sizes
 from tilewright.runtime.model import Model
-from tilewright.runtime.program import Dispatch, Fill, Reference
+from tilewright.runtime.program import Dispatch
 from tilewright.targets import full_name
 
 on_stand_in = pytest.mark.usefixtures("hip_stand_in")
@@ -52,12 +53,11 @@ def test_signatures_enums_and_structs_are_those_of_the_header(tmp_path):
             field = getattr(api.Properties, name)
             facts.append(f"offsetof(hipDeviceProp_t, {name}) == {field.offset}")
             facts.append(f"sizeof(((hipDeviceProp_t *)0)->{name}) == {field.size}")
-    flags = api.Hip.module
     facts += [
-        f"hipStreamNonBlocking == {flags.CUstream_flags.CU_STREAM_NON_BLOCKING}",
-        f"hipEventDefault == {flags.CUevent_flags.CU_EVENT_DEFAULT}",
-        f"hipEventDisableTiming == {flags.CUevent_flags.CU_EVENT_DISABLE_TIMING}",
-        f"hipErrorOutOfMemory == {api.OUT_OF_MEMORY}",
+        f"hipStreamNonBlocking == {shared.STREAM_NON_BLOCKING}",
+        f"hipEventDefault == {shared.EVENT_DEFAULT}",
+        f"hipEventDisableTiming == {shared.EVENT_DISABLE_TIMING}",
+        f"hipErrorOutOfMemory == {shared.OUT_OF_MEMORY}",
         f"HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK == {api.MOST_THREADS_ATTRIBUTE}",
         *(f"{name} != hipSuccess" for name in api._ADVICE),
     ]
@@ -118,21 +118,6 @@ def test_a_saved_model_runs_on_the_second_gpu_and_leaves_nothing_behind(tmp_path
     for _ in range(3):  # Finalizers hold what they need until they have run.
         gc.collect()
     assert counter("live") == before
-
-
-@on_stand_in
-def test_a_submission_waits_for_another_devices_event():
-    first, second = open_device("rocm"), open_device("rocm")
-    buffer = first.allocate(80)
-    fill = first.record(first.load(rocm_binary(), []), [Fill(Reference(0), 5, 8, 10)], Sizes({}))
-    count = second.record(
-        second.load(rocm_binary(), KERNELS), [Dispatch("count", slots(0), (), 10)], Sizes({})
-    )
-    event = second.submit(count, [buffer], after=[first.submit(fill, [buffer])])
-    second.allocate(8).download(np.empty(1, np.int64))  # Only the second stream is waited for.
-    event.wait()
-    buffer.download(result := np.empty(10, np.int64))
-    assert result.tolist() == [6] * 10
 
 
 @on_stand_in

@@ -105,15 +105,14 @@ class Tee:
 
 
 def exercise_the_driver():
-    device, other = open_device("cuda-sim"), open_device("cuda-sim")
+    device = open_device("cuda-sim")
     fills = [Fill(Reference(0, 16 * k), -2, 2**k, 2) for k in range(4)]
     count = Dispatch("count", slots(0), (), 1, tensor_maps=(TensorMap(0, 0, (8, 4), (16,), (64, 8)),))
     steps = [*fills, Barrier(), count, Copy(Reference(0, 8), Reference(1), 8)]
     commands = device.record(device.load(cuda_binary(), ["count"]), steps, Sizes({}))
     for table in [[device.upload(np.arange(8)), device.allocate(64)] for _ in range(2)]:
         device.submit(commands, table, timed=True).wait()
-        event = device.submit(commands, table)
-        other.submit(other.record(other.load(cuda_binary(), []), [], Sizes({})), [], [event]).wait()
+        device.submit(commands, table).wait()
         table[0].download(np.arange(8))
     (image,) = (each.replace(b"sm_80", b"sm_90") for each in cuda_binary().images if b"entry count" in each)
     waiting = image.replace(b"ret;", b"griddepcontrol.wait;\nret;")

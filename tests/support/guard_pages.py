@@ -64,7 +64,7 @@ class GuardedDevice(CpuDevice):
     def recorder(self, executable, commands):
         return lambda sizes: (executable, commands, sizes)
 
-    def submit(self, commands, table, after=(), timed=False):
+    def submit(self, commands, table, timed=False):
         executable, commands, sizes = commands
         for command in commands:
             if not isinstance(command, Barrier):

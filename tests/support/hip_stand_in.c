@@ -16,7 +16,7 @@
   if (!(condition)) return fprintf(stderr, "%s: %s\n", __func__, #condition), misuses++, hipErrorInvalidValue
 
 enum Kind { DEVICE_MEMORY, HOST_MEMORY, STREAM, EVENT, MODULE, FUNCTION };
-enum Action { COPY, FILL, LAUNCH, RECORD, WAIT };
+enum Action { COPY, FILL, LAUNCH, RECORD };
 enum Kernel { ADD, REVERSE, COUNT, GATHER, FAIL, KERNELS };
 
 static const struct { const char *name; int buffers, dims; } kernels[] = {
@@ -119,7 +119,6 @@ static void advance(Object *stream, long place) {
         memcpy(work->places[0] + n * work->numbers[1], work->numbers, work->numbers[1]);
     if (work->action == LAUNCH) launch(work);
     if (work->action == RECORD) work->uses[0]->time = ticks;
-    if (work->action == WAIT) advance((Object *)work->places[0], work->numbers[0]);
     for (int n = 0; n < 5; n++)
       if (work->uses[n]) work->uses[n]->uses--;
     stream->first = work->next;
@@ -167,12 +166,6 @@ hipError_t hipStreamSynchronize(hipStream_t handle) {
   REQUIRE(stream);
   advance(stream, stream->queued);
   return hipSuccess;
-}
-
-hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t handle, unsigned flags) {
-  Object *event = within(EVENT, handle, 0);
-  REQUIRE(event && event->parent && flags == 0);
-  return enqueue(stream, (Work){.action = WAIT, .places = {(char *)event->parent}, .numbers = {event->place}});
 }
 
 hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned flags) {

@@ -40,18 +40,14 @@ class SteppingDevice(hal.Device):
         return _Steps(executable, commands, sizes)
 
     def submit(
-        self,
-        commands: hal.CommandBuffer,
-        table: Sequence[hal.Buffer],
-        after: Sequence[hal.Event] = (),
-        timed: bool = False,
+        self, commands: hal.CommandBuffer, table: Sequence[hal.Buffer], timed: bool = False
     ) -> hal.Event:
         assert isinstance(commands, _Steps)
         steps = commands
 
         def run(some: Sequence[Command], buffers: Sequence[hal.Buffer]) -> hal.Event:
             recorded = self._device.record(steps.executable, some, steps.sizes)
-            (event := self._device.submit(recorded, buffers, after)).wait()
+            (event := self._device.submit(recorded, buffers)).wait()
             return event
 
         def read(binding: Reference, nbytes: int) -> Array:

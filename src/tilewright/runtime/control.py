@@ -52,7 +52,7 @@ class _Segment:
 
     def __call__(self, call: _Call) -> None:
         recorded = self.recorded(*map(call.sizes.symbols.__getitem__, self.names))
-        spans = self.device.submit(recorded, call.table, (), call.trace is not None).wait()
+        spans = self.device.submit(recorded, call.table, timed=call.trace is not None).wait()
         if call.trace is not None:
             call.trace.submissions.append(Submitted(self.commands, call.sizes, spans[: len(self.commands)]))
         if self.read:

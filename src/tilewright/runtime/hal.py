@@ -162,17 +162,8 @@ class Device(ABC):
         return None
 
     @abstractmethod
-    def submit(
-        self,
-        commands: CommandBuffer,
-        table: Sequence[Buffer],
-        after: Sequence[Event] = (),
-        timed: bool = False,
-    ) -> Event:
-        """Run the commands on the buffers of `table`, once all of `after` have ended.
-
-        If one of those failed, this submission fails with the same error.
-        """
+    def submit(self, commands: CommandBuffer, table: Sequence[Buffer], timed: bool = False) -> Event:
+        """Run the commands on the buffers of `table`. A thread's submissions run in order."""
 
 
 class Driver(ABC):

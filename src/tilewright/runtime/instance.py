@@ -93,7 +93,7 @@ class Instance:
         table = [self._weights, arena, *inputs, *results]
         # If the wait is interrupted the device may still use the arena, so only success gives it back.
         if plan.commands is not None:
-            spans = self.device.submit(plan.commands, table, (), trace is not None).wait()
+            spans = self.device.submit(plan.commands, table, timed=trace is not None).wait()
             if trace is not None:
                 trace.submissions.append(Submitted(self._commands, plan.sizes, spans))
         elif self._flow:

@@ -166,12 +166,6 @@ class DriverApi(DeviceState):
         hStream.synchronize()
 
     @entry()
-    def cuStreamWaitEvent(self, hStream: Stream, hEvent: Event, Flags: UInt) -> None:
-        require(Flags == 0, "the flags must be 0")
-        if hEvent.moment is not None:
-            hStream.queue.append(hEvent.moment.reach)
-
-    @entry()
     def cuEventCreate(self, Flags: UInt) -> Event:
         require(Flags in list(self.CUevent_flags), "the flags are unknown")
         return self._create(Event(timed=Flags == self.CUevent_flags.CU_EVENT_DEFAULT))

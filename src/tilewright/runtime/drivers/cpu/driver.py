@@ -120,16 +120,9 @@ class CpuDevice(hal.Device):
         return CpuFlow(HostProgram(code_of(program), executable, self.threads, self.allocate), program)
 
     def submit(
-        self,
-        commands: hal.CommandBuffer,
-        table: Sequence[hal.Buffer],
-        after: Sequence[hal.Event] = (),
-        timed: bool = False,
+        self, commands: hal.CommandBuffer, table: Sequence[hal.Buffer], timed: bool = False
     ) -> hal.Event:
         assert isinstance(commands, CpuCommandBuffer)
-        for event in after:
-            if cast(CpuEvent, event).failure:
-                return event
         program, log = commands.program, list[int]() if timed else None
         try:
             program.run(commands.symbols, table[: program.code.given_slots], None, log)  # type: ignore[arg-type]

@@ -2,11 +2,11 @@
 
 from tilewright.base.errors import Error
 from tilewright.runtime.drivers.cuda.driver import CUDA, SIMULATOR
-from tilewright.runtime.drivers.cuda.gpu import FIRST_SAFE_UNROLLING, Gpu
+from tilewright.runtime.drivers.cuda.gpu import FIRST_SAFE_UNROLLING, NvidiaGpu
 from tilewright.runtime.drivers.names import parse_device
 
 
-def installed_gpu(device: str = "cuda") -> Gpu:
+def installed_gpu(device: str = "cuda") -> NvidiaGpu:
     kind, index = parse_device(device)
     if kind not in (CUDA.kind, SIMULATOR.kind):
         raise Error(f"the device {device!r} cannot run CUDA code: use 'cuda' or 'cuda-sim'")

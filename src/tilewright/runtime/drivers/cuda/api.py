@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tilewright.base.errors import Error
+from tilewright.runtime.drivers.cuda_hip.api import CallError
 
 _SIMULATE = "or run on the device 'cuda-sim'"
 _ADVICE = {
@@ -15,12 +16,6 @@ _ADVICE = {
     "CUDA_ERROR_ILLEGAL_ADDRESS": "this process cannot use the GPU again, so restart it",
     "CUDA_ERROR_MISALIGNED_ADDRESS": "this process cannot use the GPU again, so restart it",
 }
-
-
-class CudaError(Error):
-    def __init__(self, message: str, code: str = "") -> None:
-        super().__init__(message)
-        self.code = code
 
 
 class Api:
@@ -71,8 +66,8 @@ class Api:
 
         return checked
 
-    def _failure(self, call: str, status: Any) -> CudaError:
+    def _failure(self, call: str, status: Any) -> CallError:
         unknown, text = self.module.cuGetErrorString(status)
         reason = "" if unknown else f" ({text.decode(errors='replace')})"
         advice = f": {_ADVICE[status.name]}" if status.name in _ADVICE else ""
-        return CudaError(f"{call} failed with {status.name}{reason}{advice}", status.name)
+        return CallError(f"{call} failed with {status.name}{reason}{advice}", int(status))

@@ -8,8 +8,8 @@ import numpy as np
 
 from tilewright.runtime import dlpack, hal
 from tilewright.runtime.drivers.cuda.executable import CudaExecutable
-from tilewright.runtime.drivers.cuda.memory import CudaBuffer, Memory
-from tilewright.runtime.drivers.cuda.operations import Launch, Words
+from tilewright.runtime.drivers.cuda_hip.memory import Memory
+from tilewright.runtime.drivers.cuda_hip.operations import Launch, Words
 
 POINTER_ALIGNMENT = 16
 THREADS = 256
@@ -32,10 +32,6 @@ class CudaArray(hal.DeviceArray):
 
     def assign(self, source: hal.DeviceArray) -> None:
         self._rearranger.copy(source.view, self.view)
-
-    def as_buffer(self) -> CudaBuffer:
-        assert self.is_plain
-        return CudaBuffer(self._rearranger.memory, self.view.address, self.view.nbytes, self.view.owner)
 
 
 class Rearranger:

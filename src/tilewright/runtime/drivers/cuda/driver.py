@@ -1,41 +1,18 @@
 """The two kinds of device, which differ in what answers the driver API."""
 
 import importlib
-from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
 from tilewright.base.errors import Error
 from tilewright.runtime import hal
 from tilewright.runtime.drivers.cuda.api import Api
-from tilewright.runtime.drivers.cuda.gpu import Gpu, check_family
-from tilewright.runtime.program import Binary
+from tilewright.runtime.drivers.cuda.gpu import NvidiaGpu
+from tilewright.runtime.drivers.cuda_hip.driver import GpuDriver
+from tilewright.runtime.drivers.names import device_name
 
 
-class GpuDriver(hal.Driver):
-    """What CUDA and HIP have in common."""
-
-    kind: str
-    family: str
-
-    @abstractmethod
-    def _gpus(self) -> list[Gpu]: ...
-
-    def find(self, index: int) -> Gpu:
-        gpus = self._gpus()
-        if index >= len(gpus):
-            names = ", ".join(gpu.name for gpu in gpus)
-            raise Error(f"there is no device '{self.kind}:{index}': this machine has {names}")
-        return gpus[index]
-
-    def describe(self) -> dict[str, str]:
-        return {gpu.name: gpu.describe() for gpu in self._gpus()}
-
-    def check(self, binary: Binary) -> None:
-        check_family(binary, self.family)
-
-
-class CudaDriver(GpuDriver):
+class CudaDriver(GpuDriver[NvidiaGpu]):
     family = "cuda"
 
     def __init__(self, kind: str, load_module: Callable[[], Any], simulated: bool = False) -> None:
@@ -49,13 +26,13 @@ class CudaDriver(GpuDriver):
 
         return CudaDevice(self.find(index))
 
-    def _gpus(self) -> list[Gpu]:
+    def _gpus(self) -> list[NvidiaGpu]:
         api = self.connect()
         api.cuInit(0)
-        names = [f"{self.kind}:{index}" if index else self.kind for index in range(api.cuDeviceGetCount())]
+        names = [device_name(self.kind, index) for index in range(api.cuDeviceGetCount())]
         if not names:
             raise Error("there is no NVIDIA GPU: check CUDA_VISIBLE_DEVICES, or run on the device 'cuda-sim'")
-        return [Gpu(api, name, index, self._simulated) for index, name in enumerate(names)]
+        return [NvidiaGpu(api, name, index, self._simulated) for index, name in enumerate(names)]
 
 
 def _bindings() -> Any:

@@ -1,46 +1,17 @@
 """PTX that the driver has compiled for a device."""
 
 import re
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from tilewright.base.errors import Error
 from tilewright.base.kernel_blocks import READS_BLOCK
-from tilewright.runtime import hal
-from tilewright.runtime.drivers.cuda.api import CudaError
-from tilewright.runtime.drivers.cuda.context import Context
+from tilewright.runtime.drivers.cuda_hip.api import CallError
+from tilewright.runtime.drivers.cuda_hip.executable import Function, GpuExecutable
 
 LOG_BYTES = 4096
 
 
-class Function(NamedTuple):
-    handle: Any
-    most_threads: int
-    most_shared_bytes: int
-    reads_block: bool = False
-    waits: bool = False
-    """Whether it waits for the kernel before it, and so may be launched while that runs."""
-
-
-class CudaExecutable(hal.Executable):
-    """Only the images that hold a wanted kernel are compiled."""
-
-    def __init__(self, context: Context, images: Iterable[bytes], kernels: Iterable[str]) -> None:
-        self.context = context
-        self.functions: dict[str, Function] = {}
-        wanted = {name.encode() for name in kernels}
-        with context:
-            for image in images:
-                if held := wanted.intersection(self._kernels_in(image)):
-                    module = self._compile(image)
-                    for name in held:
-                        self.functions[name.decode()] = self._function(module, name)._replace(
-                            reads_block=READS_BLOCK in image, waits=b"griddepcontrol.wait" in image
-                        )
-                    wanted -= held
-        if wanted:
-            raise Error(f"the code has no kernel {min(wanted).decode()!r}: compile the model again")
-
+class CudaExecutable(GpuExecutable):
     def _kernels_in(self, image: bytes) -> list[bytes]:
         return re.findall(rb"\.entry\s+([\w$%]+)", image)
 
@@ -50,14 +21,14 @@ class CudaExecutable(hal.Executable):
         options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
         try:
             module = api.cuModuleLoadDataEx(image + b"\0", len(options), options, [log, LOG_BYTES])
-        except CudaError as failure:
+        except CallError as failure:
             details = log.partition(b"\0")[0].decode(errors="replace")
             raise Error(
                 f"the CUDA {api.release} driver cannot load the code: {failure}\n{details}".strip()
             ) from None
         return self.context.tie(self, api.cuModuleUnload, module)
 
-    def _function(self, module: Any, name: bytes) -> Function:
+    def _function(self, image: bytes, module: Any, name: bytes) -> Function:
         api = self.context.api
         attribute = api.module.CUfunction_attribute
         handle = api.cuModuleGetFunction(module, name)
@@ -68,4 +39,4 @@ class CudaExecutable(hal.Executable):
             handle, attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes
         )
         threads = api.cuFuncGetAttribute(attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, handle)
-        return Function(handle, threads, shared_bytes)
+        return Function(handle, threads, shared_bytes, READS_BLOCK in image, b"griddepcontrol.wait" in image)

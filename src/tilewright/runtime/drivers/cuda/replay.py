@@ -1,115 +1,45 @@
-"""What one submission in flight needs for itself: a graph, its words, the dispatches' blocks and events."""
+"""A submission as a CUDA graph, in which only the nodes that read a changed word are updated."""
 
-import ctypes
 from collections.abc import Collection, Sequence
-from itertools import accumulate, pairwise
 
-import numpy as np
-
-from tilewright.base.dtypes import Array
-from tilewright.runtime import hal
-from tilewright.runtime.drivers.cuda.api import CudaError
-from tilewright.runtime.drivers.cuda.graph import FIRST_VERSION, Graph
-from tilewright.runtime.drivers.cuda.memory import CudaBuffer, Memory
-from tilewright.runtime.drivers.cuda.operations import Launch, Mark, Operation, Words
-from tilewright.runtime.drivers.cuda.script import Script
-from tilewright.runtime.drivers.cuda.tensor_maps import MAP_BYTES
-from tilewright.runtime.program import Dispatch
+from tilewright.runtime.drivers.cuda.graph import FIRST_VERSION, Graph, words_of
+from tilewright.runtime.drivers.cuda.script import CudaScript
+from tilewright.runtime.drivers.cuda_hip.api import INVALID_VALUE, CallError
+from tilewright.runtime.drivers.cuda_hip.memory import Memory
+from tilewright.runtime.drivers.cuda_hip.operations import MAP_BYTES, Launch, Operation
+from tilewright.runtime.drivers.cuda_hip.replay import Replay
+from tilewright.runtime.drivers.cuda_hip.script import Script
 
 
-class Replay:
-    """Every method needs the context to be current. If it is dropped in flight, it waits for the stream."""
-
+class CudaReplay(Replay):
     def __init__(self, memory: Memory, script: Script, timed: bool) -> None:
-        self._context = context = memory.context
+        assert isinstance(script, CudaScript)
         self._graph: Graph | None = None  # First, so that it is destroyed before its code.
-        # It holds the parts of the script that it needs, since holding the whole would be a cycle.
-        self._executable, self._dispatches, self._stages = script.executable, script.dispatches, script.stages
-        self._slots, self._block_words, self._maps = script.slots, script.block_words, script.maps
-        self._statuses = np.array(list(script.dispatches), np.intp)
-        self._buffers: Sequence[CudaBuffer] = ()
-        self._offsets: Array | None = None
-        self._table: list[int] = []
-        self._words = Words([0] * script.held_words, len(script.maps))
-        self._blocks = memory.allocate(8 * len(script.block_words))
-        self._sent_address, self._sent = self._pinned()
-        self._report_address, self._report = self._pinned()
-        self._find_readers()
-        self.done = context.new_event(self)
-        self._marks: list[Mark] = []
-        self._marked: list[int] = []
-        if timed:
-            busy = [operations for operations in script.by_command if operations]
-            self._marks = [Mark(context.new_event(self, timed=True)) for _ in range(len(busy) + 1)]
-            self._marked = list(accumulate((bool(each) for each in script.by_command), initial=0))
-            self._stages = [[self._marks[0]]]
-            for operations, mark in zip(busy, self._marks[1:], strict=True):
-                self._stages += [operations, [mark]]
-
-    def start(self, offsets: Array, buffers: Sequence[CudaBuffer]) -> None:
-        api, stream, blocks = self._context.api, self._context.stream, self._blocks
-        self._buffers = tuple(buffers)
-        table = [buffer.address for buffer in buffers]
-        table += blocks.address, 0
-        stale = () if offsets is self._offsets and table == self._table else self._refresh(offsets, table)
-        if blocks.nbytes:
-            api.cuMemcpyHtoDAsync(blocks.address, self._sent_address, blocks.nbytes, stream)
-        if self._stages and api.version >= FIRST_VERSION:
-            self._updated_graph(stale).launch()
-        else:
-            for stage in self._stages:
-                for operation in stage:
-                    operation.enqueue(self._context, self._words)
-        if blocks.nbytes:
-            api.cuMemcpyDtoHAsync(self._report_address, blocks.address, blocks.nbytes, stream)
-        api.cuEventRecord(self.done, stream)
-
-    def finish(self) -> tuple[Sequence[hal.Span], tuple[Dispatch, int] | None]:
-        """Wait. Give the spans, and the first dispatch that failed with its status."""
-        api = self._context.api
-        api.cuEventSynchronize(self.done)
-        self._buffers = ()
-        if (failed := self._report.take(self._statuses).nonzero()[0]).size:
-            first = int(self._statuses[failed[0]])
-            return (), (self._dispatches[first], int(self._report.view(np.int32)[2 * first]))
-        if not self._marks:
-            return (), None
-        # Neighbours are compared because a time is a 32-bit float, which loses precision as it grows.
-        gaps = [api.cuEventElapsedTime(start.event, end.event) for start, end in pairwise(self._marks)]
-        times = list(accumulate((round(gap * 1e6) for gap in gaps), initial=0))
-        return [hal.Span(times[start], times[end]) for start, end in pairwise(self._marked)], None
-
-    def _pinned(self) -> tuple[int, Array]:
-        api, count = self._context.api, len(self._block_words)
-        address = int(self._context.tie(self, api.cuMemFreeHost, api.cuMemHostAlloc(max(8 * count, 8), 0)))
-        return address, np.ctypeslib.as_array((ctypes.c_int64 * count).from_address(address))
-
-    def _find_readers(self) -> None:
+        super().__init__(memory, script, timed, len(script.maps))
+        self._maps = script.maps
         self._map_of = {word: number for number, each in enumerate(self._maps) for word in each.reads}
         self._readers: list[list[Operation]] = [[] for _ in self._words.array]
         self._map_readers: list[list[Operation]] = [[] for _ in self._maps]
-        for operation in (each for stage in self._stages for each in stage):
-            for word in operation.reads:
+        for operation in (each for stage in script.stages for each in stage):
+            for word in words_of(operation):
                 self._readers[word].append(operation)
             for number in operation.maps if isinstance(operation, Launch) else ():
                 self._map_readers[number].append(operation)
 
-    def _refresh(self, offsets: Array, table: list[int]) -> Collection[Operation]:
-        """Bring the blocks, the held words and the maps up to date. Give the operations that this changes."""
-        words, own = np.array(table, np.int64).take(self._slots), self._words
-        words += offsets
-        words.take(self._block_words, out=self._sent, mode="clip")
-        held = words[: len(own.array)]
-        changed = (held != own.array).nonzero()[0].tolist() if self._table else range(len(held))
-        self._offsets, self._table = offsets, table
-        stale: set[Operation] = set()
-        if changed:
-            own.array[:] = held
-            stale.update(*map(self._readers.__getitem__, changed))
-            for number in {self._map_of[word] for word in self._map_of.keys() & changed}:
-                target = own.maps_address + number * MAP_BYTES
-                self._maps[number].encode(target, own.values, own.address, self._blocks.address)
-                stale.update(self._map_readers[number])
+    def _issue(self, changed: Sequence[int]) -> None:
+        stale = self._stale_operations(changed) if changed else ()
+        if self._stages and self._context.api.version >= FIRST_VERSION:
+            self._updated_graph(stale).launch()
+        else:
+            super()._issue(changed)
+
+    def _stale_operations(self, changed: Sequence[int]) -> set[Operation]:
+        """The maps that read those words are encoded again."""
+        own, stale = self._words, set[Operation]().union(*map(self._readers.__getitem__, changed))
+        for number in {self._map_of[word] for word in self._map_of.keys() & changed}:
+            target = own.maps_address + number * MAP_BYTES
+            self._maps[number].encode(target, own.values, own.address, self._blocks.address)
+            stale.update(self._map_readers[number])
         return stale
 
     def _updated_graph(self, stale: Collection[Operation]) -> Graph:
@@ -117,9 +47,9 @@ class Replay:
             try:
                 self._graph.update(stale)
                 return self._graph
-            except CudaError as failure:
+            except CallError as failure:
                 # A copy or a fill cannot be moved to another kind of allocation, nor a fill always grow.
-                if failure.code != "CUDA_ERROR_INVALID_VALUE":
+                if failure.status != INVALID_VALUE:
                     raise
         self._graph = Graph(self._context, self._stages, self._words)
         return self._graph

@@ -6,7 +6,6 @@ from ctypes import c_int, c_size_t, c_uint32
 
 from tilewright.runtime.drivers.cuda.api import Api
 
-MAP_BYTES = 128
 MOST_ELEMENTS = 2**31 - 1
 """Along one axis, since a kernel names a box by signed 32-bit coordinates."""
 

@@ -1,1 +1,1 @@
-"""AMD GPUs through HIP, whose calls mirror CUDA's, so that the two drivers share most code: docs/rocm.md."""
+"""AMD GPUs through HIP. Most of the driver is in `cuda_hip`."""

@@ -4,12 +4,10 @@ import ctypes
 import threading
 from collections.abc import Callable
 from ctypes import c_char_p, c_float, c_int, c_size_t, c_ubyte, c_uint, c_ushort, c_void_p
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tilewright.runtime.drivers.cuda.api import Api, CudaError
+from tilewright.runtime.drivers.cuda_hip.api import CallError
 
-OUT_OF_MEMORY = 2
 MOST_THREADS_ATTRIBUTE = 0
 
 _NO_GPU = "fit an AMD GPU, and check HIP_VISIBLE_DEVICES and that you may use /dev/kfd"
@@ -49,7 +47,6 @@ CALLS = {
     "cuStreamCreate": Call("hipStreamCreateWithFlags", (c_uint,), c_void_p),
     "cuStreamDestroy": Call("hipStreamDestroy", (c_void_p,)),
     "cuStreamSynchronize": Call("hipStreamSynchronize", (c_void_p,)),
-    "cuStreamWaitEvent": Call("hipStreamWaitEvent", (c_void_p, c_void_p, c_uint)),
     "cuEventCreate": Call("hipEventCreateWithFlags", (c_uint,), c_void_p),
     "cuEventDestroy": Call("hipEventDestroy", (c_void_p,)),
     "cuEventRecord": Call("hipEventRecord", (c_void_p, c_void_p)),
@@ -81,21 +78,18 @@ class _Earlier(threading.local):
         self.devices: list[int] = []
 
 
-class Hip(Api):
+class Hip:
     """HIP has deprecated contexts for a thread's current device, so a context is a device's index."""
-
-    version = 0
-    """As a CUDA version: before graphs, so that operations are queued one by one."""
-    module = SimpleNamespace(
-        CUstream_flags=SimpleNamespace(CU_STREAM_NON_BLOCKING=1),
-        CUevent_flags=SimpleNamespace(CU_EVENT_DEFAULT=0, CU_EVENT_DISABLE_TIMING=2),
-    )
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self._library, self._earlier = library, _Earlier()
         library.hipGetErrorName.restype = c_char_p
         for name, call in CALLS.items():
             setattr(self, name, self._checked(call))
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Callable[..., Any]: ...
 
     def cuDevicePrimaryCtxRetain(self, index: int) -> int:
         return index
@@ -121,8 +115,7 @@ class Hip(Api):
                 library.hipGetLastError()  # Cleared, or another library would take it for its own.
                 name = library.hipGetErrorName(status).decode()
                 advice = f": {_ADVICE[name]}" if name in _ADVICE else ""
-                code = "CUDA_ERROR_OUT_OF_MEMORY" if status == OUT_OF_MEMORY else name
-                raise CudaError(f"{call.name} failed with {name}{advice}", code)
+                raise CallError(f"{call.name} failed with {name}{advice}", status)
             return getattr(results[0], "value", results[0]) if results else None
 
         return checked

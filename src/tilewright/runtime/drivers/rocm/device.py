@@ -1,22 +1,21 @@
-"""Where an AMD GPU differs from the CUDA device: its code objects, and its 8-byte fills."""
+"""An AMD GPU as a device: its code objects, and its 8-byte fills."""
 
 import re
-from collections.abc import Iterable
 from typing import Any
 
 from tilewright.base.errors import Error
 from tilewright.base.symbolic import at_most, minimum
-from tilewright.runtime.drivers.cuda.device import GpuDevice
-from tilewright.runtime.drivers.cuda.executable import CudaExecutable, Function
-from tilewright.runtime.drivers.cuda.operations import Memcpy, Memset, Operation
-from tilewright.runtime.drivers.cuda.script import Script
+from tilewright.runtime.drivers.cuda_hip.device import GpuDevice
+from tilewright.runtime.drivers.cuda_hip.executable import Function, GpuExecutable
+from tilewright.runtime.drivers.cuda_hip.operations import Memcpy, Memset, Operation
+from tilewright.runtime.drivers.cuda_hip.script import Script
 from tilewright.runtime.drivers.rocm.api import MOST_THREADS_ATTRIBUTE
-from tilewright.runtime.program import Binary, Fill
+from tilewright.runtime.program import Fill
 
 ADDRESS_BITS = 48
 
 
-class RocmExecutable(CudaExecutable):
+class RocmExecutable(GpuExecutable):
     def _kernels_in(self, image: bytes) -> list[bytes]:
         """Each has a descriptor, whose symbol ends in `.kd`."""
         return re.findall(rb"(\w+)\.kd\b", image)
@@ -30,7 +29,7 @@ class RocmExecutable(CudaExecutable):
         # HIP may read the image for as long as the module is loaded.
         return self.context.tie(self, lambda held: api.cuModuleUnload(held[0]), (module, image))[0]
 
-    def _function(self, module: Any, name: bytes) -> Function:
+    def _function(self, image: bytes, module: Any, name: bytes) -> Function:
         api = self.context.api
         handle = api.cuModuleGetFunction(module, name)
         threads = api.cuFuncGetAttribute(MOST_THREADS_ATTRIBUTE, handle)
@@ -38,11 +37,8 @@ class RocmExecutable(CudaExecutable):
 
 
 class RocmScript(Script):
-    def _memsets(self, fill: Fill) -> list[Operation]:
-        """HIP has no strided fill of words, so a pattern with unequal halves is written once and doubled."""
-        high, low = divmod(fill.pattern % 256**fill.width, 2**32)
-        if fill.width < 8 or high == low:
-            return super()._memsets(fill)
+    def _uneven_fill(self, fill: Fill, low: int, high: int) -> list[Operation]:
+        """HIP has no strided fill of words, so the value is written once and doubled."""
         first, one, total = self._place(fill.target), self._size(1), 8 * fill.count
         filled = (1 << bits for bits in range(3, ADDRESS_BITS) if not at_most(total, 1 << bits))
         copies = (
@@ -52,8 +48,4 @@ class RocmScript(Script):
 
 
 class RocmDevice(GpuDevice):
-    script = RocmScript
-
-    def load(self, binary: Binary, kernels: Iterable[str]) -> RocmExecutable:
-        self._context.gpu.check(binary)
-        return RocmExecutable(self._context, binary.images, kernels)
+    executable, script = RocmExecutable, RocmScript

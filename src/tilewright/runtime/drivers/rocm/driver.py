@@ -7,11 +7,9 @@ from pathlib import Path
 
 from tilewright.base.errors import Error
 from tilewright.runtime import hal
-from tilewright.runtime.drivers.cuda.driver import GpuDriver
-from tilewright.runtime.drivers.cuda.gpu import Gpu, check_family
-from tilewright.runtime.drivers.names import parse_device
+from tilewright.runtime.drivers.cuda_hip.driver import Gpu, GpuDriver
+from tilewright.runtime.drivers.names import device_name, parse_device
 from tilewright.runtime.drivers.rocm.api import Hip
-from tilewright.runtime.program import Binary
 
 
 class AmdGpu(Gpu):
@@ -19,27 +17,19 @@ class AmdGpu(Gpu):
 
     def __init__(self, api: Hip, index: int) -> None:
         properties = api.properties(index)
-        self.api, self.index, self.handle, self.simulated = api, index, index, False
-        self.name = f"rocm:{index}" if index else "rocm"
+        self.api, self.index, self.handle = api, index, index
+        self.name = device_name("rocm", index)
         self.model = properties.name.decode(errors="replace")
         self.memory_bytes, self.shared_bytes = properties.totalGlobalMem, properties.sharedMemPerBlock
         self.most_workgroups = 2**31 - 1
         # Modes follow the name, as in `gfx90a:sramecc+:xnack-`. Our code runs in any of them.
         self.architecture = properties.gcnArchName.decode().partition(":")[0]
 
-    def describe(self) -> str:
-        return f"{self.model}, {self.architecture}, {self.memory_bytes / 2**30:.0f} GiB"
-
-    def check(self, binary: Binary) -> None:
-        check_family(binary, self.family)
-        if binary.architecture != self.architecture:
-            raise Error(
-                f"the code is for {binary.architecture}, but the device {self.name!r} ({self.model}) is "
-                f"{self.architecture}: compile it with --target rocm:{self.architecture}"
-            )
+    def runs(self, architecture: str) -> bool:
+        return architecture == self.architecture
 
 
-class RocmDriver(GpuDriver):
+class RocmDriver(GpuDriver[AmdGpu]):
     kind = family = "rocm"
 
     def load_library(self) -> ctypes.CDLL:
@@ -63,7 +53,7 @@ class RocmDriver(GpuDriver):
 
         return RocmDevice(self.find(index))
 
-    def _gpus(self) -> list[Gpu]:
+    def _gpus(self) -> list[AmdGpu]:
         api = Hip(self.load_library())
         try:
             api.cuInit(0)

@@ -49,15 +49,10 @@ class VulkanDevice(hal.Device):
         return VulkanCommandBuffer(self.context, find, commands, sizes)
 
     def submit(
-        self,
-        commands: hal.CommandBuffer,
-        table: Sequence[hal.Buffer],
-        after: Sequence[hal.Event] = (),
-        timed: bool = False,
+        self, commands: hal.CommandBuffer, table: Sequence[hal.Buffer], timed: bool = False
     ) -> Submission:
         assert isinstance(commands, VulkanCommandBuffer)
-        buffers, earlier = cast("Sequence[VulkanBuffer]", table), cast("Sequence[Submission]", after)
-        return Submission(commands, buffers, earlier, timed)
+        return Submission(commands, cast("Sequence[VulkanBuffer]", table), timed)
 
     def _compile(self, kernel: str, text: str) -> Pipeline:
         return compile_kernel(self.context, kernel, self.helpers.linked(text))

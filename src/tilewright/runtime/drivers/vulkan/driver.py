@@ -7,6 +7,7 @@ from typing import Any
 
 from tilewright.base.errors import Error
 from tilewright.runtime import hal
+from tilewright.runtime.drivers.names import device_name
 from tilewright.runtime.program import Binary
 
 _PREFERENCE = {"DiscreteGPU": 0, "IntegratedGPU": 1, "CPU": 3}
@@ -37,13 +38,13 @@ class VulkanDriver(hal.Driver):
     def open(self, index: int, threads: int | None) -> hal.Device:
         adapters = self._find()
         if index >= len(adapters):
-            names = ", ".join(map(_name, range(len(adapters))))
+            names = ", ".join(device_name("vulkan", each) for each in range(len(adapters)))
             raise Error(f"there is no device 'vulkan:{index}': this machine has {names}")
         from tilewright.runtime.drivers.vulkan.device import VulkanDevice  # It imports wgpu.
 
         with self._lock:
             if index not in self._devices:
-                self._devices[index] = VulkanDevice(_name(index), adapters[index], self)
+                self._devices[index] = VulkanDevice(device_name("vulkan", index), adapters[index], self)
             return self._devices[index]
 
     def check(self, binary: Binary) -> None:
@@ -56,10 +57,6 @@ class VulkanDriver(hal.Driver):
         with self._lock:
             self._adapters = self._adapters or _adapters()
             return self._adapters
-
-
-def _name(index: int) -> str:
-    return f"vulkan:{index}" if index else "vulkan"
 
 
 def _adapters() -> list[Any]:

@@ -21,17 +21,11 @@ TIMED_AT_ONCE = 2048
 class Submission(hal.Event):
     """The queue runs submissions in order, and wgpu keeps their buffers alive."""
 
-    def __init__(
-        self,
-        commands: VulkanCommandBuffer,
-        table: Sequence[VulkanBuffer],
-        after: "Sequence[Submission]",
-        timed: bool,
-    ) -> None:
+    def __init__(self, commands: VulkanCommandBuffer, table: Sequence[VulkanBuffer], timed: bool) -> None:
         context = commands.context
         if timed and "timestamp-query" not in context.features:
             raise Error(f"{context.title} cannot time its commands")
-        self._commands, self._after, self._lock = commands, list(after), threading.Lock()
+        self._commands, self._lock = commands, threading.Lock()
         self._spans: list[hal.Span] = []
         self._failure: str | None = None
         with context.calling("run the model"):
@@ -59,31 +53,23 @@ class Submission(hal.Event):
         return context.readable(encoder, ticks)
 
     def wait(self) -> Sequence[hal.Span]:
-        # A chain of events may be longer than Python's stack.
-        pending = [self]
-        while pending:
-            if earlier := [event for event in pending[-1]._after if event._status is not None]:
-                pending += earlier
-            else:
-                pending.pop()._settle()
+        with self._lock:
+            if self._status is not None:
+                self._settle()
         if self._failure:
             raise Error(self._failure)
         return self._spans
 
     def _settle(self) -> None:
-        with self._lock:
-            if self._status is None:
-                return
-            context, failures = self._commands.context, [event._failure for event in self._after]
-            status = context.read(self._status).view(np.int32)
-            for number in np.flatnonzero(status)[:1]:
-                dispatch = self._commands.commands[number]
-                assert isinstance(dispatch, Dispatch)
-                failures.append(str(hal.kernel_failure(dispatch, int(status[number]))))
-            if self._times:
-                ticks = np.concatenate([context.read(each).view(np.int64) for each in self._times])
-                period = wgpu_native.lib.wgpuQueueGetTimestampPeriod(context.queue._internal)
-                times = ((ticks - ticks[0]) * period).astype(np.int64).reshape(-1, 2)
-                self._spans = [hal.Span(*pair) for pair in times.tolist()]
-            self._failure = next(filter(None, failures), None)
-            self._status, self._times, self._after = None, [], []
+        context = self._commands.context
+        status = context.read(self._status).view(np.int32)
+        for number in np.flatnonzero(status)[:1]:
+            dispatch = self._commands.commands[number]
+            assert isinstance(dispatch, Dispatch)
+            self._failure = str(hal.kernel_failure(dispatch, int(status[number])))
+        if self._times:
+            ticks = np.concatenate([context.read(each).view(np.int64) for each in self._times])
+            period = wgpu_native.lib.wgpuQueueGetTimestampPeriod(context.queue._internal)
+            times = ((ticks - ticks[0]) * period).astype(np.int64).reshape(-1, 2)
+            self._spans = [hal.Span(*pair) for pair in times.tolist()]
+        self._status, self._times = None, []

@@ -7,7 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from tilewright.base.errors import Error
-from tilewright.runtime.drivers.cuda.gpu import Gpu
+from tilewright.runtime.drivers.cuda_hip.api import EVENT_DEFAULT, EVENT_DISABLE_TIMING, STREAM_NON_BLOCKING
+from tilewright.runtime.drivers.cuda_hip.driver import Gpu
 
 
 class Context:
@@ -22,7 +23,7 @@ class Context:
         streams: list[Any] = []
         _when_collected(self, _close, gpu, self.handle, streams)
         with self:
-            self.stream = self.api.cuStreamCreate(int(self.api.module.CUstream_flags.CU_STREAM_NON_BLOCKING))
+            self.stream = self.api.cuStreamCreate(STREAM_NON_BLOCKING)
         streams.append(self.stream)
 
     def __enter__(self) -> None:
@@ -49,10 +50,7 @@ class Context:
                 destroy(handle)
 
     def new_event(self, owner: object, timed: bool = False) -> Any:
-        flags = self.api.module.CUevent_flags
-        event = self.api.cuEventCreate(
-            int(flags.CU_EVENT_DEFAULT if timed else flags.CU_EVENT_DISABLE_TIMING)
-        )
+        event = self.api.cuEventCreate(EVENT_DEFAULT if timed else EVENT_DISABLE_TIMING)
         return self.tie(owner, self.api.cuEventDestroy, event)
 
 

@@ -8,28 +8,28 @@ from tilewright.base.dtypes import Array
 from tilewright.base.formulas import formulas
 from tilewright.base.symbolic import Dim
 from tilewright.runtime import hal
-from tilewright.runtime.drivers.cuda.executable import CudaExecutable
-from tilewright.runtime.drivers.cuda.script import Script
+from tilewright.runtime.drivers.cuda_hip.executable import GpuExecutable
+from tilewright.runtime.drivers.cuda_hip.script import Script
 from tilewright.runtime.program import Command, Copy, Dispatch, Fill
 
 CACHED_SCRIPTS = 32
 
 
 @dataclass
-class CudaCommandBuffer(hal.CommandBuffer):
+class GpuCommandBuffer(hal.CommandBuffer):
     script: Script
     offsets: Array
 
 
 class Recorder:
-    def __init__(self, kind: type[Script], executable: CudaExecutable, commands: Sequence[Command]) -> None:
+    def __init__(self, kind: type[Script], executable: GpuExecutable, commands: Sequence[Command]) -> None:
         amounts = [each for each in dict.fromkeys(map(_amount, commands)) if not isinstance(each, int)]
         self._amounts = formulas(amounts)
         self._script = lru_cache(CACHED_SCRIPTS)(partial(_script, kind, executable, commands, amounts))
 
-    def __call__(self, sizes: hal.Sizes) -> CudaCommandBuffer:
+    def __call__(self, sizes: hal.Sizes) -> GpuCommandBuffer:
         script = self._script(*[amount > 0 for amount in self._amounts(sizes.symbols)])
-        return CudaCommandBuffer(script, script.offsets(sizes.symbols))
+        return GpuCommandBuffer(script, script.offsets(sizes.symbols))
 
 
 def _amount(command: Command) -> Dim:
@@ -42,7 +42,7 @@ def _amount(command: Command) -> Dim:
 
 def _script(
     kind: type[Script],
-    executable: CudaExecutable,
+    executable: GpuExecutable,
     commands: Sequence[Command],
     amounts: Sequence[Dim],
     *are_positive: bool,

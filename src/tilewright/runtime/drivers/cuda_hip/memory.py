@@ -6,8 +6,8 @@ import threading
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.runtime import hal
-from tilewright.runtime.drivers.cuda.api import CudaError
-from tilewright.runtime.drivers.cuda.context import Context
+from tilewright.runtime.drivers.cuda_hip.api import OUT_OF_MEMORY, CallError
+from tilewright.runtime.drivers.cuda_hip.context import Context
 
 STAGING_BYTES = 8 << 20
 PIECE_BYTES = 1 << 20
@@ -31,14 +31,14 @@ class Memory:
             self._staging = int(context.tie(self, api.cuMemFreeHost, api.cuMemHostAlloc(STAGING_BYTES, 0)))
         self._staged = 0
 
-    def allocate(self, nbytes: int) -> "CudaBuffer":
+    def allocate(self, nbytes: int) -> "GpuBuffer":
         """A buffer that is freed when it is collected."""
         with self.context, self._lock:
-            buffer = CudaBuffer(self, self._new_block(nbytes), nbytes)
+            buffer = GpuBuffer(self, self._new_block(nbytes), nbytes)
         self.context.tie(buffer, self._api.cuMemFree, buffer.address)
         return buffer
 
-    def take(self, nbytes: int) -> "CudaBuffer":
+    def take(self, nbytes: int) -> "GpuBuffer":
         """A buffer that is kept for reuse when it is collected."""
         step = 1 if self.context.gpu.simulated else 1 << max(nbytes.bit_length() - 3, LEAST_STEP_BITS)
         room = nbytes + -nbytes % step
@@ -90,8 +90,8 @@ class Memory:
         for _ in range(2 if nbytes <= gpu.memory_bytes else 0):
             try:
                 return int(self._api.cuMemAlloc(max(nbytes, 1)))
-            except CudaError as failure:
-                if failure.code != "CUDA_ERROR_OUT_OF_MEMORY":
+            except CallError as failure:
+                if failure.status != OUT_OF_MEMORY:
                     raise
             self._trim()
         raise Error(
@@ -106,7 +106,7 @@ def _free_all(context: Context, idle: dict[int, list[int]]) -> None:
             context.release(context.api.cuMemFree, blocks.pop())
 
 
-class CudaBuffer(hal.Buffer):
+class GpuBuffer(hal.Buffer):
     def __init__(self, memory: Memory, address: int, nbytes: int, owner: object = None) -> None:
         self.memory, self.address, self.nbytes, self._owner = memory, address, nbytes, owner
 
@@ -116,7 +116,7 @@ class CudaBuffer(hal.Buffer):
             self.memory.read(self.address, array)
 
 
-class _PooledBuffer(CudaBuffer):
+class _PooledBuffer(GpuBuffer):
     def __init__(self, memory: Memory, address: int, nbytes: int, room: int) -> None:
         super().__init__(memory, address, nbytes)
         self._room = room
