@@ -7,6 +7,8 @@ from support import accuracy
 from support.graphs import build, compiled, kernel_count
 
 from tilewright.base.dtypes import DType
+from tilewright.base.errors import Error
+from tilewright.base.signature import TensorType
 from tilewright.graph.interpreter import interpret
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import mathematics
@@ -50,8 +52,8 @@ def assert_same(function, arrays, target, labels):
 def test_every_op_on_every_pair_of_edge_values(target, dtype):
     def takes(kind):
         try:
-            p.Elementwise(kind).infer([p.TensorType(dtype, ())] * p.ARITY[kind])
-        except p.Error:
+            p.Elementwise(kind).infer([TensorType(dtype, ())] * p.ARITY[kind])
+        except Error:
             return False
         return True
 

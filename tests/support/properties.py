@@ -30,7 +30,7 @@ from tilewright.base.symbolic import bounds, evaluate, variables
 from tilewright.compiler import compile_module
 from tilewright.graph import interpreter
 from tilewright.ir import primitives as p
-from tilewright.ir.reference import compute
+from tilewright.ir.primitives import compute
 from tilewright.kernels.knobs import Knobs
 from tilewright.runtime.drivers.cpu.pool import POOL
 from tilewright.runtime.model import Model

@@ -77,10 +77,8 @@ def plan_kernels(tensors: Sequence[Tensor], outputs: Collection[Tensor]) -> list
             plans.append(Plan((len(plans), -1), {tensor: (), **dict.fromkeys(chains.get(tensor, ()))}))
     for plan in plans:
         _drop_needless_results(plan, users, outputs)
-    # Each step down a tree reads a key, so even a view of them would cost more than a copy.
-    keys = {tensor.operands[0] for tensor in tensors if isinstance(tensor.primitive, p.Forest)}
-    turns = {tensor.operands[-1] for tensor in tensors if isinstance(tensor.primitive, p.Fourier)}
-    stored = _stored_producers(tensors, plans, {*outputs, *keys, *turns})
+    demanded = {t.operands[number] for t in tensors for number in t.op.record.stored_operands}
+    stored = _stored_producers(tensors, plans, {*outputs, *demanded})
     plans += [Plan((latest[t], number), {t: ()}) for number, t in enumerate(tensors) if t in stored]
     return sorted(plans, key=lambda plan: plan.position)
 
@@ -219,7 +217,7 @@ def _repeats(user: Tensor, operand: Tensor, number: int) -> bool:
         is_table = isinstance(user.primitive, p.Gather) and number == 0
         is_row_number = isinstance(user.primitive, p.Gather) and not is_table
         return not is_row_number and not at_most(user.type.count, operand.type.count)
-    return isinstance(user.primitive, p.Sort | p.Winograd)
+    return bool(user.op.record.rereads)
 
 
 def _spreads_small_inputs(tensor: Tensor) -> bool:

@@ -11,7 +11,7 @@ from tilewright.base.late_sizes import check_bounds, check_requirement, variable
 from tilewright.base.symbolic import Expr, Variable
 from tilewright.ir.dialects import graph
 from tilewright.ir.dialects.graph import ModelOp, ops_of, tensor_type, values_read, yielded
-from tilewright.ir.reference import compute
+from tilewright.ir.primitives import compute
 
 Watch = Callable[[SSAValue, Array], Array]
 """It sees each value as it is computed, in branches and loops too. The run goes on with what it returns."""

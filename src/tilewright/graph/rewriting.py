@@ -12,6 +12,7 @@ from xdsl.passes import ModulePass
 from tilewright.base.symbolic import Expr, Variable, variables
 from tilewright.ir import primitives as p
 from tilewright.ir.dialects.graph import (
+    PRIMITIVE_OPS,
     BindOp,
     ControlOp,
     ModelOp,
@@ -20,7 +21,7 @@ from tilewright.ir.dialects.graph import (
     ops_of,
     tensor_type,
 )
-from tilewright.ir.tensor import PRIMITIVE_OPS, GraphBuilder, Tensor
+from tilewright.ir.tensor import GraphBuilder, Tensor
 
 Rule = Callable[[Tensor], Tensor | None]
 """Builds and returns what should stand for a tensor, or returns None."""

@@ -1,1 +1,1 @@
-"""What a graph is made of: primitives, the builder, and the reference that says what they compute."""
+"""What a graph is made of: the primitives, the builder that folds them, and the data of constants."""

@@ -11,7 +11,7 @@ from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, Expr, at_most, bounds, maximum, minimum
 from tilewright.ir import primitives as p
 from tilewright.ir.limits import is_manageable
-from tilewright.ir.reference import compute
+from tilewright.ir.primitives import compute
 from tilewright.ir.weights import Weight
 
 LITERAL_LIMIT = 64

@@ -31,6 +31,7 @@ from tilewright.ir import primitives as p
 from tilewright.ir.dialects.attributes import GraphTensor
 from tilewright.ir.dialects.graph import (
     OP_OF_PRIMITIVE,
+    PRIMITIVE_OPS,
     ControlOp,
     FusedOp,
     Interface,
@@ -45,8 +46,6 @@ from tilewright.ir.limits import MAX_PRIMITIVES, MAX_REGION_DEPTH, check_shape
 from tilewright.ir.stretching import Stretching, can_stretch, simpler
 
 Operand: TypeAlias = "Tensor | float | Expr"
-PRIMITIVE_OPS = frozenset(OP_OF_PRIMITIVE.values())
-"""`isinstance` is several times slower on ops, whose classes are abstract."""
 _BROADCAST = "sizes that broadcast together must be equal"
 
 

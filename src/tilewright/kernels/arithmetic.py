@@ -1,4 +1,4 @@
-"""The elementwise primitives on kernel values, defined for every input as `ir.reference` defines them."""
+"""The elementwise primitives on kernel values, defined for every input as their `reference` defines them."""
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce

@@ -7,21 +7,7 @@ from tilewright.kernels.group import Group
 
 
 def flops(group: Group) -> Dim:
-    """One for each element of each arithmetic op, however many instructions that takes."""
-    total: Dim = 0
-    for tensor in group.tensors:
-        match tensor.primitive:
-            case p.Winograd():  # As many as direct convolution would take.
-                total += 18 * tensor.type.count * tensor.operands[0].shape[-1]
-            case p.Contract() | p.Attend():
-                total += 2 * tensor.type.count * tensor.operands[1].shape[-2]
-            case p.AttendToCache():  # As if every query saw every key.
-                total += 4 * tensor.operands[0].type.count * tensor.operands[1].shape[2]
-            case p.Reduce():
-                total += tensor.operands[0].type.count
-            case p.Elementwise():
-                total += tensor.type.count
-    return total
+    return sum(t.op.record.flops([each.type for each in t.operands], t.type) for t in group.tensors)
 
 
 def bytes_moved(group: Group) -> Dim:

@@ -16,7 +16,7 @@ from tilewright.ir import primitives as p
 from tilewright.ir.composites import clamp, where
 from tilewright.ir.control import bind_size
 from tilewright.ir.folding import LITERAL_LIMIT
-from tilewright.ir.reference import compute
+from tilewright.ir.primitives import compute
 from tilewright.ir.tensor import Tensor, elementwise
 
 SIGNED = ("Slice", "Pad")

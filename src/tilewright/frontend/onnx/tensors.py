@@ -23,7 +23,7 @@ from tilewright.frontend.onnx.standard import (
 )
 from tilewright.ir import folding
 from tilewright.ir import primitives as p
-from tilewright.ir.reference import compute
+from tilewright.ir.primitives import compute
 from tilewright.ir.weights import Weight
 
 MAX_SPARSE_BYTES = 2**31

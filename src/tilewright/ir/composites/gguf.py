@@ -11,7 +11,7 @@ from tilewright.base.symbolic import product
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import where
 from tilewright.ir.composites.quantised import Table, dequantize_groups, derived
-from tilewright.ir.reference import compute
+from tilewright.ir.primitives import compute
 from tilewright.ir.tensor import Tensor, elementwise
 
 LATTICES = ("iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s")

@@ -332,9 +332,23 @@ def ops_of(module: ModuleOp, kind: type[OpT]) -> list[OpT]:
     return [op for op in module.ops if isinstance(op, kind)]
 
 
-OP_OF_PRIMITIVE: dict[type[Primitive], type[PrimitiveOp]] = {
-    kind: type(f"{kind.__name__}Op", (PrimitiveOp,), {}, name=name, record=kind)
-    for name, kind in Primitive.by_name.items()
-}
+PRIMITIVE_OPS: set[type[PrimitiveOp]] = set()
+"""`isinstance` is several times slower on ops, whose classes are abstract."""
 
-GRAPH = Dialect("graph", DECLARED["graph"], [GraphTensor, Held])
+
+class _OpOfPrimitive(dict[type[Primitive], type[PrimitiveOp]]):
+    """Each op is made when it is first wanted, so a primitive may be defined in any file."""
+
+    def __missing__(self, kind: type[Primitive]) -> type[PrimitiveOp]:
+        op: type[PrimitiveOp] = type(f"{kind.__name__}Op", (PrimitiveOp,), {}, record=kind)
+        op.name = kind.name
+        PRIMITIVE_OPS.add(op)
+        return self.setdefault(kind, op)
+
+
+OP_OF_PRIMITIVE = _OpOfPrimitive()
+
+
+def graph_dialect() -> Dialect:
+    primitives = [OP_OF_PRIMITIVE[kind] for kind in Primitive.by_name.values()]
+    return Dialect("graph", [*DECLARED["graph"], *primitives], [GraphTensor, Held])

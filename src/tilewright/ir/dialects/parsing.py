@@ -13,7 +13,7 @@ from xdsl.utils.exceptions import ParseError
 
 from tilewright.base.errors import Error
 from tilewright.ir.dialects.gpu import GPU
-from tilewright.ir.dialects.graph import GRAPH
+from tilewright.ir.dialects.graph import graph_dialect
 from tilewright.ir.dialects.hal import HAL
 from tilewright.ir.dialects.tile import TILE
 from tilewright.ir.dialects.upstream_syntax import SYNTAX
@@ -71,7 +71,7 @@ def make_context(allow_unregistered: bool = False) -> Context:
     context, upstream = Context(allow_unregistered=allow_unregistered), get_all_dialects()
     for name in _UPSTREAM_DIALECTS:
         context.register_dialect(name, upstream[name])
-    for dialect in (GRAPH, TILE, GPU, HAL):
+    for dialect in (graph_dialect(), TILE, GPU, HAL):
         context.load_dialect(dialect)
     return context
 
