@@ -92,7 +92,7 @@ def test_the_pool_assembles_for_each_host(triple, pause):
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    module = llvm.parse_assembly(str(interpreter.build_module(triple)))
+    module = llvm.parse_assembly(interpreter.build_module(triple))
     module.verify()
     assert pause in llvm.Target.from_triple(triple).create_target_machine().emit_assembly(module)
 

@@ -92,7 +92,7 @@ def test_arm_code_is_linked(tmp_path):
     (tmp_path / "loader.c").write_text(LOADER)
     command("aarch64-linux-gnu-gcc", "-static", "loader.c", "-o", "loader", cwd=tmp_path)
     labs = int(command("qemu-aarch64", "./loader", cwd=tmp_path).stdout)
-    block = Block(objects(ARM, CALLER, CALLEE, str(interpreter.build_module(ARM))))
+    block = Block(objects(ARM, CALLER, CALLEE, interpreter.build_module(ARM)))
     (tmp_path / "block").write_bytes(block.linked(1 << 36, lambda name: labs * (name == "labs")))
     result = command("qemu-aarch64", "./loader", block.exports["total"], cwd=tmp_path)
     assert result.stdout.split() == ["7654321", "7654322"]

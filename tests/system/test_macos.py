@@ -79,8 +79,8 @@ def test_no_code_uses_x18_and_a_model_that_may_is_refused(mac):
 
 
 def test_the_pool_links_in_large_pages_with_posix_functions_alone(mac, monkeypatch):
-    text, wanted = str(interpreter.build_module(ARM, mac.native_calls)), set()
-    assert re.search(r'call i64 @"clock_gettime"\(i64 8,', text)
+    text, wanted = interpreter.build_module(ARM, mac.native_calls), set()
+    assert re.search(r'call i64 @clock_gettime\(i64 8,', text)
     monkeypatch.setattr(mmap, "PAGESIZE", 16 << 10)
     block = Block([processor.host_machine().emit_object(llvm.parse_assembly(text))])
     block.linked(1 << 36, lambda name: wanted.add(name) or 1 << 40)

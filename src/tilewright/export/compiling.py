@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
-from llvmlite import ir
 from xdsl.backend.llvm.convert import convert_module
 from xdsl.context import Context
 from xdsl.dialects.builtin import MemRefType, ModuleOp
 
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
+from tilewright.base.llvm_text import LlvmText
 from tilewright.base.signature import RANDOM_KEY
 from tilewright.compiler import passes
 from tilewright.export.model import MARK, ExportedModel, Kernel, variant_prefix
@@ -150,15 +150,13 @@ def _processor_code(module: ModuleOp, target: CpuTarget, prefix: str) -> Any:
     return code
 
 
-def _constants(images: Sequence[bytes]) -> Any:
+def _constants(images: Sequence[bytes]) -> str:
     """The wrappers know their own kernels, so the handle that the host program passes them is null."""
-    module = ir.Module()
+    module = LlvmText()
     contents = {f"image_{number}": image + b"\0" for number, image in enumerate(images)}
     for name, data in {**contents, "mark": MARK.encode(), f"{tile.KERNEL_MODULE}_module": bytes(8)}.items():
-        value = ir.Constant(ir.ArrayType(ir.IntType(8), len(data)), bytearray(data))
-        variable = ir.GlobalVariable(module, value.type, name)
-        variable.initializer, variable.global_constant, variable.align = value, True, 16
-    return module
+        module.data(name, data)
+    return module.text()
 
 
 def _parsed(module: Any, machine: Any) -> Any:

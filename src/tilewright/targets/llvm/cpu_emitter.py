@@ -63,7 +63,7 @@ class CpuEmitter(Emitter):
                 self.intrinsic(f"llvm.{op.record.name}", "void", *operands)
                 return None
             case tile.CallOp() if (name := op.record.name) not in self.defined:
-                self.declarations[name] = f"declare void @{name}({', '.join(o.type for o in operands)})"
+                self.declare(name, "void", [each.type for each in operands])
         return super().operation(op, operands)
 
     def _as_declared(self, value: Operand) -> Operand:

@@ -1,9 +1,7 @@
 """Kernel IR to the text of LLVM IR. A target's subclass adds its calling convention and special ops."""
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import count
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -12,6 +10,7 @@ from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilewright.base.dtypes import DType
+from tilewright.base.llvm_text import LlvmText
 from tilewright.ir.dialects import tile
 
 _FLOAT_NAMES = {DType.f16: "half", DType.bf16: "i16", DType.f32: "float", DType.f64: "double"}
@@ -106,26 +105,17 @@ Result: TypeAlias = Operand | str | list[Operand] | None
 """What an op gives: a value or its name, several values, or nothing."""
 
 
-class Emitter:
+class Emitter(LlvmText):
     pointer = "ptr"
     """The type of a kernel's buffers."""
     local_space = 0
 
     def __init__(self) -> None:
-        self.definitions: list[str] = []
-        self.declarations: dict[str, str] = {}
+        super().__init__()
         self.values: dict[SSAValue, Operand] = {}
-        self.lines: list[str] = []
-        self.locals: list[str] = []
-        self.numbers = count()
-        self.label = "entry"
-
-    def text(self) -> str:
-        return "\n".join([*self.declarations.values(), *self.definitions])
 
     def function(self, head: str, body: Block, extra: Sequence[str] = (), attributes: str = "") -> None:
         """Define `head(block arguments, extra) attributes`."""
-        self.lines, self.locals, self.label = [], [], "entry"
         parameters = []
         for argument in body.args:
             value = self.values[argument] = self.describe(f"%argument{argument.index}", argument)
@@ -138,10 +128,6 @@ class Emitter:
     def enter(self, body: Block) -> None:
         """What a function does before its body."""
 
-    def define(self, signature: str) -> None:
-        self.definitions += [f"define {signature} {{", "entry:", *self.locals, *self.lines, "ret void", "}"]
-        self.lines, self.locals = [], []
-
     def describe(self, name: str, like: SSAValue) -> Operand:
         dtype, lanes = tile.elements_of(like.type)
         return (
@@ -150,29 +136,8 @@ class Emitter:
             else typed(name, dtype, lanes)
         )
 
-    def assign(self, instruction: str) -> str:
-        name = f"%v{next(self.numbers)}"
-        self.lines.append(f"{name} = {instruction}")
-        return name
-
-    def start(self, label: str) -> None:
-        self.lines.append(f"{label}:")
-        self.label = label
-
-    @contextmanager
-    def when(self, condition: Operand | None) -> Iterator[None]:
-        if condition is None:
-            yield
-            return
-        number = next(self.numbers)
-        self.lines.append(f"br {condition}, label %then{number}, label %end{number}")
-        self.start(f"then{number}")
-        yield
-        self.lines.append(f"br label %end{number}")
-        self.start(f"end{number}")
-
     def intrinsic(self, name: str, result: str, *arguments: Operand) -> str:
-        self.declarations[name] = f"declare {result} @{name}({', '.join(a.type for a in arguments)})"
+        self.declare(name, result, [a.type for a in arguments])
         call = f"call {result} @{name}({', '.join(map(str, arguments))})"
         if result != "void":
             return self.assign(call)

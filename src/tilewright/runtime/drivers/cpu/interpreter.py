@@ -4,10 +4,9 @@ It allocates nothing and formats no message. For those it stops, and Python or C
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from tilewright.runtime.drivers.cpu import native
-from tilewright.runtime.drivers.cpu.builder import Function, Operand, Word
+from tilewright.runtime.drivers.cpu.builder import Builder, Operand, Word
 from tilewright.runtime.drivers.cpu.host_code import Frame, Header, Job, Op, Stop
 from tilewright.runtime.drivers.cpu.native import MAX_UNITS
 from tilewright.system.native_calls import LINUX, NativeCalls
@@ -17,11 +16,11 @@ SCRATCH_SPACING = 128
 """Two cache lines, which some cores fetch as a pair."""
 
 
-def build_module(triple: str, system: NativeCalls = LINUX) -> Any:
-    """With the thread pool."""
-    module = native.build_module(triple, system)
-    _Interpreter(Function(module, "tw_advance", 5, system)).write()
-    return module
+def build_module(triple: str, system: NativeCalls = LINUX) -> str:
+    """As LLVM IR, with the thread pool."""
+    native.add_functions(code := Builder(triple, system))
+    code.function("tw_advance", 5, lambda code: _Interpreter(code).write())
+    return code.module.text()
 
 
 class _Interpreter:
@@ -31,7 +30,7 @@ class _Interpreter:
     clock that is cheap on every system.
     """
 
-    def __init__(self, code: Function) -> None:
+    def __init__(self, code: Builder) -> None:
         self.code = code
         self.pool, self.threads, self.words, self.frame, self.given = code.arguments
 

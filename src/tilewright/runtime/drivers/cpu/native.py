@@ -12,13 +12,9 @@ The pool serves one command at a time. A leader that finds it busy does that com
 """
 
 from enum import IntEnum
-from typing import Any
 
-from llvmlite import ir
-
-from tilewright.runtime.drivers.cpu.builder import Function, Operand, Word
+from tilewright.runtime.drivers.cpu.builder import Builder, Operand, Word
 from tilewright.runtime.drivers.cpu.host_code import TRANSFER_BYTES, Job
-from tilewright.system.native_calls import NativeCalls
 
 MAX_THREADS = 1024
 UNIT_BITS = 26
@@ -54,24 +50,21 @@ class Lane(IntEnum):
     WORDS = 64
 
 
-def build_module(triple: str, system: NativeCalls) -> Any:
-    module = ir.Module("pool")
-    module.triple = triple
-    _now(Function(module, "tw_now", 0, system))
-    _run(Function(module, "tw_run", 5, system))
-    _work(Function(module, "tw_work", 3, system))
-    _worker(Function(module, "tw_worker", 1, system))
-    _share(Function(module, "tw_share", 6, system))
-    _fill(Function(module, "tw_fill", 5, system))
-    _copy(Function(module, "tw_copy", 5, system))
-    return module
+def add_functions(code: Builder) -> None:
+    code.function("tw_now", 0, _now)
+    code.function("tw_run", 5, _run)
+    code.function("tw_work", 3, _work)
+    code.function("tw_worker", 1, _worker)
+    code.function("tw_share", 6, _share)
+    code.function("tw_fill", 5, _fill)
+    code.function("tw_copy", 5, _copy)
 
 
 def _lane(pool: Word, thread: Operand) -> Word:
     return pool.at(thread * Lane.WORDS + Pool.LANES)
 
 
-def _now(code: Function) -> None:
+def _now(code: Builder) -> None:
     moment = code.stack(2)
     if code.system.clock is None:
         code.call("QueryPerformanceCounter", moment)
@@ -83,7 +76,7 @@ def _now(code: Function) -> None:
     code.give(moment[0] * 1_000_000_000 + moment[1])
 
 
-def _run(code: Function) -> None:
+def _run(code: Builder) -> None:
     """Run the workgroups of a range of units in ascending order."""
     job, scratch, status, first, end = code.arguments
     kernel, grain, bindings = job[Job.KERNEL], job[Job.WORKGROUPS_PER_UNIT], job.at(Job.OPERANDS)
@@ -93,7 +86,7 @@ def _run(code: Function) -> None:
     code.give()
 
 
-def _work(code: Function) -> None:
+def _work(code: Builder) -> None:
     """Empty this thread's lane, then its neighbours'. The leader tries all.
 
     `started` holds the epoch of its scratch.
@@ -125,7 +118,7 @@ def _work(code: Function) -> None:
     code.give()
 
 
-def _spin(code: Function, address: Word, value: Operand, until_equal: bool) -> Word:
+def _spin(code: Builder, address: Word, value: Operand, until_equal: bool) -> Word:
     """Watch a word for some tens of microseconds, then offer the core to others. True if it came."""
     came = code.variable(0)
     with code.loop(0, SPINS_BETWEEN_YIELDS):
@@ -137,7 +130,7 @@ def _spin(code: Function, address: Word, value: Operand, until_equal: bool) -> W
     return came[0]
 
 
-def _worker(code: Function) -> None:
+def _worker(code: Builder) -> None:
     code.enter_from_system()
     (lane,) = code.arguments
     pool, epoch = lane[Lane.POOL], lane.at(Lane.EPOCH)
@@ -159,7 +152,7 @@ def _worker(code: Function) -> None:
     code.give()
 
 
-def _sleep(code: Function, lane: Word, seen: Word) -> None:
+def _sleep(code: Builder, lane: Word, seen: Word) -> None:
     """Either this sees the leader's new epoch, or the leader sees `ASLEEP`."""
     code.call(code.system.lock, lane.at(Lane.MUTEX))
     with code.forever():
@@ -170,7 +163,7 @@ def _sleep(code: Function, lane: Word, seen: Word) -> None:
     code.call(code.system.unlock, lane.at(Lane.MUTEX))
 
 
-def _wake(code: Function, lane: Word) -> None:
+def _wake(code: Builder, lane: Word) -> None:
     with code.when(lane.at(Lane.ASLEEP).load("monotonic")):
         code.call(code.system.lock, lane.at(Lane.MUTEX))
         lane.at(Lane.ASLEEP).store(0, "monotonic")
@@ -178,7 +171,7 @@ def _wake(code: Function, lane: Word) -> None:
         code.call(code.system.wake, lane.at(Lane.CONDITION))
 
 
-def _share(code: Function) -> None:
+def _share(code: Builder) -> None:
     """Run a command on several threads. False if the pool is busy and nothing was done."""
     pool, threads, job, scratch, stride, status = code.arguments
     with code.when(pool.at(Pool.BUSY).replace(0, 1).equals(0)):
@@ -203,7 +196,7 @@ def _share(code: Function) -> None:
     code.give(1)
 
 
-def _fill(code: Function) -> None:
+def _fill(code: Builder) -> None:
     """Bindings: the target. Dims: the bytes to write, and the pattern repeated to eight bytes."""
     bindings, dims, workgroup, _, _ = code.arguments
     start, pattern = workgroup * TRANSFER_BYTES, dims[1]
@@ -216,7 +209,7 @@ def _fill(code: Function) -> None:
     code.give()
 
 
-def _copy(code: Function) -> None:
+def _copy(code: Builder) -> None:
     """Bindings: the source and the target. Dims: the bytes to copy."""
     bindings, dims, workgroup, _, _ = code.arguments
     start = workgroup * TRANSFER_BYTES

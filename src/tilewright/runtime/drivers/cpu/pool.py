@@ -35,7 +35,7 @@ class ThreadPool:
         """Make `addresses` and `advance` ready."""
         with self._lock:
             if not self.addresses:
-                module = llvm.parse_assembly(str(interpreter.build_module(host_triple(), HOST.native_calls)))
+                module = llvm.parse_assembly(interpreter.build_module(host_triple(), HOST.native_calls))
                 library = Library([host_machine().emit_object(module)], interpreter.ENTRY_POINTS)
                 library.keep_forever()
                 self.advance = _Advance(library.addresses["tw_advance"])
