@@ -161,3 +161,10 @@ def test_gradients():
         torch.autograd.grad(f(x), x) for f in (torch.compile(loss, backend="tilewright"), loss)
     )
     torch.testing.assert_close(actual, expected)
+
+
+def test_lerp_between_tensors_that_lie_differently():
+    """PyTorch's decomposition then copies its result to other strides."""
+    start, end = torch.randn(2, 3, 4), torch.randn(4, 2, 3).permute(1, 2, 0)
+    functions = {"lerp": lambda x, y: x.lerp(y, 0.3), "other way": lambda x, y: y.lerp(x, 0.3)}
+    assert_like_eager(functions, start, end, atol=1e-6)

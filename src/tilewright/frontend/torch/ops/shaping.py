@@ -19,6 +19,9 @@ def identity(x: Tensor) -> Tensor:
     return x
 
 
+aten_op("prims.copy_strided", linear=[0])(lambda x, strides: x)
+
+
 @aten_op("view", "_unsafe_view", "view_copy", "_reshape_copy", linear=[0])
 @aten_op("squeeze", "squeeze.dim", "squeeze.dims", linear=[0])
 def view(x: Tensor, how: Any = None, *, node: Node) -> Tensor:
