@@ -1,25 +1,43 @@
 """Random models. docs/testing.md says how to run more of them, and how to replay one."""
 
-import itertools
 import os
 import time
 import traceback
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from random import Random
 
 import pytest
 from support.graphs import compiled, random
 from support.guard_pages import guarded_model, in_child
 from support.properties import FAR_SEEDS, check_arena, check_far_size, check_graph, check_onnx
+from support.random_decoders import check_decoder
+from support.random_fused import FUSED
 from support.random_indices import check_indices
+from support.random_onnx import STANDARD
+from support.random_quantised import NARROWED, QUANTISED
+from support.random_torch import check_torch
 from support.sampling import is_turn
 
 from tilewright.ir.composites import matmul
 
-CHECKS = {"graph": check_graph, "onnx": check_onnx, "indices": check_indices, "size": check_far_size}
-SIZES = [seed for seed in range(FAR_SEEDS) if is_turn(seed, 5)]
-QUICK = {"graph": range(44), "onnx": range(26), "indices": range(16), "size": SIZES}
+CHECKS = {
+    "graph": check_graph,
+    "size": check_far_size,
+    "indices": check_indices,
+    **{each.name: partial(check_onnx, each) for each in (STANDARD, FUSED, QUANTISED, NARROWED)},
+    "decoder": check_decoder,
+    "torch": check_torch,
+}
+QUICK = {
+    "graph": range(14),
+    "size": [seed for seed in range(FAR_SEEDS) if is_turn(seed, 44)],
+    "indices": range(8),
+    **dict.fromkeys(["onnx", "fused", "quantised", "narrowed"], range(3)),
+    "decoder": [0],
+    "torch": [1, 3],
+}
 SECONDS = float(os.environ.get("TILEWRIGHT_PROPERTY_SECONDS") or 0)
 SEED = os.environ.get("TILEWRIGHT_SEED")
 
@@ -27,19 +45,22 @@ if SECONDS:
 
     @pytest.mark.timeout(SECONDS + 600)
     def test_seeds_until_the_time_is_up():
+        """Each kind gets an equal share of it."""
         first, end = int(SEED or time.time() * 1000), time.monotonic() + SECONDS
-        tried, failed = Counter(), []
-        for seed, (kind, check) in (
-            (seed, each) for seed in itertools.count(first) for each in CHECKS.items()
-        ):
-            if time.monotonic() > end:
-                break
-            tried[kind] += 1
+        tried, spent, failed = Counter(), dict.fromkeys(CHECKS, 0), []
+        while (start := time.monotonic()) < end and spent:
+            kind = min(spent, key=spent.get)
+            seed = first + tried[kind]
             try:
-                check(seed)
+                CHECKS[kind](seed)
+            except pytest.skip.Exception:
+                del spent[kind]
+                continue
             except Exception:
                 print(f"FAILED {kind} {seed}", traceback.format_exc(), sep="\n", flush=True)
                 failed.append(f"{kind} {seed}")
+            tried[kind] += 1
+            spent[kind] += time.monotonic() - start
         print(f"from seed {first}: {dict(tried)}")
         assert not failed
 

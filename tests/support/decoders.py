@@ -33,6 +33,16 @@ GPT2 = {
     "n_inner": 96,
 }
 ARCHITECTURES = {"mistral": "llama", "gemma3_text": "gemma3"}
+SCALES = {
+    "Q2_K": [80, 82],
+    "Q3_K": [108],
+    "Q4_K": [0, 2],
+    "Q5_K": [0, 2],
+    "Q6_K": [208],
+    "IQ4_NL": [0],
+    "IQ4_XS": [0],
+}
+"""Where the f16 scales lie in the blocks that the gguf package reads, but does not write."""
 
 
 def config_of(kind, **settings):
@@ -123,14 +133,14 @@ def gguf_keys(config):
     return keys | dict(zip(names.split(), [*sizes, VOCABULARY], strict=True))
 
 
-def gguf_tensors(config):
+def gguf_tensors(config, weights=None):
     """What llama.cpp's converter makes of the weights."""
     import gguf
 
     kind, tensors = config["model_type"], {}
     architecture = {name: key for key, name in gguf.MODEL_ARCH_NAMES.items()}[ARCHITECTURES.get(kind, kind)]
-    names = gguf.get_tensor_name_map(architecture, config.get("num_hidden_layers", 2))
-    for name, x in weights_of(config).items():
+    names = gguf.get_tensor_name_map(architecture, config.get("num_hidden_layers") or config["n_layer"])
+    for name, x in (weights or weights_of(config)).items():
         if kind in ("llama", "mistral") and ("q_proj" in name or "k_proj" in name):
             x = x.reshape(-1, 2, _head_size(config) // 2, *x.shape[1:]).swapaxes(1, 2).reshape(x.shape)
         if kind == "gemma3_text" and name.endswith("norm.weight"):
@@ -139,6 +149,20 @@ def gguf_tensors(config):
             x.T if ".c_" in name else x
         )
     return tensors
+
+
+def quantised(x, format, random):
+    """The bytes of a matrix, or random ones of its shape and spread."""
+    import gguf
+
+    if format.name not in SCALES:
+        return gguf.quantize(x, format)
+    elements, size = gguf.GGML_QUANT_SIZES[format]
+    blocks = random.integers(0, 256, (x.size // elements, size), np.uint8)
+    halves, places = blocks.view(np.float16), np.array(SCALES[format.name]) // 2
+    halves[:, places] = random.uniform(0.5, 1, (len(blocks), len(places)))
+    halves[:, places] *= np.float16(x.std() / gguf.dequantize(blocks, format).std())
+    return blocks.reshape(len(x), -1)
 
 
 def write_gguf(path, config, keys=None, tensors=None, **options):

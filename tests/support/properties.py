@@ -1,12 +1,13 @@
 """What must hold for every random model. A seed decides the model, its inputs and the target."""
 
 import itertools
-from contextlib import contextmanager
+import platform
 from functools import cache, partial
 from random import Random
 from unittest import mock
 
 import numpy as np
+import pytest
 from support import random_layers as layers
 from support.far_sizes import ROLES, far_case
 from support.graphs import (
@@ -20,6 +21,7 @@ from support.graphs import (
 )
 from support.guard_pages import guarded_model, in_child
 from support.onnx_models import assert_close
+from support.processors import EMULATED, target_for
 from support.random_graphs import any_graph, is_exact, long_rows
 from support.random_onnx import RandomModel
 
@@ -50,7 +52,9 @@ FAMILIES = {
     layers.hopper_product: 1.2,
     layers.hopper_attention: 0.5,
 }
-TARGETS = {"cpu": 10, "cpu:x86-64-v3": 6, "cuda:sm_80": 3, HOPPER: 1, "vulkan": 0.2, "rocm": 1}
+OLD_X86 = ["cpu:x86-64", "cpu:x86-64-v2", "cpu:sandybridge"]
+CPUS = {"cpu": 7, "cpu:x86-64-v3": 3} | dict.fromkeys([*OLD_X86, *EMULATED], 0.7)
+TARGETS = CPUS | {"cuda:sm_80": 3, HOPPER: 1, "vulkan": 0.2, "rocm": 1}
 FAR_TARGETS = ["cpu", "cuda:sm_80", HOPPER, "vulkan"]
 FAR_SEEDS = len(ROLES) * 2 * len(FAR_TARGETS)
 ROUNDING = {DType.f64: 2**-50, DType.f32: 2**-21, DType.f16: 2**-10, DType.bf16: 2**-7}
@@ -61,21 +65,41 @@ def _weighted(chance, options):
     return chance.choices(list(options), options.values())[0]
 
 
-def draw_target(chance):
+def draw_target(chance, patches, options=TARGETS):
     """The draw is the same on every machine. One that cannot run the target takes the CPU."""
-    target = _weighted(chance, TARGETS)
-    runs_here = target in (*CPU_TARGETS, *GPU_TARGETS, HOPPER)
-    return target if runs_here else "cpu"
+    target, is_x86 = _weighted(chance, options), platform.machine() == "x86_64"
+    runs_here = target in (*CPU_TARGETS, *GPU_TARGETS, HOPPER, *EMULATED, *OLD_X86 * is_x86)
+    return target_for(target, patches) if runs_here else "cpu"
 
 
-def check_graph(seed):
+def patching(check):
+    """The check is also given a `MonkeyPatch` that lasts for its seed, and that holds its estimate."""
+
+    def checked(*arguments):
+        symbolic.estimate.cache_clear()
+        try:
+            with pytest.MonkeyPatch.context() as patches:
+                check(*arguments, patches)
+        finally:
+            symbolic.estimate.cache_clear()
+
+    return checked
+
+
+def draw_estimate(chance, patches):
+    """With a very small or a very large guess, sizes that are cheap to run lie far from it."""
+    patches.setattr(symbolic, "TYPICAL_SIZE", chance.choice([symbolic.TYPICAL_SIZE] * 2 + [1, 2, 1 << 14]))
+
+
+@patching
+def check_graph(seed, patches):
     chance = Random(f"graph {seed}")
-    family, target = _weighted(chance, FAMILIES), draw_target(chance)
+    family, target = _weighted(chance, FAMILIES), draw_target(chance, patches)
     wants_boxes = family in (layers.hopper_product, layers.hopper_attention)
     case, target = family(chance), HOPPER if wants_boxes else target
     print(f"graph {seed}: {family.__name__} for {target}, {case.precision=}, {case.runs}", flush=True)
-    with _any_estimate(seed):
-        _check_case(case, seed, chance, target, wants_boxes)
+    draw_estimate(chance, patches)
+    _check_case(case, seed, chance, target, wants_boxes)
 
 
 def check_far_size(seed):
@@ -119,12 +143,14 @@ def _check_case(case, seed, chance, target, wants_boxes):
     check_everywhere(program, target, check)
 
 
-def check_onnx(seed):
-    chance = Random(f"onnx {seed}")
-    target, source = draw_target(chance), RandomModel(chance)
-    print(f"onnx {seed}: {' '.join(node.op_type for node in source.nodes)} for {target}", flush=True)
-    with _any_estimate(seed):
-        program = compile_source(source.proto, Settings(target))
+@patching
+def check_onnx(recipe, seed, patches):
+    chance = Random(f"{recipe.name} {seed}")
+    target, source = draw_target(chance, patches), RandomModel(chance, recipe)
+    ops = " ".join(node.op_type for node in source.nodes)
+    print(f"{recipe.name} {seed}: {ops} for {target}, {source.precision=}", flush=True)
+    draw_estimate(chance, patches)
+    program = compile_source(source.proto, Settings(target, precision=source.precision))
     check_arena(program, chance)
 
     def check(model):
@@ -208,18 +234,6 @@ def _with_noise(generator, precision, primitive, operands, symbols):
         dtype = {"f16": DType.f16, "tf32": DType.f16, "bf16": DType.bf16}.get(precision, dtype)
     noise = np.where(np.isfinite(size), size, 0) * generator.uniform(-1, 1, result.shape) * ROUNDING[dtype]
     return np.asarray(wide + noise, result.dtype)
-
-
-@contextmanager
-def _any_estimate(seed):
-    """With a very small or a very large guess, sizes that are cheap to run lie far from it."""
-    typical = Random(f"estimate {seed}").choice([symbolic.TYPICAL_SIZE] * 2 + [1, 2, 1 << 14])
-    symbolic.estimate.cache_clear()
-    try:
-        with mock.patch.object(symbolic, "TYPICAL_SIZE", typical):
-            yield
-    finally:
-        symbolic.estimate.cache_clear()
 
 
 def _tuned(given, chance, share):

@@ -8,39 +8,18 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
 from safetensors.numpy import save_file
-from support.decoders import config_of, gguf_tensors, ids_of, weights_of, write_folder, write_gguf
+from support.decoders import config_of, gguf_tensors, ids_of, quantised, weights_of, write_folder, write_gguf
 
 import tilewright as tw
 
 LLAMA = config_of("llama", num_hidden_layers=1)
 WIDE = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 1}
-SCALES = {
-    "Q2_K": [80, 82],
-    "Q3_K": [108],
-    "Q4_K": [0, 2],
-    "Q5_K": [0, 2],
-    "Q6_K": [208],
-    "IQ4_NL": [0],
-    "IQ4_XS": [0],
-}
-"""Where the f16 scales lie in the blocks that the gguf package reads, but does not write."""
 
 
 def logits_of(source, **options):
     """Of two steps. With pinned sizes there are fewer kernels to compile."""
     session = tw.compile(source, shapes={"batch": 2, "n": 3}, **options).session()
     return np.stack([session(ids)[0] for ids in np.split(ids_of(2, 6), 2, 1)])
-
-
-def quantised(x, format, random):
-    if format.name not in SCALES:
-        return gguf.quantize(x, format)
-    elements, size = gguf.GGML_QUANT_SIZES[format]
-    blocks = random.integers(0, 256, (x.size // elements, size), np.uint8)
-    halves, places = blocks.view(np.float16), np.array(SCALES[format.name]) // 2
-    halves[:, places] = random.uniform(0.5, 1, (len(blocks), len(places)))
-    halves[:, places] *= np.float16(x.std() / gguf.dequantize(blocks, format).std())
-    return blocks.reshape(len(x), -1)
 
 
 @pytest.mark.parametrize(
