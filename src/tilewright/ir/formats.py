@@ -1,4 +1,4 @@
-"""The ways in which a matrix is stored in a few bits for each element. A new one is a row."""
+"""How kernels find a matrix of a few bits for each element. Every file's format is turned into this."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

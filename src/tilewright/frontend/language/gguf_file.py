@@ -20,6 +20,7 @@ from tilewright.frontend.language.architecture import (
 from tilewright.frontend.language.keys import Keys
 from tilewright.frontend.language.rotary import Rotary, yarn_magnitude
 from tilewright.frontend.language.stored import FLOATS, Stored, Tensors, in_file
+from tilewright.ir.composites.gguf import LAYOUTS
 from tilewright.ir.primitives import check
 
 FAMILIES = {"llama": LLAMA, "qwen2": LLAMA, "qwen3": QWEN3, "gemma3": GEMMA3, "phi3": LLAMA, "gpt2": GPT2}
@@ -72,10 +73,14 @@ def read_gguf(path: Path) -> tuple[Architecture, Tensors]:
 
 
 def _stored(path: Path, entry: Entry) -> Stored:
+    name, shape = entry.name, entry.shape or (1,)
+    for format, layout in LAYOUTS.items():
+        if layout.number == entry.type:
+            length = shape[-1] // layout.elements * layout.bytes
+            return in_file(path, entry.offset, name, format, shape, length)
     require_text_extra("gguf")
     from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
-    name, shape = entry.name, entry.shape or (1,)
     try:
         type = GGMLQuantizationType(entry.type)
     except ValueError:

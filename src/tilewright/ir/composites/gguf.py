@@ -17,6 +17,7 @@ from tilewright.ir.tensor import Tensor, elementwise
 LATTICES = ("iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s")
 """Their codes each stand for several numbers, in tables of hundreds of rows."""
 
+SIGNS = np.array([-1, 1])
 NON_LINEAR = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113])
 DOUBLED_FP4 = np.array([sign * size for sign in (1, -1) for size in (0, 1, 2, 3, 4, 6, 8, 12)])
 
@@ -63,9 +64,13 @@ class Parts(NamedTuple):
 
 
 class Layout(NamedTuple):
+    number: int
+    """By which a file names it."""
     elements: int
     bytes: int
+    """Of a block."""
     bits: int
+    """Of a code."""
     parts: Callable[[Blocks], Parts]
     zero: int = 0
     book: Array | None = None
@@ -150,26 +155,26 @@ def _nvfp4(b: Blocks) -> Parts:
 
 
 LAYOUTS = {
-    "q4_0": Layout(32, 18, 4, lambda b: Parts(_nibbles(b, 2), [b.number(0)]), zero=8),
-    "q4_1": Layout(32, 20, 4, lambda b: Parts(_nibbles(b, 4), [b.number(0)], [b.number(2)])),
-    "q5_0": Layout(32, 22, 5, lambda b: Parts(_five_bits(b, 2), [b.number(0)]), zero=16),
-    "q5_1": Layout(32, 24, 5, lambda b: Parts(_five_bits(b, 4), [b.number(0)], [b.number(2)])),
-    "q8_0": Layout(32, 34, 8, partial(_signed_bytes, 2, 32, DType.f16), zero=128),
-    "q8_1": Layout(32, 36, 8, partial(_signed_bytes, 4, 32, DType.f16), zero=128),
-    "q2_k": Layout(256, 84, 2, _q2_k),
-    "q3_k": Layout(256, 110, 3, _q3_k, zero=4),
-    "q4_k": Layout(256, 144, 4, lambda b: _with_minima(b, b.fields(16, 128, 4, 32))),
-    "q5_k": Layout(256, 176, 5, _q5_k),
-    "q6_k": Layout(256, 210, 6, _q6_k, zero=32),
-    "q8_k": Layout(256, 292, 8, partial(_signed_bytes, 4, 256, DType.f32), zero=128),
-    "iq4_nl": Layout(32, 18, 4, lambda b: Parts(_nibbles(b, 2), [b.number(0)]), book=NON_LINEAR),
-    "iq4_xs": Layout(256, 136, 4, _iq4_xs, book=NON_LINEAR),
-    "tq1_0": Layout(256, 54, 2, _tq1_0, zero=1),
-    "tq2_0": Layout(256, 66, 2, lambda b: Parts(b.fields(0, 64, 2, 32), [b.number(64)]), zero=1),
-    "mxfp4": Layout(32, 17, 4, _mxfp4, book=DOUBLED_FP4),
-    "nvfp4": Layout(64, 36, 4, _nvfp4, book=DOUBLED_FP4),
-    "q1_0": Layout(128, 18, 1, lambda b: Parts(b.fields(2, 16, 1, 1), [b.number(0)]), book=np.array([-1, 1])),
-    "q2_0": Layout(64, 18, 2, lambda b: Parts(b.fields(2, 16, 2, 1), [b.number(0)]), zero=1),
+    "q4_0": Layout(2, 32, 18, 4, lambda b: Parts(_nibbles(b, 2), [b.number(0)]), zero=8),
+    "q4_1": Layout(3, 32, 20, 4, lambda b: Parts(_nibbles(b, 4), [b.number(0)], [b.number(2)])),
+    "q5_0": Layout(6, 32, 22, 5, lambda b: Parts(_five_bits(b, 2), [b.number(0)]), zero=16),
+    "q5_1": Layout(7, 32, 24, 5, lambda b: Parts(_five_bits(b, 4), [b.number(0)], [b.number(2)])),
+    "q8_0": Layout(8, 32, 34, 8, partial(_signed_bytes, 2, 32, DType.f16), zero=128),
+    "q8_1": Layout(9, 32, 36, 8, partial(_signed_bytes, 4, 32, DType.f16), zero=128),
+    "q2_k": Layout(10, 256, 84, 2, _q2_k),
+    "q3_k": Layout(11, 256, 110, 3, _q3_k, zero=4),
+    "q4_k": Layout(12, 256, 144, 4, lambda b: _with_minima(b, b.fields(16, 128, 4, 32))),
+    "q5_k": Layout(13, 256, 176, 5, _q5_k),
+    "q6_k": Layout(14, 256, 210, 6, _q6_k, zero=32),
+    "q8_k": Layout(15, 256, 292, 8, partial(_signed_bytes, 4, 256, DType.f32), zero=128),
+    "iq4_nl": Layout(20, 32, 18, 4, lambda b: Parts(_nibbles(b, 2), [b.number(0)]), book=NON_LINEAR),
+    "iq4_xs": Layout(23, 256, 136, 4, _iq4_xs, book=NON_LINEAR),
+    "tq1_0": Layout(34, 256, 54, 2, _tq1_0, zero=1),
+    "tq2_0": Layout(35, 256, 66, 2, lambda b: Parts(b.fields(0, 64, 2, 32), [b.number(64)]), zero=1),
+    "mxfp4": Layout(39, 32, 17, 4, _mxfp4, book=DOUBLED_FP4),
+    "nvfp4": Layout(40, 64, 36, 4, _nvfp4, book=DOUBLED_FP4),
+    "q1_0": Layout(41, 128, 18, 1, lambda b: Parts(b.fields(2, 16, 1, 1), [b.number(0)]), book=SIGNS),
+    "q2_0": Layout(42, 64, 18, 2, lambda b: Parts(b.fields(2, 16, 2, 1), [b.number(0)]), zero=1),
 }
 
 
