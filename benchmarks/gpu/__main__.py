@@ -30,7 +30,7 @@ from isolate import run_jobs  # noqa: E402
 from places import place_for  # noqa: E402
 from report import Report, row, tests_lines  # noqa: E402
 
-from tilewright.base.cores import usable_cores  # noqa: E402
+from tilewright.processes.cores import usable_cores  # noqa: E402
 from tilewright.runtime.drivers import find_driver  # noqa: E402
 
 TESTS_SHARE, SANITIZER_SHARE = 0.25, 0.12

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tilewright.base.cache_folder import cache_folder
 from tilewright.base.errors import Error
 from tilewright.files.atomic_file import replacing
+from tilewright.files.cache_folder import cache_folder
 from tilewright.runtime import hal
 from tilewright.runtime.drivers import open_device
 from tilewright.runtime.drivers.cpu.processor import host_machine, host_triple

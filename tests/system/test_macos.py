@@ -39,7 +39,7 @@ def mac(monkeypatch):
 
     system = MacOS()
     system.number = lambda name: M1.get(name, 0)
-    for module in ("runtime.drivers.cpu.processor", "base.cores", "targets.cpu"):
+    for module in ("runtime.drivers.cpu.processor", "processes.cores", "targets.cpu"):
         monkeypatch.setattr(f"tilewright.{module}.HOST", system)
     monkeypatch.setattr(llvm, "get_process_triple", lambda: "arm64-apple-darwin24.1.0")
     monkeypatch.setattr(llvm, "get_host_cpu_name", lambda: "apple-m1")
@@ -80,7 +80,7 @@ def test_no_code_uses_x18_and_a_model_that_may_is_refused(mac):
 
 def test_the_pool_links_in_large_pages_with_posix_functions_alone(mac, monkeypatch):
     text, wanted = interpreter.build_module(ARM, mac.native_calls), set()
-    assert re.search(r'call i64 @clock_gettime\(i64 8,', text)
+    assert re.search(r"call i64 @clock_gettime\(i64 8,", text)
     monkeypatch.setattr(mmap, "PAGESIZE", 16 << 10)
     block = Block([processor.host_machine().emit_object(llvm.parse_assembly(text))])
     block.linked(1 << 36, lambda name: wanted.add(name) or 1 << 40)

@@ -1,11 +1,11 @@
 """Where each constant of a program lies in its one block of weights."""
 
-from tilewright.base.cores import map_on_cores
 from tilewright.base.dtypes import Array
 from tilewright.base.panels import Panels
 from tilewright.base.symbolic import evaluate, round_up
 from tilewright.ir.dialects import hal
 from tilewright.ir.primitives import Constant
+from tilewright.processes.cores import map_on_cores
 from tilewright.runtime.memory import allocate
 from tilewright.runtime.program import ALIGNMENT, Part
 from tilewright.system.huge_pages import populate

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from tilewright.base.cache_folder import (
+from tilewright.files.cache_folder import (
     BLOCK_BYTES,
     PREFIX,
     cache_folder,

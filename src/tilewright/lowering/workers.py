@@ -7,7 +7,7 @@ raised where it would be without them.
 from collections.abc import Callable, Sequence
 from typing import Self
 
-from tilewright.base.cores import usable_cores
+from tilewright.processes.cores import usable_cores
 from tilewright.processes.pool import Pool
 
 MOST_WORKERS = 7

@@ -9,10 +9,10 @@ from typing import BinaryIO
 
 import xxhash
 
-from tilewright.base.cores import map_on_cores
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.files.atomic_file import replacing, write_behind
+from tilewright.processes.cores import map_on_cores
 from tilewright.runtime import manifest, memory
 from tilewright.runtime.program import Program
 from tilewright.runtime.variants import for_this_machine

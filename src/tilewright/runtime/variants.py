@@ -9,9 +9,9 @@ from typing import TypeAlias
 
 import xxhash
 
-from tilewright.base.cores import map_on_cores
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
+from tilewright.processes.cores import map_on_cores
 from tilewright.runtime import memory
 from tilewright.runtime.drivers.cpu.processor import check_runs_here
 from tilewright.runtime.program import ALIGNMENT, Part, Program, Variant

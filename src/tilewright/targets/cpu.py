@@ -10,7 +10,6 @@ from typing import Any
 import llvmlite.binding as llvm
 from xdsl.passes import ModulePass
 
-from tilewright.base.cores import usable_cores
 from tilewright.base.errors import Error
 from tilewright.ir.dialects import tile
 from tilewright.kernels.contraction import Contraction
@@ -21,6 +20,7 @@ from tilewright.kernels.cpu.prepare_dots import PrepareDots
 from tilewright.kernels.cpu.winograd_schedule import choose_winograd
 from tilewright.kernels.generators import Form
 from tilewright.kernels.knobs import Knobs
+from tilewright.processes.cores import usable_cores
 from tilewright.runtime.drivers.cpu.processor import host_features, host_triple
 from tilewright.runtime.program import Binary
 from tilewright.system import HOST

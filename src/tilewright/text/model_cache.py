@@ -10,15 +10,15 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from tilewright.base.cache_folder import (
+from tilewright.base.errors import Error
+from tilewright.files.cache_folder import (
     PREFIX,
     cache_folder,
     compiler_version,
     evict,
     make_private,
 )
-from tilewright.base.cores import usable_cores
-from tilewright.base.errors import Error
+from tilewright.processes.cores import usable_cores
 from tilewright.runtime import twm
 from tilewright.runtime.drivers.cpu.processor import host_features
 from tilewright.runtime.program import Program

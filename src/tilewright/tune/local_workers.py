@@ -8,7 +8,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 from typing import Any
 
-from tilewright.base.cores import usable_cores
+from tilewright.processes.cores import usable_cores
 from tilewright.processes.pool import Pool, WorkerError
 from tilewright.tune import measuring
 from tilewright.tune.workers import BUILD_SECONDS, MEASURE_SECONDS, Job, Knobs, Measurement

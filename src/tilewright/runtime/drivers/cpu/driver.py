@@ -6,8 +6,8 @@ from typing import cast
 
 import llvmlite.binding as llvm
 
-from tilewright.base.cores import usable_cores
 from tilewright.base.errors import Error
+from tilewright.processes.cores import usable_cores
 from tilewright.runtime import hal
 from tilewright.runtime.drivers.cpu.buffers import CpuBuffer, allocate
 from tilewright.runtime.drivers.cpu.host_code import HostCode, code_of
