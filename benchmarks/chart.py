@@ -23,9 +23,7 @@ def draw(report: dict) -> str:
 
     add("rect", width=WIDTH, height=height, rx=6, fill="white")
     add("text", "Median latency in f32, untuned: shorter is faster", x=MARGIN, y=24, font_weight="bold")
-    machine = (
-        f"{hardware['threads']} threads of {hardware['processor']}, {hardware['vector_bits']}-bit vectors"
-    )
+    machine = "{threads} threads of {processor}, {vector_bits}-bit vectors".format_map(report["hardware"])
     add("text", machine, x=MARGIN, y=41, fill="#59636e")
     top = 54
     for row in report["cases"]:
