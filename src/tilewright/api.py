@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tilewright.files.checkpoints import is_language_model
 from tilewright.lowering.workers import Workers
+from tilewright.overwriting import guarding
 from tilewright.processes.collector import rare_collections
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import Program
@@ -62,7 +63,7 @@ def compile(
         tuning=read_winners(tuning),
         state=state or {},
     )
-    return compile_model(source, settings, threads, example_inputs)
+    return guarding(compile_model(source, settings, threads, example_inputs), source, tuning)
 
 
 @rare_collections()

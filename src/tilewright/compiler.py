@@ -64,11 +64,7 @@ def passes(settings: Settings, *phases: str) -> list[ModulePass]:
             SplitReductions(target.threads, target.multiprocessors),
             SpreadRows(target.multiprocessors) if target.multiprocessors else SplitLongRows(target.threads),
             MergeShortAxes(),
-            *(
-                []
-                if precision is None
-                else [LowerPrecision(str(precision).strip().lower(), target.wants_small_pairs)]
-            ),
+            *([] if precision is None else [LowerPrecision(precision, target.wants_small_pairs)]),
             *target.layout_passes,
             Simplify(),
             SplitKeys(),

@@ -26,3 +26,7 @@ class Settings:
     """The knobs for each tuned kernel, by its key."""
     state: Mapping[str, str] = field(default_factory=dict)
     """Which outputs feed which inputs, by name."""
+
+    def __post_init__(self) -> None:
+        if self.precision is not None:
+            object.__setattr__(self, "precision", str(self.precision).strip().lower())

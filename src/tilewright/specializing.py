@@ -10,8 +10,6 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.base.errors import Error
-from tilewright.base.signature import TensorType
-from tilewright.base.symbolic import variables
 from tilewright.compiler import compile_module
 from tilewright.frontend.sources import OnnxSource
 from tilewright.frontend.specialization import NeedsValuesError
@@ -37,7 +35,7 @@ def model_of(source: Any, settings: Settings, threads: int | None, workers: Work
     except NeedsValuesError as reason:
         if settings.state or not isinstance(source, OnnxSource):
             raise
-        model: Model = SpecializingModel(source := source.kept(), reason, settings, threads)
+        model = Specializations(source := source.kept(), reason, settings, threads).new_owner()
     else:
         model = Model(compile_module(module, settings, workers), settings.device, threads)
     if isinstance(source, OnnxSource) and not source.given and not settings.state:
@@ -74,39 +72,31 @@ class _Overrides:
         return variant._drawing_from(owner._keys)
 
 
-class SpecializingModel(Model):
+class Specializations:
+    """A program for each value of the inputs and sizes that decide a model's structure, such as a rank.
+
+    It takes no lock, which `fork` could strand: first calls that race each compile, and one is kept.
+    """
+
     def __init__(
         self, source: OnnxSource, reason: NeedsValuesError, settings: Settings, threads: int | None
     ) -> None:
-        signature = source.signature(settings.shapes)
-        settings = replace(settings, shapes=copy.deepcopy(dict(settings.shapes)))
-        empty = compile_module(GraphBuilder().finish([], []), settings)
-        super().__init__(replace(empty, inputs=signature.inputs), settings.device, threads)
-        self.outputs = tuple(TensorInfo(*output) for output in signature.outputs)
-        self._output_names = tuple(info.name for info in self.outputs)
-        self._variants: _Variants = _Variants(source, signature.inputs, reason, settings, threads)
-
-    def graph_for(self, inputs: Mapping[str, Any]) -> ModuleOp:
-        return self._variants.fitted(self, self._variants.graph, (), inputs)
-
-
-class _Variants:
-    """It takes no lock, which `fork` could strand: first calls that race each compile, and one is kept."""
-
-    def __init__(
-        self,
-        source: OnnxSource,
-        inputs: Mapping[str, TensorType],
-        reason: NeedsValuesError,
-        settings: Settings,
-        threads: int | None,
-    ) -> None:
-        self.reason, self._inputs = str(reason), inputs
-        self._symbols = {each.name for type in inputs.values() for each in variables(*type.shape)}
+        self._source, self._settings, self._threads = source, copy.deepcopy(settings), threads
+        self.reason, self._signature = str(reason), source.signature(settings.shapes)
         self._fixed = self._with_needs((frozenset(), frozenset()), reason)
-        self.graph = partial(_graph, source, settings)
-        self._compile = partial(_compile, self.graph, settings, threads)
+        self._compile = partial(_compile, source, self._settings, threads)
         self._variant = lru_cache(CACHED_VARIANTS)(self._compile)
+
+    def new_owner(self) -> Model:
+        """It has the declared signature and an empty program, and hands each call to a variant."""
+        empty = compile_module(GraphBuilder().finish([], []), self._settings)
+        owner = Model(replace(empty, inputs=self._signature.inputs), self._settings.device, self._threads)
+        owner.outputs = tuple(TensorInfo(*output) for output in self._signature.outputs)
+        owner._variants = self
+        return owner
+
+    def graph_for(self, owner: Model, inputs: Mapping[str, Any]) -> ModuleOp:
+        return self._fitted(owner, partial(_graph, self._source, self._settings), (), inputs)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_variant": None}
@@ -116,17 +106,17 @@ class _Variants:
         self._variant = lru_cache(CACHED_VARIANTS)(self._compile)
 
     def model_for(self, owner: Model, positional: Sequence[Any], named: Mapping[str, Any]) -> Model:
-        variant = self.fitted(owner, self._variant, positional, named)
+        variant = self._fitted(owner, self._variant, positional, named)
         return variant._drawing_from(owner._keys) if variant.program.is_random else variant
 
-    def fitted(
+    def _fitted(
         self,
         owner: Model,
         make: Callable[[_Sizes, tuple[_Value, ...]], T],
         positional: Sequence[Any],
         named: Mapping[str, Any],
     ) -> T:
-        names, device = self._inputs, open_device(owner._device, owner._threads)
+        names, device = self._signature.inputs, open_device(owner._device, owner._threads)
         given = order_inputs(names, positional, named)
         arrays = dict(zip(names, owner._caller.arrays(device, given), strict=True))
         sizes = bind_symbols(owner.program, [array.shape for array in arrays.values()]).symbols
@@ -142,9 +132,9 @@ class _Variants:
         self, fixed: tuple[frozenset[str], frozenset[str]], reason: NeedsValuesError
     ) -> tuple[frozenset[str], frozenset[str]]:
         """The inputs and symbols to fix. A front end names them one op at a time."""
-        inputs = fixed[0].union(reason.inputs)
-        theirs = variables(*(size for name in inputs for size in self._inputs[name].shape))
-        symbols = fixed[1].union(self._symbols.intersection(reason.symbols), (each.name for each in theirs))
+        types, inputs = self._signature.inputs, fixed[0].union(reason.inputs)
+        known = {name for type in types.values() for name in type.symbols}
+        symbols = fixed[1].union(known.intersection(reason.symbols), *(types[n].symbols for n in inputs))
         if (inputs, symbols) == fixed:
             raise Error(str(reason)) from None
         return inputs, symbols
@@ -163,12 +153,8 @@ def _graph(source: OnnxSource, settings: Settings, sizes: _Sizes, values: tuple[
 
 
 def _compile(
-    graph: Callable[[_Sizes, tuple[_Value, ...]], ModuleOp],
-    settings: Settings,
-    threads: int | None,
-    sizes: _Sizes,
-    values: tuple[_Value, ...],
+    source: OnnxSource, settings: Settings, threads: int | None, sizes: _Sizes, values: tuple[_Value, ...]
 ) -> Model:
-    model = Model(compile_module(graph(sizes, values), settings), settings.device, threads)
+    model = Model(compile_module(_graph(source, settings, sizes, values), settings), settings.device, threads)
     model._loaded()  # Now, so that those who draw their own random numbers share one instance.
     return model

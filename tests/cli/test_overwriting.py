@@ -1,4 +1,5 @@
 import os
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from onnx import helper, numpy_helper
 from support.onnx_models import make_model, node, random
 
+import tilewright as tw
 from tilewright.tune.database import Database
 
 READS = "is a file that this command reads"
@@ -61,3 +63,22 @@ def test_the_files_of_a_folder(cli, refused):
     os.link("m.weights", "dump/00-import.mlir")
     assert READS in refused("compile", "m.onnx", "-o", "m.twm", "--dump", "dump")
     assert [cli("compile", "m.onnx", "-o", "m.twm", "--dump", ".").status for _ in range(2)] == [0, 0]
+
+
+def test_saving_from_python_spares_what_the_model_was_made_from(cli):
+    save("w.bin")
+    Database("tuning.db").close()
+    os.symlink("w.bin", "soft")
+    before = {name: Path(name).read_bytes() for name in ("m.onnx", "w.bin", "soft", "tuning.db")}
+    model = tw.compile("m.onnx", tuning="tuning.db")
+    os.mkdir("inner")
+    os.chdir("inner")
+    for each in (model, pickle.loads(pickle.dumps(model))):
+        for name, data in before.items():
+            with pytest.raises(tw.Error, match="compiling this model reads"):
+                each.save(f"../{name}")
+            assert Path("..", name).read_bytes() == data
+    os.remove("../m.onnx")
+    for _ in range(2):
+        model.save("../m.onnx")
+    assert tw.load("../m.onnx").outputs == model.outputs

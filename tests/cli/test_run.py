@@ -100,3 +100,14 @@ def test_refusals(refused, compiled, options, message):
     np.save("objects.npy", np.array([None]))
     Path("cut.npz").write_bytes(Path("other.npz").read_bytes()[:100])
     assert message in refused("run", compiled, *options)
+
+
+def test_labels_of_a_model_that_is_compiled_when_it_is_called(cli):
+    labels = {"classlabels_strings": ["low", "high"], "coefficients": [-1.0, 1.0], "intercepts": [0.0, 0.0]}
+    classifier = node("LinearClassifier", "sums", "label scores", domain="ai.onnx.ml", **labels)
+    inputs = {"x": np.ones((1, 3), np.float32), "axes": np.array([1], np.int64)}
+    model = make_model([node("ReduceSum", "x axes", "sums"), classifier], inputs, outputs=["label"])
+    model.opset_import.add(domain="ai.onnx.ml", version=1)
+    onnx.save(model, "m.onnx")
+    result = cli("run", "m.onnx", "--input", "1x3xf32=1", "--input", "1xi64=1")
+    assert result.status == 0 and result.out.startswith("label=1x") and result.out.endswith("=1\n")

@@ -154,6 +154,11 @@ def test_a_saved_generator_is_a_model_too(llm, saved, tmp_path):
         tw.Generator(saved, precision="w8")
 
 
+def test_saving_spares_the_folder(llm, folder):
+    with pytest.raises(tw.Error, match="compiling this model reads"):
+        llm.save(folder / "model.safetensors")
+
+
 def test_a_second_start_compiles_nothing_until_a_file_changes(llm, folder, tmp_path, monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_CACHE", str(tmp_path / "cache"))
     copy, wanted = shutil.copytree(folder, tmp_path / "model"), llm.generate(CHAT, max_tokens=9)

@@ -1,7 +1,7 @@
 """The one exception that users need to catch."""
 
-USER_ERROR = 2
-"""The exit status of a command that ends in one."""
+COMPARISON_FAILED, USER_ERROR = 1, 2
+"""The exit statuses of a command that finds a difference, and of one that ends in an `Error`."""
 
 
 class Error(Exception):

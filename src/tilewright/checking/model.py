@@ -56,9 +56,10 @@ class ModelChecker:
 
     def __init__(self, module: ModuleOp, settings: Settings, threads: int | None, judge: Judge) -> None:
         (model,) = ops_of(module, ModelOp)
+        # The interpreter takes and gives every stored tensor, even those that `run` hides.
         model.record = replace(model.record, boundary=Boundary())
         self._module, self._threads, self._judge = module, threads, judge
-        self._precision = settings.precision and settings.precision.strip().lower()
+        self._precision = settings.precision
         self._settings, self._kernels = replace(settings, seed=SEED), KernelChecker(judge, self._precision)
         self.program = compile_module(module.clone(), self._settings, None, self._kernels.after_pass)
 

@@ -4,22 +4,19 @@ from dataclasses import asdict
 from typing import Annotated
 
 from tilewright.cli import options
-from tilewright.cli.inputs import gather_inputs
-from tilewright.cli.loading import is_compiled, open_model, read_tuning
+from tilewright.cli.loading import open_model, prepare_call
 from tilewright.cli.options import Option
 from tilewright.cli.printing import report
 from tilewright.report.bench import benchmark
 from tilewright.report.sampling import check_seconds
 from tilewright.report.text import spell_bytes, spell_time
-from tilewright.runtime.model import specialized
 from tilewright.runtime.repetition import check_count
-from tilewright.settings import Settings
+from tilewright.runtime.twm import is_compiled
 
 
 def bench(
     path: options.SourceOrCompiled,
-    values: options.Input = None,
-    archive: options.Inputs = None,
+    how: options.Running,
     seconds: options.Seconds = 1.0,
     repeats: Annotated[
         int | None,
@@ -29,25 +26,13 @@ def bench(
             help="Issue each dispatch N times, with a barrier after each, and divide the times by N.",
         ),
     ] = None,
-    target: options.Target = None,
-    shape: options.Shape = None,
-    precision: options.Precision = None,
-    tuning: options.Tuning = None,
-    device: options.Device = None,
-    threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure the latency and the memory of a call."""
     check_seconds(seconds)
     if repeats is not None:
         check_count(repeats)
-    shapes, compiled = options.parse_shapes(shape), is_compiled(path)
-    settings = Settings(
-        shapes=shapes, precision=precision, device=device, repeats=repeats, tuning=read_tuning(path, tuning)
-    )
-    model = open_model(path, target, settings, threads)
-    inputs, seeded = gather_inputs(model.program, values, archive, shapes if compiled else {})
-    model = specialized(model, inputs)
+    model, inputs, seeded = prepare_call(open_model(path, how, repeats), path, how)
     result = benchmark(model, inputs, seconds, repeats or 1)
 
     repeated = f" (each issued {repeats} times; the times are divided by {repeats})" if repeats else ""
@@ -56,7 +41,7 @@ def bench(
         f"p90 {spell_time(result.p90_ms)}, over {result.runs} runs",
         f"dispatches   {result.dispatches}{repeated}",
         f"peak memory  {spell_bytes(result.peak_memory_bytes)} for the process"
-        f"{'' if compiled else ', compiling included'}",
+        f"{'' if is_compiled(path) else ', compiling included'}",
         f"buffers      weights {spell_bytes(result.weight_bytes)}, arena {spell_bytes(result.arena_bytes)}, "
         f"inputs {spell_bytes(result.input_bytes)}, outputs {spell_bytes(result.output_bytes)}",
     ]

@@ -6,18 +6,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from tilewright.base.errors import Error
+from tilewright.base.errors import COMPARISON_FAILED, Error
 from tilewright.cli import options
 from tilewright.cli.inputs import gather_inputs
 from tilewright.cli.loading import refuse_compiled
 from tilewright.cli.options import Option
 from tilewright.cli.printing import listed, report
-from tilewright.cli.run import COMPARISON_FAILED
 from tilewright.report.comparison import compare, compare_each
-from tilewright.settings import Settings
-from tilewright.tune.database import read_winners
 
 if TYPE_CHECKING:
+    from tilewright.checking.kernels import Judge
     from tilewright.checking.model import Cost, Verdict
 
 LISTED_LAYERS, LISTED_NODES = 10, 3
@@ -25,18 +23,11 @@ LISTED_LAYERS, LISTED_NODES = 10, 3
 
 def check(
     source: options.Source,
-    values: options.Input = None,
-    archive: options.Inputs = None,
+    how: options.Running,
     rtol: Annotated[
         float | None, Option("--rtol", metavar="R", help="Judge each element: it may differ by R of itself.")
     ] = None,
     atol: Annotated[float | None, Option("--atol", metavar="A", help="Judge each element: and by A.")] = None,
-    target: options.Target = None,
-    shape: options.Shape = None,
-    precision: options.Precision = None,
-    tuning: options.Tuning = None,
-    device: options.Device = None,
-    threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
     """Compare each kernel with the reference interpreter, and name the first node that differs.
@@ -46,9 +37,8 @@ def check(
     if not all(0 <= each < math.inf for each in (rtol or 0, atol or 0)):
         raise Error("--rtol and --atol must be numbers of 0 or more")
     refuse_compiled(source)
-    shapes = options.parse_shapes(shape)
-    settings = Settings(target or "cpu", shapes, precision, device, tuning=read_winners(tuning))
-    verdict, seeded = _checked(source, settings, threads, values, archive, rtol, atol)
+    judge = compare if rtol is atol is None else partial(compare_each, rtol=rtol or 0, atol=atol or 0)
+    verdict, seeded = _checked(source, how, judge)
     found = verdict.difference
     document = {
         "seeded_inputs": seeded,
@@ -64,31 +54,23 @@ def check(
         raise SystemExit(COMPARISON_FAILED)
 
 
-def _checked(
-    path: Path,
-    settings: Settings,
-    threads: int | None,
-    values: list[str] | None,
-    archive: Path | None,
-    rtol: float | None,
-    atol: float | None,
-) -> tuple["Verdict", bool]:
+def _checked(path: Path, how: options.Running, judge: "Judge") -> tuple["Verdict", bool]:
     from tilewright.checking.model import ModelChecker
     from tilewright.frontend.sources import OnnxSource, open_source
     from tilewright.frontend.specialization import NeedsValuesError
-    from tilewright.specializing import SpecializingModel
+    from tilewright.specializing import Specializations
 
-    judge = compare if rtol is atol is None else partial(compare_each, rtol=rtol or 0, atol=atol or 0)
-    source = open_source(path)
+    settings, source, threads = how.settings(), open_source(path), how.threads
     try:
         checker = ModelChecker(source.graph(settings.shapes, {}), settings, threads, judge)
     except NeedsValuesError as reason:
         if not isinstance(source, OnnxSource):
             raise
-        model = SpecializingModel(source, reason, settings, threads)
-        inputs, seeded = gather_inputs(model.program, values, archive, {})
-        return ModelChecker(model.graph_for(inputs), settings, threads, judge).check(inputs), seeded
-    inputs, seeded = gather_inputs(checker.program, values, archive, {})
+        variants = Specializations(source, reason, settings, threads)
+        inputs, seeded = gather_inputs((owner := variants.new_owner()).program, how, {})
+        checker = ModelChecker(variants.graph_for(owner, inputs), settings, threads, judge)
+    else:
+        inputs, seeded = gather_inputs(checker.program, how, {})
     return checker.check(inputs), seeded
 
 

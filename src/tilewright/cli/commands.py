@@ -3,7 +3,7 @@
 import inspect
 import sys
 from argparse import SUPPRESS, ArgumentParser
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from itertools import islice
@@ -26,10 +26,26 @@ class _Parser(ArgumentParser):
         echo(self.format_help(), end="")  # The inherited one hides a failure to write.
 
 
-def _declare(parser: ArgumentParser, command: Callable[..., None]) -> None:
-    """Each parameter is annotated with an `options.Option`."""
-    parser.set_defaults(command=command)
-    for name, parameter in inspect.signature(command, eval_str=True).parameters.items():
+def _parameters(function: Callable[..., Any]) -> Iterable[inspect.Parameter]:
+    """Each is annotated with an `options.Option`, or is a dataclass whose fields are."""
+    return inspect.signature(function, eval_str=True).parameters.values()
+
+
+def _call(function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+    return function(
+        *(
+            _call(each.annotation, values) if isinstance(each.annotation, type) else values[each.name]
+            for each in _parameters(function)
+        )
+    )
+
+
+def _declare(parser: ArgumentParser, function: Callable[..., Any]) -> None:
+    for parameter in _parameters(function):
+        if isinstance(parameter.annotation, type):
+            _declare(parser, parameter.annotation)
+            continue
+        name = parameter.name
         annotation, option = get_args(parameter.annotation)
         kind, is_required = next(iter(get_args(annotation)), annotation), parameter.default is parameter.empty
         how: dict[str, Any] = {"type": kind, "metavar": option.metavar, "default": parameter.default}
@@ -75,6 +91,7 @@ def run_command(arguments: Sequence[str]) -> None:
         command = getattr(import_module(f"tilewright.cli.{name}"), name)
         about = command.__doc__
         _declare(own := parsers.add_parser(name, help=about, description=about, allow_abbrev=False), command)
+        own.set_defaults(command=command)
     try:
         if not arguments:
             parser.exit(USER_ERROR, parser.format_help())
@@ -84,7 +101,7 @@ def run_command(arguments: Sequence[str]) -> None:
         values = vars(
             parser.parse_args(list(_joined(arguments, own)) if arguments[0] in COMMANDS else arguments[:1])
         )
-        values.pop("command")(**values)
+        _call(values["command"], values)
         sys.exit(0)
     except Error as error:
         reason = str(error)

@@ -5,21 +5,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
+from tilewright.api import compile_source
 from tilewright.base.errors import Error
 from tilewright.cli import options
-from tilewright.cli.loading import as_stored, compile_source
+from tilewright.cli.loading import as_stored, refuse_compiled
 from tilewright.cli.options import Option
-from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import note, report, signature_lines, tensor_record
 from tilewright.files.checkpoints import is_language_model, locate
+from tilewright.overwriting import refuse_overwriting
 from tilewright.runtime import twm
 from tilewright.runtime.model import Model
 from tilewright.runtime.program import Dispatch, walk
 from tilewright.runtime.variants import full_target
-from tilewright.settings import Settings
 from tilewright.system import huge_pages
 from tilewright.text.opening import read_vocabulary
-from tilewright.tune.database import read_winners
 
 DUMPED = ("[0-9][0-9]-*.mlir", "*.ll", "*.s", "*.ptx", "*.hsaco", "*.wgsl")
 """What --dump may write. The names of the kernels are not known before they are compiled."""
@@ -28,10 +27,7 @@ DUMPED = ("[0-9][0-9]-*.mlir", "*.ll", "*.s", "*.ptx", "*.hsaco", "*.wgsl")
 def compile(
     source: options.Source,
     output: Annotated[Path, Option("--output", "-o", metavar="OUT.twm", help="The file to write.")],
-    target: options.Target = None,
-    shape: options.Shape = None,
-    precision: options.Precision = None,
-    tuning: options.Tuning = None,
+    how: options.Compiling,
     state: options.State = None,
     no_unroll: Annotated[
         bool,
@@ -41,7 +37,6 @@ def compile(
         Path | None,
         Option("--dump", metavar="DIR", help="Also write the IR after each stage, and every kernel's code."),
     ] = None,
-    device: options.Device = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
@@ -50,20 +45,12 @@ def compile(
     if has_text := is_language_model(source):
         source = locate(source)
     listings = [path for pattern in DUMPED for path in dump.glob(pattern)] if dump else []
-    refuse_overwriting([output, *listings], source, tuning)
-    settings = Settings(
-        "cpu",
-        options.parse_shapes(shape),
-        precision,
-        device,
-        not no_unroll,
-        dump,
-        tuning=read_winners(tuning),
-        state=options.parse_state(state),
-    )
+    refuse_overwriting([output, *listings], source, how.tuning)
+    refuse_compiled(source)
+    settings = how.settings(unroll=not no_unroll, dump=dump, state=options.parse_state(state))
     try:
         with huge_pages.avoided():
-            program = compile_source(source, target, settings)
+            program = compile_source(source, settings)
     except OSError as failure:
         if dump and not failure.filename:  # A write to a full disk does not say which file it was for.
             failure.filename = str(dump)
@@ -73,7 +60,7 @@ def compile(
             program = replace(program, vocabulary=read_vocabulary(source))
         except Error as reason:
             note(f"the file will take only token ids: {reason}")
-    model = as_stored(Model(program, device, threads), device, threads)
+    model = as_stored(Model(program, how.device, threads), how.device, threads)
     twm.save(program, output, consume=True)
     seconds, size = time.perf_counter() - start, output.stat().st_size
 

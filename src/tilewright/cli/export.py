@@ -6,27 +6,21 @@ from typing import Annotated
 from tilewright.cli import options
 from tilewright.cli.loading import refuse_compiled
 from tilewright.cli.options import Option
-from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import report, signature_lines, tensor_record
 from tilewright.files.checkpoints import is_language_model
+from tilewright.overwriting import refuse_overwriting
 from tilewright.runtime.arguments import describe
-from tilewright.settings import Settings
-from tilewright.tune.database import read_winners
 
 
 def export(
     source: options.Source,
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write into.")],
+    how: options.Compiling,
     name: Annotated[
         str | None,
         Option("--name", metavar="NAME", help="For the files and C functions; by default the model file's."),
     ] = None,
-    target: options.Target = None,
-    shape: options.Shape = None,
-    precision: options.Precision = None,
-    tuning: options.Tuning = None,
     state: options.State = None,
-    device: options.Device = None,
     as_json: options.Json = False,
 ) -> None:
     """Write a model as a C library that needs no Python."""
@@ -36,15 +30,8 @@ def export(
     if name is None:  # The end of Qwen2.5-0.5B is no suffix.
         is_folder = is_language_model(source) and source.suffix.lower() != ".gguf"
         name = source.absolute().name if is_folder else source.stem
-    refuse_overwriting([output / each for each in file_names(library_name(name))], source, tuning)
-    settings = Settings(
-        target or "cpu",
-        options.parse_shapes(shape),
-        precision,
-        device,
-        tuning=read_winners(tuning),
-        state=options.parse_state(state),
-    )
+    refuse_overwriting([output / each for each in file_names(library_name(name))], source, how.tuning)
+    settings = how.settings(state=options.parse_state(state))
     model, files = export_model(source, settings, output, name)
     inputs, outputs = ([describe(*each) for each in side] for side in (model.inputs, model.outputs))
     document = {

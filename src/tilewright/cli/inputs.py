@@ -10,23 +10,22 @@ from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
 from tilewright.base.symbolic import Expr, Variable, evaluate, variables
 from tilewright.cli.array_files import read_npz, typed
-from tilewright.cli.options import ShapePins
+from tilewright.cli.options import Running
 from tilewright.cli.printing import listed, note, spell_type
 from tilewright.cli.values import allocate, parse_input
 from tilewright.runtime.arguments import order_inputs
 from tilewright.runtime.boundary import defaults_of
 from tilewright.runtime.program import Program
+from tilewright.settings import Shapes
 
 
-def gather_inputs(
-    program: Program, texts: Sequence[str] | None, archive: Path | None, shapes: ShapePins
-) -> tuple[dict[str, Array], bool]:
+def gather_inputs(program: Program, how: Running, shapes: Shapes) -> tuple[dict[str, Array], bool]:
     """The inputs in the model's order, and whether they were seeded.
 
     `shapes` holds what the compiler was not told, because the model came compiled.
     """
-    if texts or archive:
-        inputs = given_inputs(program, texts or (), archive)
+    if how.values or how.archive:
+        inputs = given_inputs(program, how.values or (), how.archive)
         _check_pins(program, inputs, shapes)
         return inputs, False
     inputs = seeded_inputs(program, shapes)
@@ -53,7 +52,7 @@ def given_inputs(program: Program, texts: Sequence[str], archive: Path | None) -
     }
 
 
-def seeded_inputs(program: Program, shapes: ShapePins) -> dict[str, Array]:
+def seeded_inputs(program: Program, shapes: Shapes) -> dict[str, Array]:
     """A dynamic size is 1, or the nearest that its bounds allow."""
     allowed = _allowed_sizes(program, shapes)
     sizes = {name: min(max(1, options[0]), options[-1]) for name, options in allowed.items()}
@@ -68,7 +67,7 @@ def seeded_inputs(program: Program, shapes: ShapePins) -> dict[str, Array]:
     return inputs | defaults_of(program)
 
 
-def pinned_symbols(program: Program, shapes: ShapePins) -> dict[str, int]:
+def pinned_symbols(program: Program, shapes: Shapes) -> dict[str, int]:
     """The symbols to which `shapes` leaves one value."""
     return {
         name: sizes[0] for name, sizes in _allowed_sizes(program, shapes).items() if sizes[0] == sizes[-1]
@@ -79,7 +78,7 @@ def _symbol_of(dim: object) -> Variable | None:
     return dim.atom if isinstance(dim, Expr) and isinstance(dim.atom, Variable) else None
 
 
-def _allowed_sizes(program: Program, shapes: ShapePins) -> dict[str, range]:
+def _allowed_sizes(program: Program, shapes: Shapes) -> dict[str, range]:
     """For each symbol, what both its bounds and `shapes` allow."""
     symbols = variables(*(dim for tensor in program.inputs.values() for dim in tensor.shape))
     allowed = {each.name: range(int(each.low), int(min(each.high, sys.maxsize)) + 1) for each in symbols}
@@ -91,10 +90,10 @@ def _allowed_sizes(program: Program, shapes: ShapePins) -> dict[str, range]:
             raise Error(f"--shape does not fit the model: {name} must be within {old[0]}..{old[-1]}")
 
     for name, pin in shapes.items():
-        if name in allowed and not isinstance(pin, tuple):
+        if name in allowed and isinstance(pin, int | range):
             narrow(name, pin)
         elif name in program.inputs and not isinstance(pin, range):
-            declared, sizes = program.inputs[name].shape, pin if isinstance(pin, tuple) else (pin,)
+            declared, sizes = program.inputs[name].shape, (pin,) if isinstance(pin, int) else pin
             pairs = list(zip(declared, sizes, strict=False))
             if len(declared) != len(sizes) or any(isinstance(dim, int) and dim != n for dim, n in pairs):
                 raise Error(f"--shape gives input {name!r} {sizes}, but it is {program.inputs[name]}")
@@ -109,7 +108,7 @@ def _allowed_sizes(program: Program, shapes: ShapePins) -> dict[str, range]:
     return allowed
 
 
-def _check_pins(program: Program, inputs: Mapping[str, Array], shapes: ShapePins) -> None:
+def _check_pins(program: Program, inputs: Mapping[str, Array], shapes: Shapes) -> None:
     own, allowed = _allowed_sizes(program, {}), _allowed_sizes(program, shapes)
     for name, array in inputs.items():
         for dim, size in zip(program.inputs[name].shape, array.shape, strict=False):

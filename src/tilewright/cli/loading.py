@@ -4,33 +4,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from tilewright import api
+from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.base.signature import Boundary
-from tilewright.runtime import twm
-from tilewright.runtime.model import Model, load
+from tilewright.cli.inputs import gather_inputs
+from tilewright.cli.options import Compiling, Running, parse_shapes
+from tilewright.runtime.model import Model, load, specialized
 from tilewright.runtime.program import Program
 from tilewright.runtime.repetition import repeat_dispatches
+from tilewright.runtime.twm import is_compiled
 from tilewright.runtime.variants import full_target
-from tilewright.settings import Settings
 from tilewright.targets import names_target
-from tilewright.tune.database import read_winners
-
-
-def is_compiled(path: Path) -> bool:
-    """The name counts as well as the content, so that a damaged .twm is reported as one."""
-    if path.suffix.lower() == ".twm":
-        return True
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(twm.MAGIC)) == twm.MAGIC
-
-
-def read_tuning(path: Path, database: Path | None) -> dict[str, dict[str, int]]:
-    """What `--tuning` means for the model at `path`."""
-    if database is not None and is_compiled(path):
-        raise Error(f"'{path}' is compiled already: leave out --tuning")
-    return read_winners(database)
 
 
 def refuse_compiled(path: Path) -> None:
@@ -38,23 +22,21 @@ def refuse_compiled(path: Path) -> None:
         raise Error(f"'{path}' is a compiled model: this command takes the model's source file")
 
 
-def compile_source(path: Path, target: str | None, settings: Settings) -> Program:
-    refuse_compiled(path)
-    return api.compile_source(path, _for_target(settings, target))
-
-
-def _for_target(settings: Settings, target: str | None) -> Settings:
-    return settings if target is None else replace(settings, target=target)
-
-
-def open_model(path: Path, target: str | None, settings: Settings, threads: int | None) -> Model:
+def open_model(path: Path, how: Running, repeats: int | None = None) -> Model:
     """Loads a .twm file, or compiles a source file."""
-    device, repeats = settings.device, settings.repeats
     if not is_compiled(path):
-        return as_stored(api.compile_model(path, _for_target(settings, target), threads), device, threads)
-    model = as_stored(load(path, device, threads), device, threads)
-    check_compiled(path, model.program, target, settings)
-    return model if repeats is None else Model(repeat_dispatches(model.program, repeats), device, threads)
+        return api.compile_model(path, how.settings(repeats=repeats), how.threads)
+    model = load(path, how.device, how.threads)
+    check_compiled(path, model.program, how)
+    if repeats is None:
+        return model
+    return Model(repeat_dispatches(model.program, repeats), how.device, how.threads)
+
+
+def prepare_call(model: Model, path: Path, how: Running) -> tuple[Model, dict[str, Array], bool]:
+    """The model whose program runs, its inputs, and whether they were seeded."""
+    inputs, seeded = gather_inputs(model.program, how, parse_shapes(how.shape) if is_compiled(path) else {})
+    return as_stored(specialized(model, inputs), how.device, how.threads), inputs, seeded
 
 
 def as_stored(model: Model, device: str | None, threads: int | None) -> Model:
@@ -66,9 +48,10 @@ def as_stored(model: Model, device: str | None, threads: int | None) -> Model:
     return Model(replace(model.program, boundary=boundary), device, threads)
 
 
-def check_compiled(path: Path, program: Program, target: str | None, settings: Settings) -> None:
+def check_compiled(path: Path, program: Program, how: Compiling) -> None:
     """Options that only compiling could honour are not ignored."""
-    if target is not None and not names_target(target, program):
-        raise Error(f"'{path}' is compiled for {full_target(program)}, not {target}: leave out --target")
-    if settings.precision is not None:
-        raise Error(f"'{path}' is compiled already: leave out --precision")
+    if how.target is not None and not names_target(how.target, program):
+        raise Error(f"'{path}' is compiled for {full_target(program)}, not {how.target}: leave out --target")
+    for option, value in (("--precision", how.precision), ("--tuning", how.tuning)):
+        if value is not None:
+            raise Error(f"'{path}' is compiled already: leave out {option}")

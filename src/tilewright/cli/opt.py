@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
-from tilewright.base.errors import Error, printable
+from tilewright.base.errors import COMPARISON_FAILED, Error, printable
 from tilewright.cli.options import Option
 from tilewright.cli.printing import echo, note
 
 SEPARATOR = "// -----"
-FAILED_COMPARISON = 1
 
 
 def opt(
@@ -62,7 +61,7 @@ def opt(
         if not is_annotated:
             raise Error(report)
         note(f"error: {report}")
-        raise SystemExit(FAILED_COMPARISON)
+        raise SystemExit(COMPARISON_FAILED)
 
 
 def _read(file: str) -> str:

@@ -2,10 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any
 
 from tilewright.base.errors import Error
+from tilewright.cli.values import input_files
+from tilewright.settings import Settings, Shapes
+from tilewright.tune.database import read_winners
 
 
 class Option:
@@ -43,45 +47,69 @@ Precision = Annotated[
         help="tf32, f16, bf16 or int8 for the operands of products; w8 or w4 for weights.",
     ),
 ]
-Tuning = Annotated[
-    Path | None, Option("--tuning", metavar="DB", help="Use the schedules that `tilewright tune` found.")
-]
 Threads = Annotated[
     int | None, Option("--threads", metavar="N", help="CPU threads; by default all that may be used.")
-]
-Shape = Annotated[
-    list[str] | None,
-    Option(
-        "--shape",
-        metavar="NAME=SIZE",
-        help="Pin a symbol (length=128), bound it (length=1..512) or pin an input (ids=1x128). Repeatable.",
-    ),
 ]
 State = Annotated[
     list[str] | None,
     Option("--state", metavar="OUTPUT=INPUT", help="What a session carries between calls. Repeatable."),
 ]
-Input = Annotated[
-    list[str] | None,
-    Option(
-        "--input",
-        metavar="[NAME=]VALUE",
-        help="@file.npy, 2x2xf32=1,2,3,4 or the splat 2x2xf32=1. Repeatable.",
-    ),
-]
-Inputs = Annotated[Path | None, Option("--inputs", metavar="FILE.npz", help="Inputs by name.")]
 Seconds = Annotated[float, Option("--seconds", metavar="S", help="How long to measure, after a warm-up.")]
 Svg = Annotated[Path | None, Option("--svg", metavar="FILE.svg", help="Draw pipeline timelines to a file.")]
 Json = Annotated[bool, Option("--json", help="Print the report as one JSON document.")]
 
-ShapePins: TypeAlias = dict[str, int | range | tuple[int, ...]]
+
+@dataclass(frozen=True)
+class Compiling:
+    """A command with a parameter of this type takes each field as an option."""
+
+    target: Target = None
+    shape: Annotated[
+        list[str] | None,
+        Option(
+            "--shape",
+            metavar="NAME=SIZE",
+            help="Pin a symbol (length=128), bound it (length=1..512) or pin an input (ids=1x128). "
+            "Repeatable.",
+        ),
+    ] = None
+    precision: Precision = None
+    tuning: Annotated[
+        Path | None, Option("--tuning", metavar="DB", help="Use the schedules that `tilewright tune` found.")
+    ] = None
+    device: Device = None
+
+    def settings(self, **others: Any) -> Settings:
+        target, winners = "cpu" if self.target is None else self.target, read_winners(self.tuning)
+        shapes = parse_shapes(self.shape)
+        return Settings(target, shapes, self.precision, self.device, tuning=winners, **others)
+
+
+@dataclass(frozen=True)
+class Running(Compiling):
+    threads: Threads = None
+    values: Annotated[
+        list[str] | None,
+        Option(
+            "--input",
+            metavar="[NAME=]VALUE",
+            help="@file.npy, 2x2xf32=1,2,3,4 or the splat 2x2xf32=1. Repeatable.",
+        ),
+    ] = None
+    archive: Annotated[Path | None, Option("--inputs", metavar="FILE.npz", help="Inputs by name.")] = None
+
+    @property
+    def files(self) -> list[Path | None]:
+        """Those that the command reads, beside the model."""
+        return [self.archive, self.tuning, *input_files(self.values)]
+
 
 _SIZE = r"\s*[0-9]{1,19}\s*"
 
 
-def parse_shapes(texts: Sequence[str] | None) -> ShapePins:
+def parse_shapes(texts: Sequence[str] | None) -> Shapes:
     """What `--shape` says, as the `shapes` of `tilewright.compile`."""
-    shapes: ShapePins = {}
+    shapes: dict[str, int | range | tuple[int, ...]] = {}
     for text in texts or ():
         name, _, sizes = text.rpartition("=")
         name, sizes = name.strip(), sizes.lower()

@@ -7,47 +7,32 @@ from pathlib import Path
 from typing import Annotated
 
 from tilewright.cli import options
-from tilewright.cli.inputs import gather_inputs
-from tilewright.cli.loading import is_compiled, open_model, read_tuning
+from tilewright.cli.loading import open_model, prepare_call
 from tilewright.cli.options import Option
-from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import report
-from tilewright.cli.values import input_files
 from tilewright.files.atomic_file import replacing
+from tilewright.overwriting import refuse_overwriting
 from tilewright.report.profile import Row, measure_profile
 from tilewright.report.sampling import check_seconds
 from tilewright.report.text import spell_time, table
-from tilewright.runtime.model import specialized
-from tilewright.settings import Settings
 
 NODES_WIDTH = 50
 
 
 def profile(
     path: options.SourceOrCompiled,
-    values: options.Input = None,
-    archive: options.Inputs = None,
+    how: options.Running,
     seconds: options.Seconds = 1.0,
     trace: Annotated[
         Path | None,
         Option("--trace", metavar="FILE.json", help="Also write one run as a trace for Perfetto."),
     ] = None,
-    target: options.Target = None,
-    shape: options.Shape = None,
-    precision: options.Precision = None,
-    tuning: options.Tuning = None,
-    device: options.Device = None,
-    threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
     """Show the time that each kernel takes, and the model nodes in it."""
     check_seconds(seconds)
-    refuse_overwriting([trace], path, archive, tuning, *input_files(values))
-    shapes = options.parse_shapes(shape)
-    settings = Settings(shapes=shapes, precision=precision, device=device, tuning=read_tuning(path, tuning))
-    model = open_model(path, target, settings, threads)
-    inputs, seeded = gather_inputs(model.program, values, archive, shapes if is_compiled(path) else {})
-    model = specialized(model, inputs)
+    refuse_overwriting([trace], path, *how.files)
+    model, inputs, seeded = prepare_call(open_model(path, how), path, how)
     result = measure_profile(model, inputs, seconds)
     if trace:
         with replacing(trace) as file:

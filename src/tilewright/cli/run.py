@@ -6,28 +6,23 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from tilewright.base.dtypes import Array, DType
-from tilewright.base.errors import Error
+from tilewright.base.errors import COMPARISON_FAILED, Error
 from tilewright.cli import options
 from tilewright.cli.array_files import read_npz, typed, write_npz
-from tilewright.cli.inputs import gather_inputs
-from tilewright.cli.loading import is_compiled, open_model, read_tuning
+from tilewright.cli.loading import as_stored, open_model, prepare_call
 from tilewright.cli.options import Option
-from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import listed, report, spell_type, tensor_record
-from tilewright.cli.values import input_files
+from tilewright.overwriting import refuse_overwriting
 from tilewright.report.comparison import compare
 from tilewright.runtime.arguments import TensorInfo
 from tilewright.runtime.model import Model
-from tilewright.settings import Settings
 
 SHOWN_VALUES = 32
-COMPARISON_FAILED = 1
 
 
 def run(
     path: options.SourceOrCompiled,
-    values: options.Input = None,
-    archive: options.Inputs = None,
+    how: options.Running,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="OUT.npz", help="Save the outputs by name.")
     ] = None,
@@ -35,21 +30,13 @@ def run(
         Path | None,
         Option("--expect", metavar="FILE.npz", help="Compare the outputs with these; exit 1 if they differ."),
     ] = None,
-    target: options.Target = None,
-    shape: options.Shape = None,
-    precision: options.Precision = None,
-    tuning: options.Tuning = None,
-    device: options.Device = None,
-    threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
     """Run a model once and show its outputs."""
-    refuse_overwriting([output], path, archive, expect, tuning, *input_files(values))
-    shapes = options.parse_shapes(shape)
-    settings = Settings(shapes=shapes, precision=precision, device=device, tuning=read_tuning(path, tuning))
-    model = open_model(path, target, settings, threads)
+    refuse_overwriting([output], path, expect, *how.files)
+    model = as_stored(open_model(path, how), how.device, how.threads)
     expected = _read_expected(expect, model) if expect else {}
-    inputs, seeded = gather_inputs(model.program, values, archive, shapes if is_compiled(path) else {})
+    model, inputs, seeded = prepare_call(model, path, how)
     outputs = dict(zip([tensor.name for tensor in model.outputs], model.run(inputs), strict=True))
     if output:
         write_npz(output, outputs)

@@ -12,13 +12,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+from tilewright.api import compile_source
 from tilewright.base.errors import Error
 from tilewright.cli import options
 from tilewright.cli.inputs import pinned_symbols, seeded_inputs
-from tilewright.cli.loading import as_stored, compile_source
+from tilewright.cli.loading import as_stored, refuse_compiled
 from tilewright.cli.options import Option
-from tilewright.cli.overwriting import refuse_overwriting
 from tilewright.cli.printing import echo, note, report
+from tilewright.overwriting import refuse_overwriting
 from tilewright.report.text import spell_time, table
 from tilewright.runtime.arguments import bind_symbols
 from tilewright.runtime.drivers.names import parse_device
@@ -68,6 +69,7 @@ def tune(
     deadline = start + budget - START_AND_EXIT_SECONDS
     _check_request(budget, device)
     refuse_overwriting([path, Path(f"{path}-journal")], source)
+    refuse_compiled(source)
     shapes = options.parse_shapes(shape)
     fixed = {name: size for name, size in shapes.items() if pin or isinstance(size, range)}
     settings = Settings(target or "cpu", fixed, precision, device)
@@ -81,7 +83,7 @@ def tune(
     from tilewright.tune.whole_model import WholeModel
 
     def compile(winners: Mapping[str, Knobs]) -> Model:
-        program = compile_source(source, None, replace(settings, tuning=winners))
+        program = compile_source(source, replace(settings, tuning=winners))
         return as_stored(Model(program, device, threads), device, threads)
 
     with Database(path) as database, closing(_workers(ray)) as workers:
@@ -91,7 +93,7 @@ def tune(
         if unnamed := sorted(sizes.keys() - pinned_symbols(program, at).keys()):
             guessed = ", ".join(f"{name}={sizes[name]}" for name in unnamed)
             note(f"tuning at {guessed}; --shape sets other sizes")
-        conditions = (device, threads, precision and precision.strip().lower(), program.weights.nbytes)
+        conditions = (device, threads, settings.precision, program.weights.nbytes)
         tasks = tasks_of(open_source(source).graph(fixed, {}), settings, sizes)
         campaigns = [Campaign(Job(task, *conditions), Space(task), database, workers) for task in tasks]
         with closing(_ProgressLine(campaigns, deadline)) as progress:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from itertools import groupby
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from tilewright.base.errors import printable
 from tilewright.base.pipelines import PipelinedLoop, PipelineEvent
 from tilewright.report.pipeline_steps import (
     events_at,
@@ -44,7 +45,7 @@ def _add(parent: Element, tag: str, text: str = "", **attributes: object) -> Ele
     element = SubElement(
         parent, tag, {key.replace("_", "-"): str(value) for key, value in attributes.items()}
     )
-    element.text = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+    element.text = printable(text)
     return element
 
 

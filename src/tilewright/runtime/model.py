@@ -1,11 +1,12 @@
 """The callable model."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import repeat
 from numbers import Integral
 from operator import attrgetter
+from pathlib import Path
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -44,6 +45,8 @@ class Model:
     """
 
     _variants: "Variants | None" = None
+    before_saving: Callable[[Path], None] | None = None
+    """It refuses the files that the model was made from."""
 
     def __init__(
         self, program: Program, device: str | None = None, threads: int | None = None, seed: int | None = None
@@ -121,6 +124,8 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         if self._variants and self._variants.reason:
             raise Error(f"cannot save a model that is compiled when it is called: {self._variants.reason}")
+        if self.before_saving:
+            self.before_saving(Path(path))
         twm.save(self.program, path)
 
     def __copy__(self) -> Self:
@@ -141,7 +146,7 @@ class Model:
         vars(self).update(state, program=program)
 
     def __repr__(self) -> str:
-        inputs, outputs = list(self.program.inputs), list(self._output_names)
+        inputs, outputs = list(self.program.inputs), [info.name for info in self.outputs]
         return f"<Model for {self.program.target}: {inputs} -> {outputs}>"
 
     def _is_nested(self, positional: Sequence[Any]) -> bool:

@@ -4,7 +4,8 @@ import hashlib
 import os
 import struct
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from pathlib import Path
 from typing import BinaryIO
 
 import xxhash
@@ -56,6 +57,20 @@ def load(path: str | os.PathLike[str], threads: int | None = None) -> Program:
         raise Error(f"cannot load '{os.fspath(path)}': {failure.strerror}") from None
     except Error as reason:
         raise Error(f"cannot load '{os.fspath(path)}': {reason}") from None
+
+
+def is_compiled(path: Path) -> bool:
+    """The name counts as well as the content, so that a damaged .twm is reported as one."""
+    return path.suffix.lower() == ".twm" or has_magic(path)
+
+
+def has_magic(path: Path) -> bool:
+    """Whatever is wrong with the file is left to its reader. A pipe is not touched."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(len(MAGIC)) == MAGIC
+    return False
 
 
 def _checksum(data: bytes) -> bytes:

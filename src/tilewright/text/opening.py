@@ -2,16 +2,16 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from tilewright.base.errors import Error
 from tilewright.files import checkpoints
 from tilewright.files.gguf_header import read_header
+from tilewright.overwriting import guarding
 from tilewright.runtime.model import Model, load
 from tilewright.runtime.program import Program, Vocabulary
-from tilewright.runtime.twm import MAGIC
+from tilewright.runtime.twm import is_compiled
 from tilewright.runtime.variants import full_target
 from tilewright.targets import full_name, names_target
 from tilewright.text import model_cache
@@ -27,7 +27,7 @@ def open_model(
 ) -> Model:
     if not isinstance(source, str | os.PathLike) or not os.fspath(source):
         raise Error(f"give a hub name, a folder, a .gguf file or a .twm file, not {source!r}")
-    if _is_compiled(Path(source)):
+    if is_compiled(Path(source)):
         return _load(source, precision, target, device, threads)
     path, full = checkpoints.locate(source), full_name(target or "cpu", device)
 
@@ -42,7 +42,7 @@ def open_model(
     shards = checkpoints.safetensors_files(path) if path.is_dir() else []  # An index may name any file.
     files = sorted({*checkpoints.files_of(path), *shards})
     program = model_cache.cached(files, [precision, full], threads, compile_program)
-    return Model(program, device, threads)
+    return guarding(Model(program, device, threads), path)
 
 
 def read_vocabulary(path: Path) -> Vocabulary:
@@ -57,16 +57,6 @@ def read_vocabulary(path: Path) -> Vocabulary:
     except Exception as failure:  # The library raises nothing narrower.
         reason = f"{failure} is missing" if isinstance(failure, KeyError) else failure
         raise Error(f"cannot read the tokenizer of '{path}': {reason}") from None
-
-
-def _is_compiled(path: Path) -> bool:
-    """By its name or its content. `locate` says what is wrong with a file that cannot be read."""
-    with suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                if file.read(len(MAGIC)) == MAGIC:
-                    return True
-    return path.suffix.lower() == ".twm"
 
 
 def _load(
