@@ -1,1 +1,1 @@
-"""Python's processes: workers, forks, and the cycle collector."""
+"""This process and its helpers: cores, workers, forks, and the cycle collector."""

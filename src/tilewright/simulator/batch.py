@@ -6,9 +6,10 @@ from math import prod
 import numpy as np
 
 from tilewright.base.cached import cached_property
+from tilewright.base.dtypes import Array
 from tilewright.simulator.counters import Counts
 from tilewright.simulator.lanes import WARP, LaneFault, Mask, by_warp
-from tilewright.simulator.memory import POISON, Array, Fault, GlobalMemory
+from tilewright.simulator.memory import POISON, Fault, GlobalMemory
 from tilewright.simulator.operands import UNDEFINED, Scope
 from tilewright.simulator.shared_memory import LockStepMemory, SharedMemory
 from tilewright.simulator.shared_patterns import Patterns

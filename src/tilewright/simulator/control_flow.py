@@ -15,10 +15,11 @@ import numpy as np
 
 import tilewright.simulator.instructions  # noqa: F401
 from tilewright.base.cached import cached_property
+from tilewright.base.dtypes import Array
 from tilewright.simulator.batch import Batch
 from tilewright.simulator.decoding import Instruction, Step, elements
 from tilewright.simulator.lanes import LaneFault, Mask, both, narrowed
-from tilewright.simulator.memory import Array, Fault
+from tilewright.simulator.memory import Fault
 from tilewright.simulator.operands import Scope, Unsupported
 from tilewright.simulator.roles.barriers import Blocked
 from tilewright.simulator.roles.warpgroup import Cluster

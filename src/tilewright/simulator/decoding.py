@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
+from tilewright.base.dtypes import Array
 from tilewright.simulator.batch import Batch
-from tilewright.simulator.memory import Array
 from tilewright.simulator.operands import DTYPES, UNDEFINED, Scope, Unsupported, literal
 from tilewright.simulator.syntax import generation
 

@@ -6,7 +6,7 @@ not to vary has length 1. They are never changed in place, so registers may shar
 
 import numpy as np
 
-from tilewright.simulator.memory import Array
+from tilewright.base.dtypes import Array
 
 WARP = 32
 

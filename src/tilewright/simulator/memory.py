@@ -1,14 +1,11 @@
 """The simulated device's global memory."""
 
 from bisect import bisect_right
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.base.errors import Error
-
-Array = NDArray[Any]
 
 POISON = 0xFF
 """Fills what nobody has written: a NaN in every float type."""

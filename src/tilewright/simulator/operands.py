@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.simulator.memory import POISON, Array
+from tilewright.base.dtypes import Array
+from tilewright.simulator.memory import POISON
 from tilewright.simulator.syntax import Entry, InvalidPtx, Variable
 
 DTYPES: dict[str, np.dtype[Any]] = {

@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from tilewright.simulator.memory import Array
+from tilewright.base.dtypes import Array
 
 INT64_MIN = -(1 << 63)
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from tilewright.base.dtypes import Array
 from tilewright.simulator.lanes import LaneFault, Mask, both, narrowed, spread
-from tilewright.simulator.memory import Array
 from tilewright.simulator.shared_patterns import Pattern, Patterns
 
 # In the record, 1 to 1024 are threads 0 to 1023.

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tilewright.base.cached import cached_property
+from tilewright.base.dtypes import Array
 from tilewright.simulator.lanes import WARP, Mask, both, by_warp, narrowed, refuse, spread
-from tilewright.simulator.memory import Array
 
 BANKS = 32
 BANK_BYTES = 4

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.base.dtypes import Array
 from tilewright.simulator.batch import Batch
 from tilewright.simulator.lanes import LaneFault, Mask, both, by_warp, first, refuse, spread
-from tilewright.simulator.memory import Array, Fault
+from tilewright.simulator.memory import Fault
 from tilewright.simulator.shared_patterns import Pattern
 
 Load = Callable[[Batch, Array, Mask, np.dtype[Any], int], Sequence[Array] | Array]

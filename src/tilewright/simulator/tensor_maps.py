@@ -7,7 +7,8 @@ from math import prod
 
 import numpy as np
 
-from tilewright.simulator.memory import Array, Fault, GlobalMemory
+from tilewright.base.dtypes import Array
+from tilewright.simulator.memory import Fault, GlobalMemory
 
 MAP_BYTES = 128
 MAP_ALIGNMENT = 64

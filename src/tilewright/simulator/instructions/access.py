@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tilewright.base.dtypes import Array
 from tilewright.simulator import spaces
 from tilewright.simulator.batch import Batch
 from tilewright.simulator.decoding import INTEGERS, Instruction, Step, decodes, elements, elementwise, integer
 from tilewright.simulator.lanes import both, refuse
-from tilewright.simulator.memory import Array
 from tilewright.simulator.operands import DTYPES, UNSIGNED, Unsupported, literal
 
 TYPES = (*INTEGERS, "f32", "f64")

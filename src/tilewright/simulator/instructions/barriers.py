@@ -5,12 +5,12 @@ from math import prod
 
 import numpy as np
 
+from tilewright.base.dtypes import Array
 from tilewright.simulator.batch import Batch
 from tilewright.simulator.decoding import Instruction, Step, decodes, elementwise, integer
 from tilewright.simulator.instructions.access import WORD, address_of
 from tilewright.simulator.instructions.warps import check_whole_warps
 from tilewright.simulator.lanes import WARP, LaneFault, refuse
-from tilewright.simulator.memory import Array
 from tilewright.simulator.operands import Unsupported
 from tilewright.simulator.roles.barriers import Blocked, Mbarrier, Meeting, first_of
 from tilewright.simulator.roles.clocks import MAX_MBARRIERS

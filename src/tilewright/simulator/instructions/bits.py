@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from tilewright.base.dtypes import Array
 from tilewright.simulator.decoding import Function, Instruction, Step, decodes, elementwise
-from tilewright.simulator.memory import Array
 
 REVERSED_BYTES = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)], np.uint8)
 

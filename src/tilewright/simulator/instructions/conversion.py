@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.base.dtypes import Array
 from tilewright.simulator import rounding
 from tilewright.simulator.decoding import INTEGERS, Function, Instruction, Step, decodes, elementwise
 from tilewright.simulator.instructions.floats import packed
-from tilewright.simulator.memory import Array
 from tilewright.simulator.operands import DTYPES, Unsupported
 
 TO_WHOLE: dict[str, Function] = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}

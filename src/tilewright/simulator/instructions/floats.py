@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from tilewright.base.dtypes import Array
 from tilewright.simulator import rounding
 from tilewright.simulator.decoding import FLOATS, Function, Instruction, Step, decodes, elementwise
-from tilewright.simulator.memory import Array
 
 
 def low_half(x: Array) -> Array:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from tilewright.base.dtypes import Array
 from tilewright.simulator.decoding import INTEGERS, Function, Instruction, Step, decodes, elementwise
 from tilewright.simulator.instructions.floats import high_half, low_half, packed
-from tilewright.simulator.memory import Array
 from tilewright.simulator.operands import DTYPES, Unsupported
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tilewright.base.dtypes import Array
 from tilewright.simulator import rounding
 from tilewright.simulator.batch import Batch
 from tilewright.simulator.decoding import (
@@ -16,7 +17,6 @@ from tilewright.simulator.decoding import (
 )
 from tilewright.simulator.instructions.floats import high_half, low_half, widened
 from tilewright.simulator.instructions.integers import LOGIC
-from tilewright.simulator.memory import Array
 from tilewright.simulator.operands import DTYPES, Unsupported
 from tilewright.simulator.roles.warpgroup import in_warpgroup
 

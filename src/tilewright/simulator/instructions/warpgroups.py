@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.base.dtypes import Array
 from tilewright.simulator.decoding import Instruction, Step, decodes, elements, integer
 from tilewright.simulator.instructions.access import WORD
 from tilewright.simulator.instructions.warps import f16_values
 from tilewright.simulator.lanes import LaneFault
-from tilewright.simulator.memory import Array
 from tilewright.simulator.operands import Unsupported
 from tilewright.simulator.roles.accumulators import ROWS, Accumulator, Product, as_matrix
 from tilewright.simulator.roles.barriers import Blocked

@@ -4,13 +4,13 @@ from functools import cache
 
 import numpy as np
 
+from tilewright.base.dtypes import Array
 from tilewright.simulator import spaces
 from tilewright.simulator.batch import Batch
 from tilewright.simulator.decoding import Instruction, Step, decodes, elements
 from tilewright.simulator.instructions.access import WORD, address_of
 from tilewright.simulator.instructions.conversion import TF32_DROPPED
 from tilewright.simulator.lanes import WARP, LaneFault, both, by_warp, refuse, spread
-from tilewright.simulator.memory import Array
 from tilewright.simulator.operands import DTYPES, Unsupported
 
 

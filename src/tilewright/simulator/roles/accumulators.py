@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from tilewright.base.cached import cached_property
+from tilewright.base.dtypes import Array
 from tilewright.simulator.lanes import LaneFault
-from tilewright.simulator.memory import Array
 
 ROWS = 64
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewright.base.dtypes import Array
 from tilewright.simulator.lanes import LaneFault
-from tilewright.simulator.memory import Array
 from tilewright.simulator.roles.clocks import SEEN, Clocks, Lanes
 
 MAX_COUNT = 2**20 - 1

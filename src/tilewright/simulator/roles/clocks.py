@@ -6,8 +6,8 @@ that time in the actor's column.
 
 import numpy as np
 
+from tilewright.base.dtypes import Array
 from tilewright.simulator.lanes import WARP
-from tilewright.simulator.memory import Array
 
 WARPGROUP = 4 * WARP
 MAX_MBARRIERS = 128

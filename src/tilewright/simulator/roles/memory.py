@@ -4,8 +4,8 @@ from typing import NoReturn
 
 import numpy as np
 
+from tilewright.base.dtypes import Array
 from tilewright.simulator.lanes import LaneFault
-from tilewright.simulator.memory import Array
 from tilewright.simulator.roles.clocks import FENCED, NEVER, NOBODY, SEEN, Actors, Clocks
 from tilewright.simulator.shared_memory import SharedMemory
 from tilewright.simulator.shared_patterns import Pattern, Patterns

@@ -8,9 +8,9 @@ from typing import Any, cast
 
 import numpy as np
 
+from tilewright.base.dtypes import Array
 from tilewright.simulator.batch import Batch, Launch
 from tilewright.simulator.lanes import LaneFault, first, spread
-from tilewright.simulator.memory import Array
 from tilewright.simulator.roles.accumulators import Accumulator, Queue
 from tilewright.simulator.roles.barriers import Mbarrier, Meeting, first_of
 from tilewright.simulator.roles.clocks import SEEN, WARPGROUP, Actors, Clocks, Lanes
