@@ -6,6 +6,7 @@ from tilewright.base.late_sizes import variable_of
 from tilewright.base.symbolic import Dim, Variable, bounds, variables
 from tilewright.export.c_text import expression, indented, string
 from tilewright.export.model import ExportedModel
+from tilewright.runtime.state import LEAST_ROOM
 
 
 def calls(model: ExportedModel) -> dict[str, str]:
@@ -29,6 +30,7 @@ def calls(model: ExportedModel) -> dict[str, str]:
         "output_types": indented(f"{{{len(type.shape)}, {type.dtype.size}}}," for _, type in model.outputs),
         "first_output": str(run.first_output),
         "size_count": str(len(sizes)),
+        "least_room": str(LEAST_ROOM),
         "state_count": str(len(model.state)),
         "kernel_count": str(len(model.kernels)),
         "most_axes": str(max([1, *(len(type.shape) for _, type in model.outputs)])),

@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 
 from tilewright.base.dtypes import Array
 from tilewright.base.signature import Requirement, State, TensorType
 from tilewright.base.symbolic import Variable
 from tilewright.ir.dialects import tile
-from tilewright.runtime.program import Program, Variant
+from tilewright.runtime.program import Program
+from tilewright.runtime.variants import with_code_of
 
 MARK = "Written by tilewright export"
 """Every exported file holds this, and export replaces no file that does not."""
@@ -46,12 +47,9 @@ class ExportedModel:
     @property
     def programs(self) -> list[Program]:
         """For each processor, best first."""
-        if not self.host or not self.host.variants:
-            return [self.host] if self.host else []
-        own = [field.name for field in fields(Variant) if field.name != "parts"]
-        return [
-            replace(self.host, **{name: getattr(each, name) for name in own}) for each in self.host.variants
-        ]
+        if not self.host:
+            return []
+        return [with_code_of(each, self.host) for each in self.host.variants] or [self.host]
 
     @property
     def session_inputs(self) -> dict[int, tuple[str, TensorType]]:

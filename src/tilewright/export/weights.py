@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tilewright.base.panels import Panels
 from tilewright.export.c_text import indented, string
 from tilewright.export.model import ExportedModel
-from tilewright.runtime.program import ALIGNMENT, Part
+from tilewright.runtime.program import Part
 
 
 class _Placement(NamedTuple):
@@ -15,7 +15,7 @@ class _Placement(NamedTuple):
     target: Part
 
     def row(self) -> str:
-        numbers = [str(n) for part in self for n in (part.offset, _aligned_bytes(part))]
+        numbers = [str(n) for part in self for n in (part.offset, part.end - part.offset)]
         return f"{{{', '.join([*numbers, *(_panels(part.panels) for part in self)])}}},"
 
 
@@ -26,9 +26,9 @@ def weight_layouts(model: ExportedModel) -> dict[str, str]:
         placements = sorted((p for p in placements if p.source.bytes), key=lambda p: p.source.offset)
         rows = indented([*(each.row() for each in placements), "{0}"])
         tables.append(f"static const struct placement placements_{number}[] = {{\n{rows}}};\n")
-        end = max((part.offset + _aligned_bytes(part) for _, part in placements), default=0)
+        end = max((part.end for _, part in placements), default=0)
         layouts.append(f"{{{string(target)}, {end}, placements_{number}}},")
-        converted += [_aligned_bytes(old) for old, new in placements if old.panels != new.panels]
+        converted += [old.end - old.offset for old, new in placements if old.panels != new.panels]
     return {
         "placements": "\n".join(tables),
         "layouts": indented(layouts),
@@ -44,10 +44,6 @@ def _placements(model: ExportedModel) -> Iterator[tuple[str, list[_Placement]]]:
     stored = {part.digest: part for part in model.host.parts}
     for variant in model.host.variants:
         yield variant.target, [_Placement(stored[part.digest], part) for part in variant.parts]
-
-
-def _aligned_bytes(part: Part) -> int:
-    return part.bytes + -part.bytes % ALIGNMENT
 
 
 def _panels(panels: Panels | None) -> str:

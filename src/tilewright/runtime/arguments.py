@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from tilewright.base.errors import Error
-from tilewright.base.late_sizes import variable_of
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, Expr, Variable, substitute, symbol, variables
 from tilewright.runtime.dlpack import from_dlpack, is_on_host
@@ -48,7 +47,7 @@ def _spell_shape(shape: Sequence[Dim]) -> str:
     return f"({', '.join(str(_spell(dim)) for dim in shape)}{',' * (len(shape) == 1)})"
 
 
-def _listed(names: Iterable[object]) -> str:
+def listed(names: Iterable[object]) -> str:
     return ", ".join(map(repr, names)) or "none"
 
 
@@ -60,19 +59,19 @@ def order_inputs(
 ) -> list[Any]:
     """The caller's values in the model's order."""
     if len(positional) > len(names):
-        raise Error(f"too many inputs: got {len(positional)}, but the model takes {_listed(names)}")
+        raise Error(f"too many inputs: got {len(positional)}, but the model takes {listed(names)}")
     given = dict(zip(names, positional, strict=False))
     for name, value in named.items():
         if name not in names:
-            raise Error(f"the model has no input {name!r}: it takes {_listed(names)}")
+            raise Error(f"the model has no input {name!r}: it takes {listed(names)}")
         if name in given:
             raise Error(f"input {name!r} is given twice, by position and by name")
         given[name] = value
     given = {**defaults, **given} if defaults else given
     if len(given) < len(names):
         missing = [name for name in names if name not in given]
-        subject = f"input {missing[0]!r} is" if len(missing) == 1 else f"inputs {_listed(missing)} are"
-        raise Error(f"{subject} missing: the model takes {_listed(names)}")
+        subject = f"input {missing[0]!r} is" if len(missing) == 1 else f"inputs {listed(missing)} are"
+        raise Error(f"{subject} missing: the model takes {listed(names)}")
     return [given[name] for name in names]
 
 
@@ -167,8 +166,7 @@ def first_sizes(program: Program, shapes: Mapping[str, tuple[int, ...]]) -> Size
         for side, other in (each.left, each.right), (each.right, each.left):
             if (variable := _as_variable(side)) and isinstance(size := substitute(other, known), int):
                 known.setdefault(variable.name, size)
-    everything = variables(*(size for tensor in program.inputs.values() for size in tensor.shape))
-    return Sizes({variable.name: int(variable.low) for variable in everything} | known)
+    return Sizes({variable.name: int(variable.low) for variable in program.input_symbols} | known)
 
 
 def is_late(tensor: TensorType, symbols: Container[str]) -> bool:
@@ -183,60 +181,3 @@ def _wrong_shape(name: str, shape: tuple[int, ...], reason: str) -> Error:
 def _values(sizes: Sizes, *dims: Dim) -> str:
     names = sorted({variable.name for variable in variables(*dims)})
     return " and ".join(f"{name} is {sizes.symbols[name]}" for name in names) or "they differ"
-
-
-def overlap(first: AnyArray, second: AnyArray, exact: bool = True) -> bool:
-    """Unless `exact`, host arrays are judged by their bounds alone, which is quicker."""
-    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-        return np.shares_memory(first, second) if exact else np.may_share_memory(first, second)
-    return (
-        isinstance(first, DeviceArray)
-        and isinstance(second, DeviceArray)
-        and first.view.overlaps(second.view)
-    )
-
-
-def has_late_shape(program: Program, output: int) -> bool:
-    symbols = variables(*(size for tensor in program.inputs.values() for size in tensor.shape))
-    known = {variable.name for variable in symbols} | {
-        variable_of(each.capacity).name for each in program.state if each.axis >= 0
-    }
-    return output in program.boundary.ranked_outputs or is_late(program.outputs[output][1], known)
-
-
-def check_out(
-    device: Device,
-    program: Program,
-    shapes: Sequence[tuple[int, ...]],
-    out: Mapping[str, Any] | Sequence[Any],
-) -> list[AnyArray | None]:
-    """For each output, the caller's array to write it into, if there is one. A late shape is not checked."""
-    names = [name for name, _ in program.outputs]
-    if isinstance(out, Mapping):
-        if unknown := [name for name in out if name not in names]:
-            raise Error(f"the model has no output {unknown[0]!r}: it gives {_listed(names)}")
-        out = [out.get(name) if name not in names[:index] else None for index, name in enumerate(names)]
-    elif not isinstance(out, Sequence) or len(out) != len(names):
-        raise Error(f"out must map names to arrays, or list an array for each of {_listed(names)}")
-    arrays: list[AnyArray | None] = []
-    for number, ((name, tensor), shape, value) in enumerate(zip(program.outputs, shapes, out, strict=True)):
-        what = f"the array for output {name!r}"
-        array = None if value is None else view_of(device, value, what, writes=True)
-        if array is not None:
-            if has_late_shape(program, number):
-                if not isinstance(array, np.ndarray):
-                    raise Error(
-                        f"output {name!r} has a shape that is found in the run, so {what} must be on the host"
-                    )
-                shape = array.shape
-            if array.shape != shape or not np.can_cast(array.dtype, tensor.dtype.numpy, "equiv"):
-                wanted = f"{tensor.dtype.numpy.name} {shape}"
-                raise Error(f"{what} is {array.dtype.name} {array.shape}, but it must be {wanted}")
-            writeable = array.flags.writeable if isinstance(array, np.ndarray) else array.view.writeable
-            if isinstance(value, np.generic) or not writeable:
-                raise Error(f"{what} is read-only")
-            for other, earlier in zip(names, arrays, strict=False):
-                if earlier is not None and overlap(array, earlier):
-                    raise Error(f"{what} overlaps the one for {other!r}")
-        arrays.append(array)
-    return arrays

@@ -1,14 +1,12 @@
 """Sequences of different lengths that take each step together, and come and go one at a time."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilewright.base.dtypes import Array
-from tilewright.runtime import hal
-from tilewright.runtime.instance import StateMove
 from tilewright.runtime.model import Model
-from tilewright.runtime.session import Held, Session, room_for
+from tilewright.runtime.session import Session
+from tilewright.runtime.state import Held, room_for
 
 
 class _Row(NamedTuple):
@@ -71,26 +69,16 @@ class Batch:
     def _rebuild(self, rows: Sequence[_Row]) -> None:
         """In new buffers, as long as the longest row."""
         length, count = max(row.length for row in rows), max(self._most_rows, len(rows))
-        room, state = room_for(length + length // 2 + 1), []
+        device, room, state = self._instance.device, room_for(length + length // 2 + 1), []
         for family, held in zip(self._families, rows[0].state, strict=True):
-            nbytes = count * math.prod(family.resized(held.shape, room)[1:]) * family.type.dtype.size
-            buffers: list[hal.Buffer] = [self._instance.device.allocate(nbytes) for _ in family.members]
-            state.append(Held((len(rows), *family.resized(held.shape, length)[1:]), room, buffers))
+            sizes = family.resized(held.shape, length)[1:]
+            state.append(family.allocate(device, (count, *sizes), room)._replace(shape=(len(rows), *sizes)))
         for number, row in enumerate(rows):
             self._copy(row, state, number)
         self._session._held, self._lengths, self._rows_with_room = state, [row.length for row in rows], count
 
     def _copy(self, row: _Row, target: Sequence[Held], number: int) -> None:
-        moves = []
-        for family, old, new in zip(self._families, row.state, target, strict=True):
-            axis, size = family.members[0].axis, family.type.dtype.size
-            shape = 1, *family.resized(old.shape, row.length)[1:]
-            starts = [
-                (n * math.prod(shape[1:axis]) * held.room + held.shape[axis] - row.length)
-                * math.prod(shape[axis + 1 :])
-                * size
-                for n, held in [(row.number, old), (number, new)]
-            ]
-            pairs = zip(old.buffers, new.buffers, strict=True)
-            moves += [StateMove(*pair, shape, axis, size, old.room, new.room, *starts) for pair in pairs]
-        self._instance.move_state(moves)
+        self._instance.move_state(
+            family.move(old, new, (1, *family.resized(old.shape, row.length)[1:]), (row.number, number))
+            for family, old, new in zip(self._families, row.state, target, strict=True)
+        )

@@ -70,17 +70,8 @@ class ControlFlow(hal.Flow):
 
     def __init__(self, program: rt.Program, device: hal.Device, code: hal.Executable) -> None:
         self._device, self._code, self._outputs = device, code, program.outputs
-        self._first_output = rt.FIRST_ARGUMENT_SLOT + len(program.inputs) + program.is_random
-        slots = [self._first_output + len(program.outputs) - 1]
-        for each in rt.walk(program.commands):
-            slots += (
-                [each.slot]
-                if isinstance(each, rt.Allocate)
-                else each.targets
-                if isinstance(each, rt.Move)
-                else []
-            )
-        self._word_slot = max(slots) + 1
+        self._first_output = program.given_slots - len(program.outputs)
+        self._word_slot = rt.slot_count(program.commands, program.given_slots)
         self._actions = self._prepare(program.commands)
 
     def run(

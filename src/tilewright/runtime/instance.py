@@ -1,10 +1,10 @@
 """A program that is loaded on a device."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from tilewright.base.formulas import Formulas, formulas
 from tilewright.base.late_sizes import variable_of
@@ -15,6 +15,7 @@ from tilewright.runtime.buffer_pool import BufferPool
 from tilewright.runtime.control import ControlFlow
 from tilewright.runtime.hal import Submitted, Trace
 from tilewright.runtime.program import FIRST_ARGUMENT_SLOT, Command, Copy, Dispatch, Program, Reference, walk
+from tilewright.runtime.state import Family, Held, Move
 
 CACHED_PLANS = 128
 
@@ -30,21 +31,6 @@ class Plan:
     """None if the program has control flow."""
 
 
-class StateMove(NamedTuple):
-    """A tensor goes to a buffer that has more room on one axis."""
-
-    source: hal.Buffer
-    target: hal.Buffer
-    shape: tuple[int, ...]
-    axis: int
-    element_bytes: int
-    source_room: int
-    target_room: int
-    source_start: int = 0
-    target_start: int = 0
-    """In bytes."""
-
-
 class Instance:
     """It is in no reference cycle, so code and memory are freed as soon as the model is dropped."""
 
@@ -57,7 +43,8 @@ class Instance:
         self._flow = None
         if not is_straight:
             self._flow = device.flow(executable, program) or ControlFlow(program, device, executable)
-        self._program, self._executable = program, executable
+        self._executable = executable
+        self._appended = [Family([s], program.outputs[s.output][1]) for s in program.state if s.axis >= 0]
         record = device.recorder(executable, self._commands) if is_straight else None
         self.plan_for = plan_for = partial(_make_plan, record, formulas([program.arena_bytes]))
         self.plan = lru_cache(CACHED_PLANS)(lambda *shapes: plan_for(program, shapes))
@@ -70,13 +57,8 @@ class Instance:
         """An output whose shape depends on data is replaced in the list. With a `trace`, the run is timed."""
         device = self.device
         buffers, results = list(map(device.upload, inputs)), list(map(device.mirror, outputs))
-        if self._program.state:
-            moves = []
-            for s in (each for each in self._program.state if each.axis >= 0):
-                x, room = inputs[s.input], plan.sizes[s.capacity]
-                layout = x.shape, s.axis, x.dtype.itemsize
-                moves.append(StateMove(buffers[s.input], results[s.output], *layout, x.shape[s.axis], room))
-            self.move_state(moves)
+        if self._appended:
+            self.move_state(_into_output(each, plan, inputs, buffers, results) for each in self._appended)
         for index, result in enumerate(self.execute(plan, buffers, results, outputs, trace)):
             result.download(outputs[index])
 
@@ -102,17 +84,30 @@ class Instance:
         self._arenas.give_back(arena)
         return results
 
-    def move_state(self, moves: Sequence[StateMove]) -> None:
-        copies = []
-        for number, (_, _, shape, axis, element_bytes, source_room, target_room, *starts) in enumerate(moves):
-            step = math.prod(shape[axis + 1 :]) * element_bytes
-            for row in range(math.prod(shape[:axis]) if shape[axis] * step else 0):
-                source, target = starts[0] + row * source_room * step, starts[1] + row * target_room * step
-                copies.append(
-                    Copy(Reference(2 * number, source), Reference(2 * number + 1, target), shape[axis] * step)
-                )
-        table = [buffer for move in moves for buffer in (move.source, move.target)]
+    def move_state(self, moves: Iterable[Move]) -> None:
+        table, copies = list[hal.Buffer](), list[Copy]()
+        for sources, targets, offsets, nbytes in moves:
+            for pair in zip(sources, targets, strict=True) if nbytes else ():
+                slot = len(table)
+                copies += [
+                    Copy(Reference(slot, old), Reference(slot + 1, new), nbytes) for old, new in offsets
+                ]
+                table += pair
         self.device.submit(self.device.record(self._executable, copies, hal.Sizes({})), table).wait()
+
+
+def _into_output(
+    family: Family,
+    plan: Plan,
+    inputs: Sequence[hal.AnyArray],
+    buffers: Sequence[hal.Buffer],
+    results: Sequence[hal.Buffer],
+) -> Move:
+    """For a caller who gives the whole state: kernels expect it in its output's buffer."""
+    (state,) = family.members
+    shape = inputs[state.input].shape
+    given = Held(shape, family.length(shape), [buffers[state.input]])
+    return family.move(given, Held(shape, plan.sizes[state.capacity], [results[state.output]]), shape)
 
 
 def _make_plan(

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import repeat
 from numbers import Integral
 from operator import attrgetter
 from pathlib import Path
@@ -14,8 +13,8 @@ import numpy as np
 from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.runtime import memory, twm
-from tilewright.runtime.arguments import check_out, overlap
 from tilewright.runtime.boundary import Caller, given_values
+from tilewright.runtime.destinations import check_out, place_to_write
 from tilewright.runtime.drivers import find_driver, open_device
 from tilewright.runtime.hal import AnyArray, Trace
 from tilewright.runtime.instance import Instance, Plan
@@ -92,7 +91,7 @@ class Model:
         outputs: list[Any] = [
             new_output(shape, dtype)
             if target is None or target.shape != shape
-            else _place_to_write(target, dtype, arrays)
+            else place_to_write(target, dtype, arrays)
             for target, shape, dtype in zip(targets, plan.output_shapes, self._output_types, strict=True)
         ]
         instance.run(plan, arrays, outputs)
@@ -182,16 +181,6 @@ def _check_threads(threads: object) -> int | None:
     if not isinstance(threads, Integral) or int(threads) < 1:
         raise Error(f"threads must be a whole number of 1 or more, not {threads!r}")
     return int(threads)
-
-
-def _place_to_write(target: AnyArray, dtype: np.dtype[Any], inputs: Sequence[AnyArray]) -> AnyArray:
-    """The caller's array if kernels can write it directly, or else a new one."""
-    apart = not any(map(overlap, repeat(target), inputs, repeat(False)))
-    if isinstance(target, np.ndarray):
-        flags = target.flags
-        plain = flags.c_contiguous and flags.aligned and target.dtype.isnative
-        return target if plain and apart else new_output(target.shape, dtype)
-    return target if target.is_plain and apart else target.empty_like(dtype)
 
 
 def load(

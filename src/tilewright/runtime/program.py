@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from tilewright.base.dtypes import Array
+from tilewright.base.late_sizes import variable_of
 from tilewright.base.panels import Panels
 from tilewright.base.pipelines import (  # noqa: F401 (the manifest stores the records named here)
     PipelineArray,
@@ -16,7 +17,7 @@ from tilewright.base.pipelines import (  # noqa: F401 (the manifest stores the r
 from tilewright.base.signature import Boundary, Requirement, State, TensorType
 from tilewright.base.signature import Labels as Labels
 from tilewright.base.signature import TreeNode as TreeNode  # The manifest stores the classes named here.
-from tilewright.base.symbolic import Dim, variables
+from tilewright.base.symbolic import Dim, Variable, variables
 from tilewright.base.tensor_maps import TensorMap
 
 ALIGNMENT = 64
@@ -196,6 +197,15 @@ def walk(instructions: Sequence[Instruction]) -> Iterator[Instruction]:
             yield from walk(each.test + each.body)
 
 
+def slot_count(instructions: Sequence[Instruction], given_slots: int) -> int:
+    """With those that the instructions fill."""
+    filled = [given_slots - 1]
+    for each in walk(instructions):
+        if isinstance(each, Allocate | Move):
+            filled += each.targets if isinstance(each, Move) else [each.slot]
+    return max(filled) + 1
+
+
 @dataclass(frozen=True)
 class Binary:
     """The machine code of all kernels, and what a device needs in order to run it."""
@@ -257,6 +267,11 @@ class Part:
     digest: str = ""
     """Of its elements in row-major order, so it is the same in any panels."""
 
+    @property
+    def end(self) -> int:
+        """Where the next may start."""
+        return self.offset + self.bytes + -self.bytes % ALIGNMENT
+
 
 @dataclass(frozen=True)
 class Variant:
@@ -302,3 +317,19 @@ class Program:
     """If it was compiled for several processors: all of them, best first. The fields above are one's."""
     parts: tuple[Part, ...] = ()
     """With `variants`, what lies where in `weights`."""
+
+    @property
+    def input_symbols(self) -> list[Variable]:
+        found = variables(*(size for type in self.inputs.values() for size in type.shape))
+        return sorted(found, key=lambda each: each.name)
+
+    @property
+    def given_symbols(self) -> list[str]:
+        """Those that a run starts with: the inputs', and then the capacities of the state."""
+        rooms = (variable_of(each.capacity) for each in self.state if each.axis >= 0)
+        return list(dict.fromkeys(each.name for each in (*self.input_symbols, *rooms)))
+
+    @property
+    def given_slots(self) -> int:
+        """Those that are filled when a run starts. The outputs are the last."""
+        return FIRST_ARGUMENT_SLOT + len(self.inputs) + self.is_random + len(self.outputs)

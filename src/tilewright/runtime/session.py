@@ -1,11 +1,10 @@
 """Calls that carry a model's state from one to the next, on the device."""
 
-import math
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 from weakref import WeakSet
 
 import numpy as np
@@ -14,47 +13,20 @@ from tilewright.base.dtypes import Array
 from tilewright.base.errors import Error
 from tilewright.base.signature import State, TensorType
 from tilewright.runtime import hal
-from tilewright.runtime.arguments import LATE_SHAPE, first_sizes, order_inputs
+from tilewright.runtime.arguments import first_sizes, order_inputs
 from tilewright.runtime.boundary import Caller, defaults_of
-from tilewright.runtime.instance import Instance, Plan, StateMove
+from tilewright.runtime.instance import Instance, Plan
 from tilewright.runtime.outputs import Outputs, new_output
 from tilewright.runtime.program import Program
 from tilewright.runtime.random_keys import RandomKeys
+from tilewright.runtime.state import Family, Held, Shape, room_for
 from tilewright.system import HOST
-
-LEAST_ROOM = 64
-
-Shape = tuple[int, ...]
 
 
 class _Model(Protocol):
     program: Program
 
     def _loaded(self) -> Instance: ...
-
-
-class _Family:
-    """State tensors of the same types, which therefore always have the same shape."""
-
-    def __init__(self, members: Sequence[State], type: TensorType) -> None:
-        self.members, self.type, self.appends = members, type, members[0].axis >= 0
-
-    def length(self, shape: Shape) -> int:
-        """The room that a state of this shape fills."""
-        return shape[self.members[0].axis] if self.appends else 0
-
-    def resized(self, shape: Shape, length: int) -> Shape:
-        return tuple(length if axis == self.members[0].axis else size for axis, size in enumerate(shape))
-
-
-class Held(NamedTuple):
-    """What a session holds of a family between calls."""
-
-    shape: Shape
-    room: int = 0
-    buffers: Sequence[hal.Buffer] = ()
-    spares: Sequence[hal.Buffer] = ()
-    """A replaced state is written to these, which then change places with `buffers`."""
 
 
 class Session:
@@ -78,7 +50,7 @@ class Session:
         alike: dict[tuple[TensorType, TensorType, int], list[State]] = {}
         for each in program.state:
             alike.setdefault((inputs[each.input][1], outputs[each.output][1], each.axis), []).append(each)
-        self._families = [_Family(members, type) for (type, _, _), members in alike.items()]
+        self._families = [Family(members, type) for (type, _, _), members in alike.items()]
         firsts = [family.members[0] for family in self._families]
         self._signature = replace(
             program,
@@ -232,26 +204,14 @@ def _renew_locks() -> None:
 HOST.at_fork(after_in_child=_renew_locks)
 
 
-def room_for(length: int) -> int:
-    """Doubling makes the copies cost a constant for each element, however long the state gets."""
-    return max(1 << (length - 1).bit_length(), LEAST_ROOM)
-
-
-def _copied(instance: Instance, family: _Family, held: Held, room: int) -> Held:
+def _copied(instance: Instance, family: Family, held: Held, room: int) -> Held:
     """The same state in new buffers. One that is appended to gets this room."""
-    shape, axis, size = held.shape, family.members[0].axis, family.type.dtype.size
-    pitches = held.room, room
-    if not family.appends:
-        shape, axis, pitches = (1, *shape), 0, (1, 1)
-    nbytes = size * math.prod((*shape[:axis], pitches[1], *shape[axis + 1 :]))
-    moves = [
-        StateMove(old, instance.device.allocate(nbytes), shape, axis, size, *pitches) for old in held.buffers
-    ]
-    instance.move_state(moves)
-    return Held(held.shape, room, [move.target for move in moves])
+    copy = family.allocate(instance.device, held.shape, room)
+    instance.move_state([family.move(held, copy, held.shape)])
+    return copy
 
 
-def _downloaded(instance: Instance, family: _Family, held: Held) -> list[Array]:
+def _downloaded(instance: Instance, family: Family, held: Held) -> list[Array]:
     """The bytes of each tensor, without its spare room."""
     dense = _copied(instance, family, held, family.length(held.shape))
     tensors = [np.empty(buffer.nbytes, np.uint8) for buffer in dense.buffers]
@@ -261,14 +221,13 @@ def _downloaded(instance: Instance, family: _Family, held: Held) -> list[Array]:
 
 
 def _buffers(
-    instance: Instance, family: _Family, held: Held, plan: Plan, shape: Shape
+    instance: Instance, family: Family, held: Held, plan: Plan, shape: Shape
 ) -> tuple[Sequence[hal.Buffer], Sequence[hal.Buffer]]:
     """Those that the call reads, and those that it writes."""
     if family.appends:
         room = plan.sizes[family.members[0].capacity]
         roomy = held if room == held.room else _copied(instance, family, held, room)
         return roomy.buffers, roomy.buffers
-    nbytes = 0 if shape == LATE_SHAPE else family.type.dtype.size * math.prod(shape)
-    if held.spares and held.spares[0].nbytes >= nbytes:
+    if held.spares and held.spares[0].nbytes >= family.nbytes(shape):
         return held.buffers, held.spares
-    return held.buffers, [instance.device.allocate(nbytes) for _ in family.members]
+    return held.buffers, family.allocate(instance.device, shape).buffers

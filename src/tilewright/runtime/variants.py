@@ -14,7 +14,7 @@ from tilewright.base.errors import Error
 from tilewright.processes.cores import map_on_cores
 from tilewright.runtime import memory
 from tilewright.runtime.drivers.cpu.processor import check_runs_here
-from tilewright.runtime.program import ALIGNMENT, Part, Program, Variant
+from tilewright.runtime.program import Part, Program, Variant
 
 THREADS = 4
 """That lay out weights. Each holds two copies of one."""
@@ -41,6 +41,11 @@ def for_this_machine(program: Program, threads: int | None = None) -> Program:
         return program
     held = {part.digest: (part, data) for part, data in _held(program, program.parts)}
     return _laid_out(program, best, held, min(threads or THREADS, THREADS))
+
+
+def with_code_of(variant: Variant, program: Program) -> Program:
+    """The weights stay as they lie."""
+    return replace(program, **{name: getattr(variant, name) for name in _OWN_FIELDS})
 
 
 def full_target(program: Program) -> str:
@@ -74,10 +79,10 @@ def _with_digest(held: _Held) -> Part:
 def _laid_out(program: Program, variant: Variant, held: Mapping[str, _Held], threads: int) -> Program:
     """The weights that only other variants read follow its own."""
     parts, own = list(variant.parts), {part.digest for part in variant.parts}
-    end = max((_end_of(part) for part in parts), default=0)
+    end = max((part.end for part in parts), default=0)
     for other in (part for digest, (part, _) in held.items() if digest not in own):
         parts.append(replace(other, offset=end))
-        end = _end_of(parts[-1])
+        end = parts[-1].end
     weights = memory.allocate(end)
 
     def place(part: Part) -> None:
@@ -89,9 +94,4 @@ def _laid_out(program: Program, variant: Variant, held: Mapping[str, _Held], thr
 
     map_on_cores(place, parts, threads)
     weights.flags.writeable = False
-    changes = {name: getattr(variant, name) for name in _OWN_FIELDS}
-    return replace(program, **changes, weights=weights, parts=tuple(parts))
-
-
-def _end_of(part: Part) -> int:
-    return part.offset + part.bytes + -part.bytes % ALIGNMENT
+    return replace(with_code_of(variant, program), weights=weights, parts=tuple(parts))

@@ -1,6 +1,6 @@
 /* Sessions. A run works on a draft of the state, which takes its place only after success. */
 
-enum { LEAST_ROOM = 64 };
+enum { LEAST_ROOM = @least_room@ };
 
 struct tw_@name@_session {
     tw_@name@_instance *own; /* With borrowed weights. */

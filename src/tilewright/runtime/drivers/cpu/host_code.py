@@ -122,9 +122,7 @@ class HostCode:
         outputs: Sequence[TensorType] = (),
     ) -> None:
         self.symbols, self.given_slots, self._outputs = symbols, given_slots, outputs
-        self.slots = max(
-            [given_slots, *(slot + 1 for each in rt.walk(instructions) for slot in _filled(each))]
-        )
+        self.slots = rt.slot_count(instructions, given_slots)
         self.registers = [0] * Frame.SCRATCH + [0, -1] * (1 + self.slots)
         """What a frame starts as, but for the kernels."""
         self.words = [len(symbols), len(self.registers), given_slots]
@@ -299,12 +297,6 @@ def _as_dispatch(command: rt.Dispatch | rt.Fill | rt.Copy) -> rt.Dispatch:
     return command
 
 
-def _filled(instruction: rt.Instruction) -> Sequence[int]:
-    if isinstance(instruction, rt.Move):
-        return instruction.targets
-    return [instruction.slot] if isinstance(instruction, rt.Allocate) else []
-
-
 def _symbols_bound(instruction: rt.Instruction) -> Sequence[Dim]:
     if isinstance(instruction, rt.Bind):
         return instruction.symbols
@@ -312,9 +304,5 @@ def _symbols_bound(instruction: rt.Instruction) -> Sequence[Dim]:
 
 
 def code_of(program: rt.Program) -> HostCode:
-    """Its symbols are the inputs' by name, and then the capacities of the state."""
-    inputs = variables(*(size for type in program.inputs.values() for size in type.shape))
-    rooms = (variable_of(each.capacity).name for each in program.state if each.axis >= 0)
-    symbols = [*sorted({each.name for each in inputs}), *dict.fromkeys(rooms)]
-    slots = rt.FIRST_ARGUMENT_SLOT + len(program.inputs) + program.is_random + len(program.outputs)
-    return HostCode(program.commands, symbols, slots, [type for _, type in program.outputs])
+    outputs = [type for _, type in program.outputs]
+    return HostCode(program.commands, program.given_symbols, program.given_slots, outputs)
