@@ -1,4 +1,4 @@
-"""Small files that describe something huge, and graphs that are deep. See docs/limits.md."""
+"""Small files that describe something huge, and graphs that are deep. See docs/models.md."""
 
 import runpy
 import tracemalloc

@@ -1,71 +1,68 @@
-"""The manual's examples run, on small models under the names that they use, and its links lead somewhere."""
+"""Every code block of the manual runs, on small models under the names that it uses. What it names exists.
 
+A page's blocks run in order, in one folder and one namespace. A C or MLIR block is a file, which its first
+line names and a later command must use. Commands that install, test or measure are only checked.
+"""
+
+import ast
 import re
 import shlex
-from collections import defaultdict
+import shutil
+import subprocess
+import tomllib
+from functools import cache
 from importlib.util import find_spec
-from operator import neg
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from support.decoder import decoder
-from support.graphs import AVAILABLE, build
-from support.onnx_models import check_op, make_model, node, random
+from support.graphs import AVAILABLE
+from support.onnx_models import make_model, node, random
 from support.tiny_chat import write_folder
 
-import tilewright as tw
 from tilewright.cli import main
-from tilewright.frontend.onnx import registry
-from tilewright.ir.dialects.graph import PrimitiveOp
-from tilewright.targets.rocm import find_linker
+from tilewright.cli.commands import COMMANDS
+from tilewright.cli.passes import read_pipeline
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 NEEDS = {
     # words in an example, and whether what they need is here
     "torch.": find_spec("torch"),
     "jax.": find_spec("jax"),
-    'device="cuda"': "cuda" in AVAILABLE,
-    "rocm:": find_linker(),
     "--target vulkan": "vulkan" in AVAILABLE,
+    "tilewright export": shutil.which("cc") and shutil.which("make"),
 }
-FRAGMENTS = ("kernel.pipeline(",)
-"""Of a generator, which tests/kernels/pipelining covers."""
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def examples(page):
-    """Python blocks, and the `tilewright` lines of shell blocks."""
-    for language, code in re.findall(
-        r"^```(python|sh)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL
-    ):
-        if language == "sh":
-            yield from (line for line in code.splitlines() if line.startswith("tilewright "))
-        elif not any(words in code for words in FRAGMENTS):
-            yield code
+def text_of(path):
+    return path.read_text(encoding="utf-8")
+
+
+def inline_code(page):
+    return re.findall(r"`([^`]+)`", BLOCK.sub("", text_of(page)))
 
 
 @pytest.fixture
-def names(tmp_path, monkeypatch):
-    """What the examples take for granted: files, and variables."""
+def files(tmp_path, tmp_path_factory, monkeypatch):
+    """What the examples take for granted. The kernel cache is on, as it is for a user."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(
-        registry, "DEFINITIONS", defaultdict(list, {k: [*v] for k, v in registry.DEFINITIONS.items()})
-    )
-    ids = np.array([[3, 1, 2]])
-    tokens = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+    monkeypatch.setenv("TILEWRIGHT_CACHE", str(tmp_path_factory.getbasetemp() / "manual-cache"))
+    monkeypatch.delenv("TILEWRIGHT_VERIFY", raising=False)
+    shutil.copytree(ROOT / "examples", "examples")
+    tokens = {"input_ids": np.array([[3, 1, 2]]), "attention_mask": np.ones((1, 3), np.int64)}
     nodes = [
         node("Mul", "input_ids attention_mask", "kept"),
         node("Gather", "table kept", "last_hidden_state"),
     ]
     shapes = dict.fromkeys(tokens, ("batch_size", "sequence_length"))
-    for name in ("bert", "minilm"):
-        onnx.save(make_model(nodes, tokens, {"table": random(9, 4)}, shapes=shapes), f"{name}.onnx")
+    onnx.save(make_model(nodes, tokens, {"table": random(8000, 4)}, shapes=shapes), "bert.onnx")
     np.savez("tokens.npz", **tokens)
-    x, llm = random(2, 4), decoder()
-    onnx.save(small := make_model([node("Tanh", "x", "y")], {"x": x}), "model.onnx")
-    renamed = {"ids": "input_ids", "mask": "attention_mask", "positions": "position_ids"}
+    llm, renamed = decoder(), {"ids": "input_ids", "mask": "attention_mask", "positions": "position_ids"}
     for each in llm.graph.input:
         each.name = renamed.get(each.name, each.name)
     for each in llm.graph.node:
@@ -73,72 +70,153 @@ def names(tmp_path, monkeypatch):
     onnx.save(llm, "llm.onnx")
     (folder := Path("HuggingFaceTB/SmolLM2-135M-Instruct")).mkdir(parents=True)  # It comes before the hub.
     write_folder(folder)
-    return {"tw": tw, "ids": ids, "mask": np.ones_like(ids), "positions": ids - 1, "x": x, "small": small}
 
 
-def run_page(page, names):
+@cache
+def words_in(path):
+    """The literals and the names of functions in the Python files at a path, which must parse."""
+    trees = [ast.parse(text_of(each)) for each in ([path] if path.is_file() else path.rglob("*.py"))]
+    nodes = [each for tree in trees for each in ast.walk(tree)]
+    functions = {each.name for each in nodes if isinstance(each, ast.FunctionDef)}
+    return functions | {each.value for each in nodes if isinstance(each, ast.Constant)}
+
+
+def check_script(name, arguments):
+    """Its options are its own, and the names before them are known to it or to a file beside it."""
+    assert (path := ROOT / name).exists(), name
+    assert {each for each in arguments if each.startswith("--")} <= words_in(path)
+    for each in arguments:
+        if each.startswith("--"):
+            break
+        assert each in words_in(path) or (path.parent != ROOT and each in words_in(path.parent)), each
+
+
+def run_command(line):
+    words = shlex.split(line, comments=True)
+    while "=" in words[0]:
+        variable = f'"{words.pop(0).partition("=")[0]}"'
+        assert any(variable in text_of(each) for each in (ROOT / "tests").rglob("*.py")), variable
+    match words:
+        case ["tilewright", *arguments]:
+            if "--budget" in arguments:
+                arguments[arguments.index("--budget") + 1] = "1"
+            with pytest.raises(SystemExit) as exit:
+                main(arguments)
+            assert not exit.value.code, line
+        case ["cc", *_] | ["make", "-C", _]:
+            subprocess.run(words, check=True)
+        case [".ci/arm" | ".ci/wine" | ".ci/run" as script, *arguments]:
+            assert (ROOT / script).is_file()
+            if arguments:
+                run_command(shlex.join(arguments))
+        case ["python" | ".venv/bin/python", "-m", "pytest", path, *_]:
+            assert (ROOT / path).exists(), line
+        case ["python", "-m", "tilewright", *arguments]:
+            run_command(shlex.join(["tilewright", *arguments]))
+        case ["python", script, *arguments]:
+            check_script(script, arguments)
+        case ["pip", "install", requirement] if extras := re.fullmatch(r"\.(?:\[(.+)\])?", requirement):
+            known = tomllib.loads(text_of(ROOT / "pyproject.toml"))["project"]["optional-dependencies"]
+            assert not extras[1] or set(extras[1].split(",")) <= known.keys(), line
+        case ["make", *targets]:
+            phony = re.findall(r"^\.PHONY:(.*)", text_of(ROOT / "Makefile"), re.MULTILINE)
+            assert set(targets) <= set(" ".join(phony).split()), line
+        case [program, *_] if Path(program).is_file():  # An earlier command built it.
+            subprocess.run(words, check=True)
+        case _:
+            pytest.fail(f"no test runs the command {line!r}")
+
+
+def run_blocks(text):
     """Gives the examples that this machine cannot run."""
-    left_out = []
-    for code in examples(page):
+    names, left_out = {}, []
+    for block in BLOCK.finditer(text):
+        language, code = block.groups()
         if not all(is_here for words, is_here in NEEDS.items() if words in code):
             left_out.append(code)
-        elif code.startswith("tilewright "):
-            with pytest.raises(SystemExit) as exit:
-                main(shlex.split(code.replace("--budget 120", "--budget 1"), comments=True)[1:])
-            assert not exit.value.code, code
-        else:
-            if "onnx_backend" in code or "SIMULATED" in code:
-                small = names["small"]
-                names["model"] = (
-                    small if "onnx_backend" in code else tw.compile(small, "cuda:sm_80", device="cuda-sim")
-                )
-            if "jax." in code:
-                import jax
-
-                def train_step(params, state, batch, rate):
-                    return {"w": params["w"] - rate * batch}, state + 1, batch.sum()
-
-                x = random(3)
-                names |= {"jax": jax, "train_step": train_step, "params": {"w": x}, "state": x, "batch": x}
-            if "torch." in code:
-                import torch
-
-                names |= {"torch": torch, "module": torch.nn.Linear(4, 3), "x": torch.ones(2, 4)}
-            exec(compile(code, page.name, "exec"), names)
+            if "tilewright export" in code:  # What follows needs its files.
+                break
+        elif language == "python":
+            exec(code, names)
+        elif language == "sh":
+            for line in code.splitlines():
+                run_command(line)
+        elif (file := re.match(r"// (\w+\.\w+)\n", code)) and is_used(file[1], text[block.end() :]):
+            Path(file[1]).write_text(code)
+        elif "►" not in code:  # A diagram is no example.
+            pytest.fail(f"no test runs the block that starts with {code.splitlines()[0]!r}")
     return left_out
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
-def test_examples_run(page, names):
-    left_out = run_page(page, names)
-    if lacking := [code for code in left_out if 'device="cuda"' not in code]:
-        pytest.skip(f"this machine lacks what an example needs: {lacking[0].splitlines()[0]}")
+def is_used(file, text):
+    return any(language == "sh" and file in code.split() for language, code in BLOCK.findall(text))
 
 
-def test_a_function_gives_an_op_its_body(names):
-    exec(next(code for code in examples(ROOT / "docs" / "onnx.md") if "Snake" in code), names)
-    x = random(37)
-    np.testing.assert_allclose(names["model"](x)[0], x + np.sin(2 * x) ** 2 / 2, 1e-5, 1e-6)
+@each_page
+def test_examples_run(page, files):
+    """tests/test_extending.py runs the examples of extending.md, which change the compiler."""
+    if page.name != "extending.md" and (left_out := run_blocks(text_of(page))):
+        pytest.skip(f"this machine lacks what an example needs: {left_out[0].splitlines()[0]}")
 
 
-def test_the_new_op_and_pass_do_what_they_say(names):
-    run_page(ROOT / "docs" / "extending.md", names)
-    registry.DEFINITIONS["ThresholdedRelu"][:-1] = []
-    check_op("ThresholdedRelu", random(9), alpha=0.3, forms=["static"])
-    names["CancelNegations"]().apply(None, module := build(lambda x: neg(neg(x)) * 2, [random(3)]))
-    assert "neg" not in str([op.record for op in module.walk() if isinstance(op, PrimitiveOp)])
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [
+        ("", "tilewright devices"),
+        ("c", "// unused.c\nint main(void) {}"),
+        ("sh", "cargo build"),
+        ("sh", "make nothing"),
+        ("sh", "pip install '.[nothing]'"),
+        ("sh", "python benchmarks/cpu.py no-such-model"),
+        ("sh", "python benchmarks/cpu.py --nothing"),
+        ("sh", "TILEWRIGHT_NOTHING=1 make test"),
+        ("sh", "tilewright devices --nothing"),
+    ],
+)
+def test_an_example_that_is_wrong_or_never_run_fails(language, code):
+    with pytest.raises((AssertionError, pytest.fail.Exception)):
+        run_blocks(f"```{language}\n{code}\n```\n")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@each_page
+def test_what_the_text_names_exists(page):
+    for code in inline_code(page):
+        if re.match(r"python [\w/.]+( |$)", code):
+            run_command(code)
+        elif re.fullmatch(r"(graph|tile|gpu|hal)(-[a-z]+)+(\{.*\})?", code) and page.name == "formats.md":
+            assert read_pipeline(code)
+        elif re.fullmatch(r"\w+(/\w+)+\.(py|c|txt)", code):
+            assert any((top / code).exists() for top in (ROOT, ROOT / "src" / "tilewright")), code
+
+
+@each_page
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", BLOCK.sub("", text_of(page))):
         target = page.parent / path if path else page
-        assert target.exists()
-        titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
-        assert not anchor or anchor in [
-            re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles
-        ]
+        assert target.exists(), path
+        titles = re.findall(r"^#+ (.*)", text_of(target), re.MULTILINE) if anchor else []
+        anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+        assert not anchor or anchor in anchors, f"{path}#{anchor}"
+
+
+def test_the_code_names_only_pages_that_exist():
+    sources = (
+        each for top in ("src", "tests", "examples", "benchmarks") for each in (ROOT / top).rglob("*.py")
+    )
+    for source in sources:
+        for page in re.findall(r"docs/[\w-]+\.md", text_of(source)):
+            assert (ROOT / page).exists(), f"{source} names {page}"
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_option_is_documented(command, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    usage = capsys.readouterr().out.partition("\n\n")[0]
+    page = text_of(ROOT / "docs" / "command-line.md")
+    assert f"## `{command}`" in page
+    assert set(re.findall(r"--[a-z-]+", usage)) <= set(re.findall(r"--[a-z-]+", page))
 
 
 def test_the_readme_lists_every_page():
-    assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
+    assert all(f"(docs/{page.name})" in text_of(PAGES[0]) for page in PAGES[1:])

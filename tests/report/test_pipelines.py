@@ -24,10 +24,24 @@ def test_the_docs_show_what_the_pass_computes():
     loop = described(through_registers(2))
     picture = pipelines_svg({"Through registers, with two inner iterations": loop})
     assert (DOCS / "pipelining.svg").read_text(encoding="utf-8") == picture
-    lines = [line.removeprefix("  ") for line in pipeline_lines(loop)]
-    end = next(n for n, line in enumerate(lines) if line.startswith("epilogue"))
-    body = "\n".join(lines[lines.index("for k in range(n-1):") : end])
-    assert body in (DOCS / "pipelining.md").read_text(encoding="utf-8")
+    lines = words(loop)
+    start = lines.index("for k in range(n-1):")
+    assert lines[start + 1 : start + 15] == [
+        "A to registers(k+1) A registers <- memory",
+        "B to registers(k+1) B registers <- memory",
+        "inner body(k):",
+        "load A fragment(k, 1) A fragment[1] <- A shared[k%2]",
+        "load B fragment(k, 1) B fragment[1] <- B shared[k%2]",
+        "mma(k, 0) sum <- A fragment[0], B fragment[0], sum",
+        "A to shared(k+1) A shared[(k+1)%2] <- A registers",
+        "B to shared(k+1) B shared[(k+1)%2] <- B registers",
+        "-- barrier --",
+        "inner prologue(k+1):",
+        "load A fragment(k+1, 0) A fragment[0] <- A shared[(k+1)%2]",
+        "load B fragment(k+1, 0) B fragment[0] <- B shared[(k+1)%2]",
+        "inner epilogue(k):",
+        "mma(k, 1) sum <- A fragment[1], B fragment[1], sum",
+    ]
 
 
 def test_waits_and_versions():

@@ -1,7 +1,7 @@
 """Run the entries of PyTorch's `op_db` through `torch.export` and our kernels, beside eager mode.
 
 `python -m support.op_db [--types f32,i64] [--samples 3] [WORD...]`, with `tests` on the path, prints each
-entry that is not right. With `--page`, it writes docs/pytorch-support.md.
+entry that is not right.
 """
 
 import argparse

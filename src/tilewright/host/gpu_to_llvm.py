@@ -1,6 +1,6 @@
 """Lower host functions to the `llvm` dialect, with calls of MLIR's runtime wrappers for the `gpu` ops.
 
-docs/runtime-calls.md gives the ABI.
+docs/formats.md gives the ABI.
 """
 
 from dataclasses import dataclass

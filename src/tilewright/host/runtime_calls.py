@@ -1,4 +1,4 @@
-"""Write functions of the `llvm` dialect that call MLIR's runtime wrappers. See docs/runtime-calls.md."""
+"""Write functions of the `llvm` dialect that call MLIR's runtime wrappers. See docs/formats.md."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""What a graph may hold, whichever front end builds it. docs/limits.md lists every limit."""
+"""What a graph may hold, whichever front end builds it. docs/models.md lists every limit."""
 
 from functools import lru_cache
 

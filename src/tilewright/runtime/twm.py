@@ -1,4 +1,4 @@
-"""The `.twm` file: a header, the manifest, code and weights. See docs/file-format.md."""
+"""The `.twm` file: a header, the manifest, code and weights. See docs/formats.md."""
 
 import hashlib
 import os

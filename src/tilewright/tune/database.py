@@ -1,4 +1,4 @@
-"""The tuning database: every trial, and each task's confirmed winner. See docs/file-format.md."""
+"""The tuning database: every trial, and each task's confirmed winner. See docs/formats.md."""
 
 import json
 import os

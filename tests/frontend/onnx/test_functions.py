@@ -84,7 +84,7 @@ def test_what_is_unsupported_is_found_in_functions_and_subgraphs():
         "  attribute 'odd' of function F: node 'F_1'",
         "  op Frob: node 'deep' in function 'F', node 'Frob_0' in node 'If_0'",
         "  type string: node 'Cast_0' in function 'F'",
-        "Give a missing op a body, as an ONNX function in the model (see 'Your own op' in docs/onnx.md).",
+        "Give a missing op a body, as an ONNX function in the model ('Your own op' in docs/models.md).",
         "Keep values of these types outside the model, for example with onnx.utils.extract_model.",
     ]
 

@@ -164,5 +164,5 @@ def test_threefry():
 def test_the_support_table_is_current():
     from tilewright.frontend.stablehlo.support import support_table
 
-    written = (Path(__file__).parents[3] / "docs/stablehlo-support.md").read_text()
-    assert written == support_table(), "write it again with python -m tilewright.frontend.stablehlo.support"
+    written = (Path(__file__).parents[3] / "docs/ops.md").read_text()
+    assert support_table() in written, "python -m tilewright.frontend.support > docs/ops.md"

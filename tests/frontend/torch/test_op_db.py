@@ -8,7 +8,7 @@ pytest.importorskip("torch", reason="needs the extra [torch]")
 
 from support import op_db
 
-from tilewright.frontend.torch.support import support_page
+from tilewright.frontend.torch.support import support_table
 
 REFUSED = {
     (name, type)
@@ -34,4 +34,5 @@ def test_entry(name, type):
 
 
 def test_the_page_of_ops_is_current():
-    assert (Path(__file__).parents[3] / "docs" / "pytorch-support.md").read_text() == support_page()
+    written = (Path(__file__).parents[3] / "docs/ops.md").read_text()
+    assert support_table() in written, "python -m tilewright.frontend.support > docs/ops.md"

@@ -29,7 +29,7 @@ TYPE_ATTRIBUTES = ("to", "dtype", "stash_type", "output_dtype", "output_datatype
 CONVERSIONS = ("Cast", "BitCast", "QuantizeLinear", "com.microsoft.QuantizeLinear")
 """Only these may name a small type in such an attribute."""
 REMEDIES = {
-    "op ": "Give a missing op a body, as an ONNX function in the model (see 'Your own op' in docs/onnx.md).",
+    "op ": "Give a missing op a body, as an ONNX function in the model ('Your own op' in docs/models.md).",
     " in opset ": "Export the model with another opset, or convert it with onnx.version_converter.",
     "type ": "Keep values of these types outside the model, for example with onnx.utils.extract_model.",
 }

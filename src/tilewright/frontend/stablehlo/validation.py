@@ -28,7 +28,7 @@ ADVICE = (
     ),
     (
         r"",
-        "Write what is missing with the ops in docs/stablehlo-support.md, or compute it outside the model.",
+        "Write what is missing with the ops in docs/ops.md, or compute it outside the model.",
     ),
 )
 """What to do, for the first pattern that a fault matches."""

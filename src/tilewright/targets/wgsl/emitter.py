@@ -1,6 +1,6 @@
 """A kernel as a WGSL module, with vectors written out lane by lane.
 
-docs/vulkan.md gives the bindings, and the helpers that the driver adds.
+docs/formats.md gives the bindings, and the helpers that the driver adds.
 """
 
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""NVIDIA GPUs through the CUDA driver API, and the simulator through the same code: docs/cuda-driver.md."""
+"""NVIDIA GPUs through the CUDA driver API, and the simulator through the same code: docs/gpu-internals.md."""
 
 from tilewright.base.errors import Error
 from tilewright.runtime.drivers.cuda.driver import CUDA, SIMULATOR

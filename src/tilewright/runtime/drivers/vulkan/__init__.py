@@ -1,1 +1,1 @@
-"""Any Vulkan adapter, through `wgpu`: docs/vulkan.md."""
+"""Any Vulkan adapter, through `wgpu`: docs/gpu-internals.md."""
