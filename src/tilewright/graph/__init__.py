@@ -1,1 +1,1 @@
-"""Passes over the graph, a pass a file."""
+"""Passes over the graph, each in a file named with a verb, what they share, and the interpreter."""

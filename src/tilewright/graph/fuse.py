@@ -10,8 +10,10 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilewright.base.symbolic import estimate
-from tilewright.graph.grouping import Plan, kernel_operands, plan_kernels
-from tilewright.graph.rewriting import graph_blocks, remove_unused, scalar_value
+from tilewright.graph.grouping import Plan, plan_kernels
+from tilewright.graph.matching import scalar_value
+from tilewright.graph.rewriting import graph_blocks, remove_unused
+from tilewright.graph.storing import kernel_operands
 from tilewright.graph.stretches import copy_in_free_operands, stretches
 from tilewright.ir import primitives as p
 from tilewright.ir.dialects.graph import FusedOp, Fusion, PrimitiveOp, YieldOp, stages_of
@@ -106,9 +108,7 @@ def _fuse(block: Block, run: Sequence[PrimitiveOp], end: Operation, stores_codes
 def _multiplied_codes(tensors: Sequence[Tensor]) -> Iterator[Tensor]:
     for tensor in tensors:
         if isinstance(tensor.primitive, p.Contract) and estimate(tensor.shape[-1]) > NARROW_PRODUCT:
-            left = tensor.operands[0]
-            while isinstance(left.primitive, p.View):
-                left = left.operands[0]
+            left = tensor.operands[0].under_views
             if isinstance(left.primitive, p.Quantize):
                 yield left
 

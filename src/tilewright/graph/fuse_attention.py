@@ -4,11 +4,10 @@ import math
 from dataclasses import dataclass
 from functools import cache
 
-from xdsl.ir import Block
-
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import at_most, estimate
-from tilewright.graph.rewriting import RulePass, in_one_stretch, scalar_value
+from tilewright.graph.matching import scalar_value, users_of
+from tilewright.graph.rewriting import RulePass, in_one_stretch
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
 
@@ -43,7 +42,7 @@ def score_chain(scores: Tensor) -> list[Tensor]:
     for product in filter(_is_head_product, ancestors):
         chain = [product]
         for tensor in chain:
-            users = [] if tensor == scores else _users(tensor)
+            users = [] if tensor == scores else users_of(tensor)
             if not all(user in ancestors and not isinstance(user.primitive, p.Anchor) for user in users):
                 break
             chain += [user for user in dict.fromkeys(users) if user not in chain]
@@ -61,7 +60,7 @@ def _cut_early(cut: Tensor) -> Tensor | None:
     if not isinstance(how := cut.primitive, p.Slice):
         return None
     (scores,), last = cut.operands, cut.rank - 1
-    chain = score_chain(scores) if _users(scores) == [cut] else []
+    chain = score_chain(scores) if users_of(scores) == [cut] else []
     if not chain or any(each.shape != scores.shape for each in chain) or not in_one_stretch(chain[0], cut):
         return None
     if any(old == 1 != new for old, new in zip(scores.shape, cut.shape, strict=True)):
@@ -88,12 +87,6 @@ def _cut_early(cut: Tensor) -> Tensor | None:
         return cut.builder.apply(tensor.primitive, *operands)
 
     return rebuilt(scores)
-
-
-def _users(tensor: Tensor) -> list[Tensor]:
-    """A use without a result, such as the model's own, is given as a value that is not in the graph."""
-    nowhere = Block(arg_types=[tensor.value.type]).args
-    return [Tensor((use.operation.results or nowhere)[0], tensor.builder) for use in tensor.value.uses]
 
 
 def _is_batched_product(tensor: Tensor) -> bool:
@@ -145,7 +138,7 @@ def _attend(result: Tensor, largest_head: int) -> Tensor | None:
         return None
     if not at_most(chain[0].operands[0].shape[-1], largest_head):
         return None
-    if not all(user in inside for tensor in (inside - {result}) | {scores} for user in _users(tensor)):
+    if not all(user in inside for tensor in (inside - {result}) | {scores} for user in users_of(tensor)):
         return None
     attend = p.Attend(result.dtype, nan_to_zero=nan_to_zero, hidden_to_zero=bool(peaks))
     return scores.reshape(shape).apply(attend, values)
@@ -175,9 +168,9 @@ def _attend_by_groups(result: Tensor, largest_head: int) -> Tensor | None:
             first = first or tensor
     if first is None or first.shape != top.shape or first.operands[0].shape != merged.shape:
         return None
-    if any(user not in reached for each in {first, *reached} - {top} for user in _users(each)):
+    if any(user not in reached for each in {first, *reached} - {top} for user in users_of(each)):
         return None
-    if any(len(_users(each)) != 1 for each in (top, *merged.operands, merged, *first.operands)):
+    if any(len(users_of(each)) != 1 for each in (top, *merged.operands, merged, *first.operands)):
         return None
     turns = estimate(top.shape[-3]) > estimate(top.shape[-2])
 

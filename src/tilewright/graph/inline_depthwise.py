@@ -7,9 +7,9 @@ from functools import reduce
 from itertools import product as combinations
 
 from tilewright.base.symbolic import at_most, estimate, product
+from tilewright.graph.matching import users_of
 from tilewright.graph.rewriting import RulePass
 from tilewright.ir import primitives as p
-from tilewright.ir.dialects.graph import PrimitiveOp
 from tilewright.ir.tensor import Tensor
 
 MOST_TAPS = 9
@@ -56,11 +56,8 @@ def _only_multiplied(sums: Tensor) -> bool:
     """Whether nothing but an activation lies between it and one product, which reads each element once."""
     reached, products = [sums], 0
     for tensor in reached:
-        for use in tensor.value.uses:
-            if not isinstance(use.operation, PrimitiveOp):
-                return False
-            user = Tensor(use.operation.results[0], tensor.builder)
-            if isinstance(user.primitive, p.Contract) and use.index == 0:
+        for user in users_of(tensor):
+            if isinstance(user.primitive, p.Contract) and user.operands[1] != tensor:
                 products += 1
             elif (
                 isinstance(user.primitive, p.Pointwise | p.Reshape | p.Window)

@@ -10,8 +10,9 @@ from xdsl.passes import ModulePass
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import at_most, product
+from tilewright.graph.matching import long_axes, scalar_value
 from tilewright.graph.requantising import requantised
-from tilewright.graph.rewriting import long_axes, rewrite, scalar_value
+from tilewright.graph.rewriting import rewrite
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import is_zero
 from tilewright.ir.composites.quantised import (

@@ -13,7 +13,8 @@ from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.base.symbolic import at_most
 from tilewright.graph.lower_dequantize import MAX_DEPTH
-from tilewright.graph.rewriting import is_weight, results_of, rewrite, scalar_value
+from tilewright.graph.matching import is_weight, scalar_value
+from tilewright.graph.rewriting import results_of, rewrite
 from tilewright.graph.rounding_weights import by_column, in_four_bits
 from tilewright.ir import primitives as p
 from tilewright.ir.composites.quantised import (

@@ -5,7 +5,8 @@ channels once, and not gathered for each element.
 """
 
 from tilewright.base.symbolic import at_most, estimate, product
-from tilewright.graph.rewriting import RulePass, long_axes
+from tilewright.graph.matching import long_axes
+from tilewright.graph.rewriting import RulePass
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
 

@@ -8,7 +8,8 @@ from xdsl.passes import ModulePass
 
 from tilewright.base.symbolic import at_most, estimate
 from tilewright.graph.fuse_attention import score_chain
-from tilewright.graph.rewriting import moves_innermost_axis, results_of, rewrite
+from tilewright.graph.matching import moves_innermost_axis
+from tilewright.graph.rewriting import results_of, rewrite
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
 

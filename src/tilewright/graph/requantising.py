@@ -3,7 +3,7 @@
 import numpy as np
 
 from tilewright.base.dtypes import DType
-from tilewright.graph.rewriting import scalar_value
+from tilewright.graph.matching import scalar_value
 from tilewright.ir import primitives as p
 from tilewright.ir.composites.quantised import dequantize, quantize
 from tilewright.ir.tensor import Tensor, elementwise

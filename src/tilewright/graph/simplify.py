@@ -10,9 +10,10 @@ from xdsl.passes import ModulePass
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Shape, at_most, estimate
-from tilewright.graph.rewriting import long_axes, rewrite, scalar_value
+from tilewright.graph.matching import long_axes, scalar_value, users_of
+from tilewright.graph.rewriting import rewrite
 from tilewright.ir import primitives as p
-from tilewright.ir.dialects.graph import PrimitiveOp, YieldOp
+from tilewright.ir.dialects.graph import YieldOp
 from tilewright.ir.folding import fold
 from tilewright.ir.tensor import Tensor
 
@@ -174,10 +175,9 @@ def _leads_only_to_exp(scores: Tensor) -> bool:
     """As in a softmax. Before a `round`, a `floor` or a comparison, a last digit may decide the result."""
     reached = [scores]
     for tensor in reached:
-        for use in tensor.value.uses:
-            if not isinstance(use.operation, PrimitiveOp) or len(reached) > MAX_SOFTMAX_OPS:
+        for user in users_of(tensor):
+            if len(reached) > MAX_SOFTMAX_OPS:
                 return False
-            user = Tensor(use.operation.results[0], tensor.builder)
             match user.primitive:
                 case p.Elementwise("exp"):
                     pass

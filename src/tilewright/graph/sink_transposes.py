@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from tilewright.base.symbolic import Shape
+from tilewright.graph.matching import long_axes, moves_innermost_axis
 from tilewright.graph.regrouping import merged_axes, regrouped
-from tilewright.graph.rewriting import RulePass, long_axes, moves_innermost_axis
+from tilewright.graph.rewriting import RulePass
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
 

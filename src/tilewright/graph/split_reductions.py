@@ -13,7 +13,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from tilewright.base.symbolic import TYPICAL_SIZE, Dim, Shape, at_most, ceil_div, estimate, product, variables
-from tilewright.graph.rewriting import long_axes, rewrite
+from tilewright.graph.matching import long_axes
+from tilewright.graph.rewriting import rewrite
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import positions_along, where
 from tilewright.ir.tensor import Tensor, elementwise

@@ -5,7 +5,8 @@ from dataclasses import replace
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import estimate
 from tilewright.graph.fuse_attention import score_chain
-from tilewright.graph.rewriting import RulePass, scalar_value
+from tilewright.graph.matching import scalar_value
+from tilewright.graph.rewriting import RulePass
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from tilewright.graph.rewriting import is_weight, moves_innermost_axis
+from tilewright.graph.matching import is_weight, moves_innermost_axis
 from tilewright.ir import primitives as p
 from tilewright.ir.dialects.graph import ControlOp, PrimitiveOp
 from tilewright.ir.tensor import GraphBuilder, Tensor

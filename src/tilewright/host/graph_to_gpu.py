@@ -18,7 +18,7 @@ from xdsl.rewriter import Rewriter
 from tilewright.base.errors import Error
 from tilewright.base.late_sizes import variable_of
 from tilewright.base.symbolic import Dim, Variable, variables
-from tilewright.graph.rewriting import scalar_value
+from tilewright.graph.matching import scalar_value
 from tilewright.host.buffers import flat_type, size_op
 from tilewright.ir import primitives as p
 from tilewright.ir.dialects import gpu, graph, hal, tile

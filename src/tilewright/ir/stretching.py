@@ -8,16 +8,7 @@ sizes and its fusions, and only such things as masks are stretched.
 from functools import reduce
 from itertools import product as combinations
 
-from tilewright.base.symbolic import (
-    Dim,
-    Expr,
-    at_most,
-    complexity,
-    maximum,
-    minimum,
-    substitute,
-    variables,
-)
+from tilewright.base.symbolic import Dim, Expr, at_most, complexity, maximum, minimum, substitute, variables
 
 MAX_REBUILDS = 8
 PROBES = (*range(10), *(size + more for size in (16, 32, 64, 128, 256, 512) for more in (0, 1)))

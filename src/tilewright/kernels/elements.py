@@ -5,8 +5,10 @@ from tilewright.base.symbolic import Atom, Dim, Shape, bounds, estimate, product
 from tilewright.ir import primitives as p
 from tilewright.kernels import arithmetic
 from tilewright.kernels.builder import Register
-from tilewright.kernels.group import Group, stride
+from tilewright.kernels.evaluation import accumulated
+from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import Guard, within
+from tilewright.kernels.strides import stride
 from tilewright.kernels.sums import Totals
 from tilewright.kernels.values import Value
 from tilewright.kernels.views import stretched, strided
@@ -118,7 +120,7 @@ class _Scan(Elements):
         (total,) = totals.parts
         for position in kernel.loop(length):
             element = self.along(index, (position,))
-            total.value = self.group.accumulate(kind, total.value, self.source, element, guard)
+            total.value = accumulated(self.group, kind, total.value, self.source, element, guard)
             self.group.store(self.result, element, totals.values()[0], guard)
             totals.step()
 

@@ -19,8 +19,8 @@ from tilewright.graph.fuse_attention import score_chain
 from tilewright.graph.rewriting import RulePass
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
-from tilewright.kernels.group import probe
 from tilewright.kernels.ranges import Element, Range, Ranges, elements_under, integer_limits, operands_of
+from tilewright.kernels.strides import probe
 
 HIGHEST_MASK = -1000
 """A milder one would too seldom leave a key without weight."""

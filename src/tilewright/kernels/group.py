@@ -2,39 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial, reduce
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
-from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import (
-    Atom,
-    Dim,
-    Expr,
-    Shape,
-    Variable,
-    bounds,
-    evaluate,
-    maximum,
-    ravel,
-    split_linear,
-    symbol,
-    variables,
-)
-from tilewright.graph.rewriting import scalar_value
+from tilewright.base.symbolic import Atom, Dim, Expr, Shape, ravel, symbol
+from tilewright.graph.matching import scalar_value
 from tilewright.ir import primitives as p
 from tilewright.ir.dialects.graph import FusedOp, PrimitiveOp, yielded
-from tilewright.ir.formats import RUN, Format
+from tilewright.ir.formats import RUN
 from tilewright.ir.tensor import GraphBuilder, Tensor
-from tilewright.kernels import arithmetic
-from tilewright.kernels.builder import Buffer, KernelBuilder, Register
+from tilewright.kernels.builder import Buffer, KernelBuilder
+from tilewright.kernels.evaluation import computed
 from tilewright.kernels.indexing import Guard, below, within
-from tilewright.kernels.values import Value, joined
+from tilewright.kernels.strides import is_plain, pattern, stride
+from tilewright.kernels.values import Value
 from tilewright.kernels.views import destination, sources, stretched
-
-MAX_PATTERN_VECTORS = 4
-BAD_INDEX = 1
-"""The status that the runtime reports as an index out of range."""
 
 
 class Location(NamedTuple):
@@ -84,7 +67,7 @@ class Group:
         if tensor in self.inputs:
             return self._load(tensor, index, guard)
         return self.kernel.recall((tensor, index)) or self.kernel.once(
-            ("read", tensor, index, guard), partial(self._compute, tensor, index, guard)
+            ("read", tensor, index, guard), partial(computed, self, tensor, index, guard)
         )
 
     def provide(self, tensor: Tensor, index: Shape, value: Value) -> None:
@@ -105,7 +88,7 @@ class Group:
             if tensor in places:
                 self.store(tensor, places[tensor], self.read(tensor, places[tensor], guard), guard)
 
-    def follow(self, seeds: Mapping[Tensor, Shape], guard: Guard) -> dict[Tensor, Shape]:
+    def reached(self, seeds: Mapping[Tensor, Shape]) -> dict[Tensor, Shape]:
         """The element of each later tensor that the seeds' elements lead to."""
         places = dict(seeds)
         for tensor in self.epilogue:
@@ -114,9 +97,16 @@ class Group:
                 continue
             if isinstance(tensor.primitive, p.View):
                 places[tensor] = destination(tensor, places[source])
-                self.provide(tensor, places[tensor], self.read(source, places[source], guard))
             elif tensor.shape == source.shape:
                 places[tensor] = places[source]
+        return places
+
+    def follow(self, seeds: Mapping[Tensor, Shape], guard: Guard) -> dict[Tensor, Shape]:
+        """As `reached`, and `read` then gives those elements."""
+        places = self.reached(seeds)
+        for view in (each for each in places if isinstance(each.primitive, p.View) and each not in seeds):
+            (source,) = view.operands
+            self.provide(view, places[view], self.read(source, places[source], guard))
         return places
 
     def locate(self, tensor: Tensor, index: Shape) -> Location | None:
@@ -219,175 +209,3 @@ class Group:
         if mask := kernel.mask(guard):
             one = mask.select(one, kernel.constant(0, one.dtype))
         return kernel.index(step).equals(1).select(buffer.load(start + lane, (*guard, step - 1)), one)
-
-    def _compute(self, tensor: Tensor, index: Shape, guard: Guard) -> Value:
-        kernel, dtype = self.kernel, tensor.dtype
-        match tensor.primitive:
-            case p.Literal() as literal:
-                return kernel.constant(literal.array.item(), dtype.computed_as)
-            case p.Sizes(type, values):
-                position, value = ravel(index, type.shape), kernel.index(values[0], DType.i64)
-                for number, size in enumerate(values[1:], 1):
-                    value = kernel.index(position).equals(number).select(kernel.index(size, DType.i64), value)
-                return value.convert(dtype)
-            case p.Iota():
-                return kernel.index(index[0], DType.i64)
-            case p.View():
-                return self._choose(tensor, index, guard)
-            case p.Gather(follows):
-                return self._gather(tensor, follows, index, guard)
-            case p.Decode(form):
-                return self._decode(tensor, form, index, guard)
-            case p.Dequantize() if len(tensor.operands) > 1:
-                return self._steps(tensor, index, guard) * self.read(tensor.operands[2], index, guard)
-            case p.Bitcast():
-                (source,) = tensor.operands
-                bits = arithmetic.to_stored(self.read(source, index, guard), source.dtype)
-                return arithmetic.from_stored(bits.bitcast(dtype.stored_as), dtype)
-            case p.Elementwise("add") if dtype.is_float:
-                for left, right in (tensor.operands, reversed(tensor.operands)):
-                    if self._is_lone_product(left):
-                        a, b = (self.read(factor, index, guard) for factor in left.operands)
-                        return a.fma(b, self.read(right, index, guard))
-        operands = [self.read(operand, index, guard) for operand in tensor.operands]
-        match tensor.primitive:
-            case p.Elementwise(kind):
-                return arithmetic.elementwise(kind, *operands)
-            case p.Cast():
-                return arithmetic.cast(arithmetic.rounded(operands[0], tensor.operands[0].dtype), dtype)
-            case p.Quantize():
-                return arithmetic.quantized(*operands)
-            case p.Dequantize():
-                return operands[0].convert(DType.f32)
-            case p.CheckIndex(size):
-                return self._check_index(operands[0].convert(DType.i64), size, guard)
-        raise NotImplementedError(tensor.primitive)
-
-    def _is_lone_product(self, tensor: Tensor) -> bool:
-        """Fusing a product that has other users would give them two different values of it."""
-        return tensor.primitive == p.Elementwise("mul") and tensor.value.has_one_use()
-
-    def _steps(self, dequantized: Tensor, index: Shape, guard: Guard) -> Value:
-        """Its codes less their zero. Codes that this kernel makes need not become integers on the way."""
-        codes, zero, _ = dequantized.operands
-        if isinstance(codes.primitive, p.Quantize) and codes.operands[1] == zero:
-            return arithmetic.nearest_steps(*(self.read(each, index, guard) for each in codes.operands))
-        value, origin = (self.read(each, index, guard).convert(DType.f32) for each in (codes, zero))
-        return value - origin
-
-    def _decode(self, matrix: Tensor, form: Format, index: Shape, guard: Guard) -> Value:
-        (words, *tables), (step, column), parts = matrix.operands, index, []
-        for word, shift, width, place in form.fields(step % RUN):
-            value = self.read(words, (step // RUN * form.bits + word, column), guard)
-            parts.append((value >> self.kernel.index(shift).convert(DType.u32) & (1 << width) - 1) << place)
-        entries = [self.read(x, (step // n, column), guard) for x, n in zip(tables, form.groups, strict=True)]
-        if form.book or self.kernel.has_vectors:
-            level = arithmetic.level_of(form, joined(parts))
-        elif len(parts) == 1 and isinstance(shift, int):  # A GPU is slow to convert an integer.
-            level = arithmetic.level_in_place(form, value, shift)
-        else:
-            level = arithmetic.level_in_place(form, joined(parts), 0)
-        return arithmetic.decoded(form, level, entries)
-
-    def accumulate(self, kind: str, total: Value, tensor: Tensor, index: Shape, guard: Guard = ()) -> Value:
-        """One step of a reduction."""
-        if kind == "add" and self._is_lone_product(tensor):
-            a, b = (self.read(factor, index, guard) for factor in tensor.operands)
-            return a.fma(b, total)
-        if kind == "add" and self._is_sum_of_products(tensor):
-            return reduce(
-                lambda sum, term: self.accumulate(kind, sum, term, index, guard), tensor.operands, total
-            )
-        return arithmetic.elementwise(kind, total, self.read(tensor, index, guard))
-
-    def _is_sum_of_products(self, tensor: Tensor) -> bool:
-        is_sum = tensor.primitive == p.Elementwise("add") and tensor.value.has_one_use()
-        return (
-            all(map(self._is_sum_of_products, tensor.operands)) if is_sum else self._is_lone_product(tensor)
-        )
-
-    def _choose(self, view: Tensor, index: Shape, guard: Guard) -> Value:
-        result: Value | None = None
-        for operand, place, applies in reversed(list(sources(view, index))):
-            if (
-                result
-                and self.kernel.has_vectors
-                and (branched := self._branched(view, operand, place, guard, applies, result))
-            ):
-                result = branched
-                continue
-            value = self.read(operand, place, guard + applies)
-            if result is None or (repr(result.number) == "0.0" and self._masks_to_zero(operand, place)):
-                result = value
-            else:
-                mask = self.kernel.mask(applies)
-                result = mask.select(value, result) if mask else value
-        return result or self.kernel.constant(0, view.dtype.computed_as)
-
-    def _branched(
-        self, view: Tensor, part: Tensor, place: Shape, guard: Guard, applies: Guard, other: Value
-    ) -> Value | None:
-        """A part of a concatenation that has to be computed is skipped where no lane needs it."""
-        kernel = self.kernel
-        if (
-            not isinstance(view.primitive, p.Concat)
-            or self.locate(part, place)
-            or not (mask := kernel.mask(applies))
-        ):
-            return None
-        result = Register(kernel, other.spread(max(other.lanes, kernel.lanes_of(*place, *applies))))
-        with kernel.when(arithmetic.combine_lanes("max", mask)):
-            result.value = mask.select(self.read(part, place, guard + applies), result.value)
-        return result.value
-
-    def _masks_to_zero(self, tensor: Tensor, index: Shape) -> bool:
-        """Whether the element is a plain vector load, whose masked lanes are zero already."""
-        found = self.locate(tensor, index)
-        return found is not None and self.kernel.lanes_of(found.offset) > 1
-
-    def _gather(self, tensor: Tensor, follows: Sequence[int], index: Shape, guard: Guard) -> Value:
-        source, *indices = tensor.operands
-        place = []
-        for axis, size in zip(follows, source.shape, strict=True):
-            guard += below(0, size)
-            if axis >= 0:
-                place.append(index[axis])
-                continue
-            last = self.kernel.index(size - 1, DType.i64)
-            position = self.read(indices.pop(0), index, guard).apply("min", last).apply("max", 0)
-            place.append(self.kernel.bind(position, 0, maximum(size - 1, 0)))
-        return self.read(source, tuple(place), guard)
-
-    def _check_index(self, position: Value, size: Dim, guard: Guard) -> Value:
-        kernel = self.kernel
-        limit = kernel.index(size, DType.i64)
-        position = (position < 0).select(position + limit, position)
-        bad = (position < 0) | (position >= limit)
-        if mask := kernel.mask(guard):
-            bad &= mask
-        with kernel.when(arithmetic.combine_lanes("max", bad)):
-            kernel.special_buffer("status", DType.i32).store(0, kernel.constant(BAD_INDEX, DType.i32))
-        return position
-
-
-def stride(offset: Dim, position: Atom) -> Dim | None:
-    """How far an offset moves for each step of a variable, if that is always the same."""
-    factor, rest = split_linear(offset, position)
-    return None if position in variables(factor, rest) else factor
-
-
-def pattern(offset: Dim, lanes: int) -> list[int]:
-    """Each lane's offset, if those are numbers that lie within a few vectors."""
-    if [each.name for each in variables(offset)] != ["%lane"]:
-        return []
-    picks = [evaluate(offset, {"%lane": lane}) for lane in range(lanes)]
-    return picks if max(picks) - min(picks) < MAX_PATTERN_VECTORS * lanes else []
-
-
-def is_plain(step: Dim | None) -> bool:
-    return step is not None and bounds(step)[0] >= 0 and bounds(step)[1] <= 1
-
-
-def probe(name: str, count: Dim) -> Atom:
-    """A variable over `range(count)`, to try out an access before any code is written."""
-    return Variable(f"%{name}", 0, count - 1)

@@ -29,7 +29,7 @@ from tilewright.base.symbolic import (
     variables,
 )
 from tilewright.ir.dialects import tile
-from tilewright.kernels.values import Value, ValueBuilder
+from tilewright.kernels.values import Operand, Value, ValueBuilder
 
 Guard: TypeAlias = tuple[Dim, ...]
 """Conditions, each of which holds where it is not negative."""
@@ -171,6 +171,11 @@ class IndexBuilder(ValueBuilder):
         """Where all conditions hold: one bit if they are the same in all lanes. None is everywhere."""
         scalars_first = sorted(map(self._holds, guard), key=lambda bit: bit.lanes)
         return reduce(Value.__and__, scalars_first) if guard else None
+
+    def masked(self, guard: Guard, value: Value, otherwise: Operand) -> Value:
+        """The value where the guard holds."""
+        mask = self.mask(guard)
+        return mask.select(value, otherwise) if mask else value
 
     def is_uniform(self, condition: Dim) -> bool:
         """Whether it holds in all lanes or in none."""

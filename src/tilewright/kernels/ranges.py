@@ -9,7 +9,7 @@ import numpy as np
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape, maximum
-from tilewright.graph.rewriting import long_axes, scalar_value
+from tilewright.graph.matching import long_axes, scalar_value
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
 from tilewright.kernels.views import sources

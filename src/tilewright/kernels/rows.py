@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 
 from tilewright.base.symbolic import Shape
+from tilewright.graph.matching import users_of
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
-from tilewright.kernels.group import Group, probe
+from tilewright.kernels.group import Group
+from tilewright.kernels.strides import probe
 
 
 class Rows:
@@ -70,8 +72,8 @@ class Rows:
 
     def _final_roots(self) -> Iterable[Tensor]:
         for tensor in self.full_values:
-            users = [Tensor(r, tensor.builder) for use in tensor.value.uses for r in use.operation.results]
-            if tensor in self.group.outputs or any(isinstance(user.primitive, p.View) for user in users):
+            is_viewed = any(isinstance(user.primitive, p.View) for user in users_of(tensor))
+            if tensor in self.group.outputs or is_viewed:
                 yield tensor
 
     def _is_plain_load(self, tensor: Tensor) -> bool:

@@ -83,9 +83,9 @@ def convolve(
     if groups == channels == filters > 1:
         taps = windows(x.cast(dtype.computed_as), sizes, strides, dilations, padding)
         return reduce_taps(taps * weights.cast(taps.dtype).reshape((*sizes, filters)), "add").cast(dtype)
-    is_narrow = (
-        max(group_channels, filters // groups) <= FEW_CHANNELS and x.dtype.is_float and not _is_quantised(x)
-    )
+    is_quantised = isinstance(x.under_views.primitive, p.Dequantize)  # Only a product can be taken on codes.
+    has_few = max(group_channels, filters // groups) <= FEW_CHANNELS
+    is_narrow = has_few and x.dtype.is_float and not is_quantised
     if (
         is_narrow
         and (filters > FEW_CHANNELS or (groups, strides[-1]) == (1, 1))
@@ -106,13 +106,6 @@ def convolve(
     taps = taps.reshape((*taps.shape[:-1], groups, group_channels)).move_axis(-2, 0)
     result = taps.apply(contract, weights.reshape((depth, groups, filters // groups)).move_axis(1, 0))
     return result.move_axis(0, -2).reshape((*result.shape[1:-1], filters))
-
-
-def _is_quantised(x: Tensor) -> bool:
-    """Then only a product can be taken on the codes."""
-    while isinstance(x.primitive, p.View):
-        x = x.operands[0]
-    return isinstance(x.primitive, p.Dequantize)
 
 
 def _in_narrow_groups(taps: Tensor, weights: Tensor, groups: int) -> Tensor:

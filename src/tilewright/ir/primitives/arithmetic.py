@@ -8,13 +8,7 @@ import numpy as np
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim
-from tilewright.ir.primitives.base import (
-    Bound,
-    Pointwise,
-    check,
-    common_shape,
-    widened,
-)
+from tilewright.ir.primitives.base import Bound, Pointwise, check, common_shape, widened
 
 FLOAT_FUNCTIONS = {"sqrt", "exp", "log", "tanh", "erf", "sin", "cos", "floor", "ceil", "round"}
 BITWISE = {"not", "and", "or", "xor"}

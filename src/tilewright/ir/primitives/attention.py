@@ -8,13 +8,7 @@ import numpy as np
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, Shape
-from tilewright.ir.primitives.base import (
-    Anchor,
-    Bound,
-    Standalone,
-    check,
-    widened,
-)
+from tilewright.ir.primitives.base import Anchor, Bound, Standalone, check, widened
 from tilewright.ir.primitives.products import Contract
 
 

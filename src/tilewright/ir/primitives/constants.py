@@ -7,12 +7,7 @@ import numpy as np
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, Shape
-from tilewright.ir.primitives.base import (
-    Bound,
-    Primitive,
-    check,
-    static,
-)
+from tilewright.ir.primitives.base import Bound, Primitive, check, static
 from tilewright.ir.weights import Weight
 
 

@@ -10,11 +10,7 @@ from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, Shape
 from tilewright.ir.primitives.base import Bound, Pointwise, Primitive, Update, check, common_shape
 from tilewright.ir.primitives.rows import REDUCTIONS, Reduce
-from tilewright.ir.primitives.views import (
-    Slice,
-    at,
-    sliced,
-)
+from tilewright.ir.primitives.views import Slice, at, sliced
 
 
 class CheckIndex(Pointwise):

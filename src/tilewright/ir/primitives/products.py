@@ -8,15 +8,8 @@ import numpy as np
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import Dim, product
-from tilewright.ir.primitives.base import (
-    Anchor,
-    Bound,
-    check,
-    common_shape,
-)
-from tilewright.ir.primitives.views import (
-    Window,
-)
+from tilewright.ir.primitives.base import Anchor, Bound, check, common_shape
+from tilewright.ir.primitives.views import Window
 
 
 class Contract(Anchor):

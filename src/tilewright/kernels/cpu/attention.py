@@ -24,9 +24,10 @@ from tilewright.kernels.cpu.loops import Spread, even_blocks, few_or_many, share
 from tilewright.kernels.cpu.machine import CpuMachine
 from tilewright.kernels.cpu.microkernels import Matrix, Strip, Tile, sum_each
 from tilewright.kernels.cpu.staging import in_place, left_rows, once_for, stage_panel
-from tilewright.kernels.group import Group, probe
+from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import below
 from tilewright.kernels.knobs import Knobs
+from tilewright.kernels.strides import probe
 
 BLOCK_KEYS = 384
 DIRECT_ROWS = 4
@@ -126,10 +127,8 @@ class _Workgroup:
                     self.score_by_panels(queries.below(row), strip, keys, first_key, count)
                 self.weigh(row, rows, first_key, count)
                 for panel in kernel.loop(self.width // schedule.mix.columns):
-                    b, c = (
-                        values(panel).below(first_key // schedule.mix.interleave),
-                        self.mixed.below(row).right_of(panel * schedule.mix.columns),
-                    )
+                    b = values(panel).below(first_key // schedule.mix.interleave)
+                    c = self.mixed.below(row).right_of(panel * schedule.mix.columns)
                     schedule.mix.multiply(strip, self.powers, b, c, count, 1)
         self.finish()
 
@@ -217,7 +216,7 @@ class _Workgroup:
                 score = self.attention.score(
                     self.batch, query, first_key + position, weights.buffer.load(place), guard
                 )
-                score = mask.select(score, -math.inf) if (mask := kernel.mask(guard)) else score
+                score = kernel.masked(guard, score, -math.inf)
                 weights.buffer.store(place, score)
                 peak.value = larger(peak.value, score)
             self.new_peaks.store(row, fold_lanes(larger, peak.value))
@@ -251,9 +250,7 @@ class _Workgroup:
             query = kernel.narrowed(self.first_row + row, mix.rows)
             total = combine_lanes("add", self.sums.load(row * lanes + kernel.lane(lanes)))
             for position, guard in kernel.vector_loop(mix.columns, lanes):
-                index, mixed = (
-                    mix.result_index(self.batch, query, position),
-                    self.mixed.buffer.load(row * self.width + position),
-                )
+                index = mix.result_index(self.batch, query, position)
+                mixed = self.mixed.buffer.load(row * self.width + position)
                 self.group.provide(mix.result, index, self.attention.normalised(mixed, total))
                 self.group.finish({mix.result: index}, guard)

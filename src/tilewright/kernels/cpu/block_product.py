@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tilewright.base.symbolic import Dim, Shape, ceil_div, maximum, ravel, round_up
-from tilewright.graph.rewriting import scalar_value
+from tilewright.graph.matching import scalar_value
 from tilewright.ir.tensor import Tensor
 from tilewright.kernels.builder import Buffer
 from tilewright.kernels.contraction import Contraction
@@ -115,10 +115,8 @@ class BlockProduct:
             levels.fill(coded, packed, origin, start, depth)
 
         def multiply(strip: Strip, c: Matrix) -> None:
-            a, own = (
-                codes.below(strip.first).right_of(start),
-                scales.below(strip.first).right_of(start // group),
-            )
+            a = codes.below(strip.first).right_of(start)
+            own = scales.below(strip.first).right_of(start // group)
             levels.multiply(strip, a, own, c, depth, number)
 
         return multiply

@@ -65,12 +65,8 @@ def generate_cached_attention(group: Group, schedule: CachedAttentionSchedule) -
 
 class _Workgroup:
     def __init__(self, group: Group, schedule: CachedAttentionSchedule) -> None:
-        self.group, self.kernel, self.schedule, self.lanes = (
-            group,
-            group.kernel,
-            schedule,
-            schedule.many.lanes,
-        )
+        self.group, self.kernel, self.schedule = group, group.kernel, schedule
+        self.lanes = schedule.many.lanes
         self.result = group.tensors[-1]
         self.queries, keys, values, firsts = self.result.operands
         batches, self.count, heads, size = self.queries.shape
@@ -119,10 +115,8 @@ class _Workgroup:
         start, end = (self.named(low + (high - low) * edge // self.how.pieces) for edge in (piece, piece + 1))
         count, queries = self.named(end - start), kernel.scratch(F32, self.sharing * size)
         spacing = round_up(ceil_div(self.total, self.how.pieces), 2 * LINE) + LINE
-        scores, out = (
-            Matrix(kernel.scratch(F32, self.sharing * spacing), spacing),
-            self.output(position, 0, piece),
-        )
+        scores = Matrix(kernel.scratch(F32, self.sharing * spacing), spacing)
+        out = self.output(position, 0, piece)
         for sharer, vector in kernel.loops((self.sharing, size // lanes)):
             index = self.batch, position, self.head * self.sharing + sharer, vector * lanes + lane
             queries.store(sharer * size + vector * lanes + lane, self.group.read(self.queries, index))
@@ -140,10 +134,8 @@ class _Workgroup:
                     query = queries.load(sharer * size + vector * lanes + lane)
                     for total, row in zip(totals, rows, strict=True):
                         total.value = query.multiply_add(row.load(vector * lanes + lane), total.value)
-                mask, folded = (
-                    kernel.mask(below(run * lanes + lane, count)),
-                    sum_each([x.value for x in totals]),
-                )
+                mask = kernel.mask(below(run * lanes + lane, count))
+                folded = sum_each([x.value for x in totals])
                 scores.buffer.store(
                     sharer * spacing + run * lanes + lane, mask.select(folded, -math.inf) if mask else folded
                 )
@@ -167,10 +159,8 @@ class _Workgroup:
             first, depth = share(count, LONGEST_CHAIN, block)
             values = self.values.below(start + first).right_of(panel * tile.columns)
             for strip in tile.strips(kernel, self.sharing, [self.sharing]):
-                a, c = (
-                    scores.below(strip.first).right_of(first),
-                    out.below(strip.first).right_of(panel * tile.columns),
-                )
+                a = scores.below(strip.first).right_of(first)
+                c = out.below(strip.first).right_of(panel * tile.columns)
                 tile.multiply(strip, a, values, c, depth, block)
 
     def many_positions(self) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, at_most, bounds, ceil_div, estimate
-from tilewright.graph.rewriting import scalar_value
+from tilewright.graph.matching import scalar_value
 from tilewright.ir import primitives as p
 from tilewright.ir.composites.quantised import sums_in_integers
 from tilewright.ir.formats import RUN

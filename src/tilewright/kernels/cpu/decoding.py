@@ -16,13 +16,7 @@ from tilewright.ir.formats import RUN, Format
 from tilewright.kernels import arithmetic
 from tilewright.kernels.builder import Buffer, KernelBuilder, Register
 from tilewright.kernels.contraction import Contraction
-from tilewright.kernels.cpu.microkernels import (
-    LINE_BYTES,
-    STREAM_BYTES,
-    Matrix,
-    RegisterTile,
-    Strip,
-)
+from tilewright.kernels.cpu.microkernels import LINE_BYTES, STREAM_BYTES, Matrix, RegisterTile, Strip
 from tilewright.kernels.indexing import below
 from tilewright.kernels.values import Value, joined
 
@@ -70,19 +64,10 @@ class Panel:
         self, buffers: Sequence[Buffer], strip: Strip, a: Matrix, c: Matrix, start: Dim, depth: Dim
     ) -> None:
         """The strip of C gains A times whole runs, or at the top of the panel becomes that."""
-        for height in (each for each in strip.heights if each <= self.tile.rows):
-            for _ in a.buffer.kernel.maybe(below(height - 1, strip.rows) + below(strip.rows, height + 1)):
-                arguments = (
-                    *buffers,
-                    a.buffer,
-                    c.buffer,
-                    a.stride,
-                    a.step,
-                    c.stride,
-                    start // RUN,
-                    depth // RUN,
-                )
-                self.call(f"stream_{height}", partial(self._define_stream, height), *arguments)
+        for height in strip.each_height(a.buffer.kernel, self.tile.rows):
+            sizes = a.stride, a.step, c.stride, start // RUN, depth // RUN
+            define = partial(self._define_stream, height)
+            self.call(f"stream_{height}", define, *buffers, a.buffer, c.buffer, *sizes)
 
     def codes_from(self, buffers: Sequence[Buffer], start: Dim) -> Buffer:
         """For a register tile to prefetch what follows, which takes a byte for each weight at most."""

@@ -83,10 +83,8 @@ def generate_fourier(group: Group, schedule: FourierSchedule) -> None:
     target, rows = group.outputs[result], minimum(lanes, signals - strip * lanes)
     if fourier.order[1] != 1:
         for bin in kernel.loop(fourier.bins):
-            start, values = (
-                ravel((batch, bin, strip * lanes, 0), result.shape),
-                [element(bin, n) for n in range(fourier.parts)],
-            )
+            start = ravel((batch, bin, strip * lanes, 0), result.shape)
+            values = [element(bin, n) for n in range(fourier.parts)]
             for half in range(fourier.parts):
                 picks = range(half * lanes, (half + 1) * lanes)
                 value = values[0].shuffle(
@@ -96,10 +94,8 @@ def generate_fourier(group: Group, schedule: FourierSchedule) -> None:
                     start + half * lanes + lane, value, below(half * lanes + lane, rows * fourier.parts)
                 )
         return
-    width, (square, turned) = (
-        fourier.bins * fourier.parts,
-        (kernel.local(result.dtype, lanes**2) for _ in range(2)),
-    )
+    width = fourier.bins * fourier.parts
+    square, turned = (kernel.local(result.dtype, lanes**2) for _ in range(2))
     for block in kernel.loop(ceil_div(width, lanes)):
         first, count = share(width, lanes, block)
         for step in kernel.loop(count):
@@ -117,10 +113,8 @@ def _passes(data: Buffer, turn: Buffer, length: Dim, schedule: FourierSchedule) 
 
     def run(radix: Dim, start: Dim, rest: Dim, done: Dim) -> None:
         own = evaluate(radix, {}) if radix in RADICES else 0
-        name, define = (
-            f"stockham_{own}x{schedule.lanes}_{data.dtype}",
-            partial(_define_pass, own, data.dtype, schedule.lanes),
-        )
+        name = f"stockham_{own}x{schedule.lanes}_{data.dtype}"
+        define = partial(_define_pass, own, data.dtype, schedule.lanes)
         kernel.call(name, define, data.view(start), data.view(size - start), turn, radix, rest // radix, done)
 
     if isinstance(length, int):
@@ -173,10 +167,8 @@ def _define_pass(own_radix: int, dtype: DType, lanes: int, kernel: KernelBuilder
                 store(k + done * (radix * j + q), rotated(number, j * q * done) if q else number)
             continue
         for turns in kernel.loop(radix):
-            totals, phase = (
-                [Register(kernel, part) for part in load(k + done * j)],
-                Register(kernel, kernel.index(0)),
-            )
+            totals = [Register(kernel, part) for part in load(k + done * j)]
+            phase = Register(kernel, kernel.index(0))
             for n in kernel.loop(radix, 1):
                 further = phase.value + kernel.index(turns)
                 phase.value = (further < kernel.index(radix)).select(further, further - kernel.index(radix))

@@ -19,9 +19,9 @@ from tilewright.base.symbolic import (
     variables,
 )
 from tilewright.kernels.builder import KernelBuilder
-from tilewright.kernels.group import probe
 from tilewright.kernels.indexing import Guard, below
 from tilewright.kernels.knobs import Knobs
+from tilewright.kernels.strides import probe
 
 ELEMENTS_PER_WORKGROUP = 4096
 """Enough that claiming a workgroup costs a few percent at most."""
@@ -56,9 +56,9 @@ def vector_axes(shape: Shape, lanes: int, scattered: Callable[[Shape, Atom], int
 
 def share(count: Dim, each: Dim, number: Dim) -> tuple[Dim, Dim]:
     """The start and the length of one of the pieces that cut `count` into lengths of `each`."""
-    return number * each, each if count % each == 0 else count if at_most(count, each) else minimum(
-        each, count - number * each
-    )
+    if count % each == 0:
+        return number * each, each
+    return number * each, count if at_most(count, each) else minimum(each, count - number * each)
 
 
 def few_or_many(count: Dim, few: int) -> tuple[Guard, Guard]:

@@ -46,6 +46,12 @@ class Strip(NamedTuple):
     heights: Sequence[int]
     """All that `rows` can be."""
 
+    def each_height(self, kernel: KernelBuilder, most: int) -> Iterator[int]:
+        """Writes a branch for each of `heights` up to `most`."""
+        for height in (each for each in self.heights if each <= most):
+            for _ in kernel.maybe(below(height - 1, self.rows) + below(self.rows, height + 1)):
+                yield height
+
 
 @dataclass(frozen=True)
 class Tile(ABC):
@@ -125,25 +131,19 @@ class RegisterTile(Tile):
         ahead = packed.view(depth * self.columns + steps * strip.number * pace) if packed else b.buffer
         spacing: Dim
         if isinstance(a, Runs):
-            layout, left, spacing, sizes = (
-                "runs",
-                a.table,
-                a.stride,
-                [depth // a.length, a.length // self.interleave],
-            )
+            layout, left, spacing = "runs", a.table, a.stride
+            sizes = [depth // a.length, a.length // self.interleave]
         else:
             layout, left, sizes = "rows" if a.step == 1 else "across", a.buffer, [steps]
             spacing = a.stride if a.step == 1 else a.step
         buffers = left, b.buffer, c.buffer, ahead
         types = [a.dtype if isinstance(a, Runs) else left.dtype, *(buffer.dtype for buffer in buffers[1:])]
         verb = f"{'stream' if self.streams else 'multiply'}_{layout}" + "_lanes" * self.by_element
-        for height in strip.heights:
+        for height in strip.each_height(kernel, self.rows):
             name = f"{verb}_{height}x{self.vectors}x{self.lanes}_by{self.unroll}_{self.instruction}_"
-            is_needed = below(height - 1, strip.rows) + below(strip.rows, height + 1)
-            for _ in kernel.maybe(is_needed) if height <= self.rows else ():
-                define = partial(replace(self, rows=height)._define, layout, types)
-                arguments = *buffers, spacing, b.stride, c.stride, accumulate, pace, *sizes
-                kernel.call(name + "_".join(map(str, types)), define, *arguments)
+            define = partial(replace(self, rows=height)._define, layout, types)
+            arguments = *buffers, spacing, b.stride, c.stride, accumulate, pace, *sizes
+            kernel.call(name + "_".join(map(str, types)), define, *arguments)
 
     def _define(self, layout: str, types: Sequence[DType], kernel: KernelBuilder) -> None:
         a_type, b_type, dtype, _ = types
@@ -173,10 +173,8 @@ class RegisterTile(Tile):
 
         for run in kernel.loop(runs):
             addresses = [a.load(run * a_stride + row) for row in range(self.rows) if layout == "runs"]
-            starts, panel = (
-                [kernel.buffer_at(each, a_type) for each in addresses],
-                b.view(run * depth * b_stride),
-            )
+            starts = [kernel.buffer_at(each, a_type) for each in addresses]
+            panel = b.view(run * depth * b_stride)
             for turn in kernel.loop(depth // self.unroll):
                 if not self.streams:
                     ahead.prefetch((run * depth + turn * self.unroll) * ahead_step)

@@ -8,9 +8,10 @@ from tilewright.kernels.cpu.loops import choose_grain, rows_of_workgroup, share,
 from tilewright.kernels.cpu.machine import CpuMachine
 from tilewright.kernels.cpu.squares import rows_of_square
 from tilewright.kernels.elements import Elements
-from tilewright.kernels.group import Group, is_plain, probe, stride
+from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import Guard, below
 from tilewright.kernels.knobs import Knobs
+from tilewright.kernels.strides import is_plain, probe, stride
 
 MAX_INTERLEAVED = 4
 
@@ -96,11 +97,9 @@ def _write_squares(
     across = -(-size // lanes) if isinstance(size, int) and size < squares * lanes else squares
     each, height = across * lanes, squares // across * lanes
     number, piece, block = kernel.grid(product(others), ceil_div(size, each), ceil_div(outer[axis], height))
-    (first, count), (start, down), rest = (
-        share(size, each, piece),
-        share(outer[axis], height, block),
-        unravel(number, others),
-    )
+    first, count = share(size, each, piece)
+    start, down = share(outer[axis], height, block)
+    rest = unravel(number, others)
     for vector, strip in kernel.loops((ceil_div(count, lanes), ceil_div(down, lanes))):
         position, (top, rows) = first + vector * lanes + kernel.lane(lanes), share(down, lanes, strip)
         guard = below(position, size) if size % lanes != 0 else ()

@@ -11,6 +11,7 @@ from tilewright.kernels import arithmetic
 from tilewright.kernels.builder import Buffer, Register
 from tilewright.kernels.cpu.loops import choose_grain, rows_of_workgroup, vector_axes
 from tilewright.kernels.cpu.machine import CpuMachine
+from tilewright.kernels.evaluation import accumulated
 from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import Guard, below
 from tilewright.kernels.knobs import Knobs
@@ -125,9 +126,8 @@ class _RowWriter:
         def step(total: Register, outer: Shape, position: Dim, tail: Guard) -> None:
             index, offset = self.visit(outer, position, tail)
             before = total.value
-            after = group.accumulate(reduction.kind, before, source, index, self.guard + tail)
-            mask = kernel.mask(tail)
-            total.value = mask.select(after, before) if mask else after
+            after = accumulated(group, reduction.kind, before, source, index, self.guard + tail)
+            total.value = kernel.masked(tail, after, before)
             for tensor, buffer in buffers.items():
                 buffer.store(offset, group.read(tensor, index, self.guard + tail), tail)
 

@@ -12,9 +12,10 @@ from tilewright.kernels.cpu.contraction_schedule import STREAMED_ROWS, is_heavy
 from tilewright.kernels.cpu.loops import share
 from tilewright.kernels.cpu.machine import CpuMachine
 from tilewright.kernels.cpu.microkernels import settle
-from tilewright.kernels.group import Group, probe, stride
+from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import below
 from tilewright.kernels.knobs import Knobs
+from tilewright.kernels.strides import probe, stride
 from tilewright.kernels.sums import LONGEST_CHAIN
 
 MAX_RUN_BYTES = 8 << 10
@@ -51,12 +52,8 @@ def schedule_row_product(group: Group, machine: CpuMachine, knobs: Knobs) -> Row
 
 
 def generate_row_product(group: Group, schedule: RowProductSchedule) -> None:
-    kernel, product, lanes, width = (
-        group.kernel,
-        Contraction(group.anchors[0]),
-        schedule.lanes,
-        schedule.block_columns,
-    )
+    kernel, product = group.kernel, Contraction(group.anchors[0])
+    lanes, width = schedule.lanes, schedule.block_columns
     rows, dtype = range(evaluate(product.rows, {})), product.dtype
     (block,) = kernel.grid(ceil_div(product.columns, width))
     first, count = share(product.columns, width, block)

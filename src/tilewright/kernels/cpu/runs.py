@@ -21,7 +21,8 @@ from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
 from tilewright.kernels.builder import Buffer
 from tilewright.kernels.contraction import Contraction
-from tilewright.kernels.group import Group, Location, probe, stride
+from tilewright.kernels.group import Group, Location
+from tilewright.kernels.strides import probe, stride
 
 SHORTEST_RUN = 8
 """The register tile loads an address for each row and run, which shorter ones would not repay."""
@@ -107,12 +108,8 @@ class RunTable:
 
     def fill(self, batch: Dim, first: Dim, rows: Dim) -> None:
         """Rows are lanes. Those past the last get addresses that nothing reads."""
-        kernel, whole, runs, lane = (
-            self.group.kernel,
-            self.whole,
-            self.runs,
-            self.group.kernel.lane(self.lanes),
-        )
+        kernel, whole, runs = self.group.kernel, self.whole, self.runs
+        lane = kernel.lane(self.lanes)
         if fill := _fill_of(whole.left):
             for vector in kernel.loop(ceil_div(runs.length, self.lanes)):
                 self.padding.store(vector * self.lanes + lane, self.group.read(fill, ()))

@@ -9,12 +9,7 @@ from tilewright.base.symbolic import Dim
 from tilewright.ir.formats import RUN
 from tilewright.kernels.builder import Buffer, KernelBuilder
 from tilewright.kernels.cpu.decoding import Panel, Reader
-from tilewright.kernels.cpu.microkernels import (
-    Accumulators,
-    Matrix,
-    RegisterTile,
-    Strip,
-)
+from tilewright.kernels.cpu.microkernels import Accumulators, Matrix, RegisterTile, Strip
 from tilewright.kernels.cpu.staging import interleaved
 from tilewright.kernels.indexing import below
 
@@ -39,15 +34,11 @@ class Bytes:
         """A has codes, and `scales` one for each of its groups."""
         kernel, tile = c.buffer.kernel, self.tile
         buffers = a.buffer, scales.buffer, self.levels, self.scales, self.starts, c.buffer
-        for height in strip.heights:
+        sizes, types = (a.stride, scales.stride, c.stride), [each.dtype for each in buffers]
+        for height in strip.each_height(kernel, tile.rows):
             name = f"multiply_groups_{height}x{tile.vectors}x{tile.lanes}_{tile.instruction}_by{self.group}"
-            define = partial(
-                _define_groups, replace(tile, rows=height), self.group, [x.dtype for x in buffers]
-            )
-            for _ in kernel.maybe(below(height - 1, strip.rows) + below(strip.rows, height + 1)):
-                kernel.call(
-                    name, define, *buffers, a.stride, scales.stride, c.stride, accumulate, depth // self.group
-                )
+            define = partial(_define_groups, replace(tile, rows=height), self.group, types)
+            kernel.call(name, define, *buffers, *sizes, accumulate, depth // self.group)
 
 
 def _define_bytes(panel: Panel, group: int, origin: int, kernel: KernelBuilder) -> None:

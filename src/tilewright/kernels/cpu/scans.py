@@ -19,17 +19,10 @@ class ScanSchedule:
 
 
 def is_row_scan(group: Group, machine: CpuMachine) -> bool:
-    """Part of a product of floats may overflow although no running one does."""
     (result,) = group.outputs
-    scan, is_short = (
-        result.op.record,
-        at_most(result.shape[result.op.record.axis], machine.lanes(result.dtype) // 2),
-    )
-    return (
-        product(result.shape[scan.axis + 1 :]) == 1
-        and not is_short
-        and not (scan.kind == "mul" and result.dtype.is_float)
-    )
+    scan: p.Scan = result.op.record
+    is_short = at_most(result.shape[scan.axis], machine.lanes(result.dtype) // 2)
+    return product(result.shape[scan.axis + 1 :]) == 1 and not is_short and scan.may_regroup(result.dtype)
 
 
 def schedule_scan(group: Group, machine: CpuMachine, knobs: Knobs) -> ScanSchedule:

@@ -51,7 +51,7 @@ def generate_sort(group: Group, schedule: SortSchedule) -> None:
             key = group.read(source, (*unravel(number, outer), position), guard).spread(lanes)
             key = key.convert(DType[f"{'i' if source.dtype.is_signed else 'u'}{dtype.bits}"]).bitcast(dtype)
             key = key ^ (1 << dtype.bits - 1) if source.dtype.is_signed else key
-            keys.store(position, mask.select(key, dtype.highest) if (mask := kernel.mask(guard)) else key)
+            keys.store(position, kernel.masked(guard, key, dtype.highest))
         selects = below(FEWEST_FOR_EACH * groups - 1, length) + below(0, count)
         total = Register(kernel, kernel.index(length))
         for _ in kernel.maybe(selects):

@@ -7,8 +7,9 @@ from tilewright.base.late_sizes import variable_of
 from tilewright.base.symbolic import Dim, substitute, variables
 from tilewright.ir.tensor import Tensor
 from tilewright.kernels.cpu.microkernels import Matrix, transpose_square
-from tilewright.kernels.group import Group, is_plain, stride
+from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import Guard, Mark, below
+from tilewright.kernels.strides import is_plain, stride
 from tilewright.kernels.values import Value
 
 

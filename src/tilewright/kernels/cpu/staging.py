@@ -21,9 +21,10 @@ from tilewright.kernels.arithmetic import to_stored
 from tilewright.kernels.builder import Buffer, KernelBuilder
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.cpu.loops import vector_axes
-from tilewright.kernels.cpu.microkernels import Matrix, Tile, transpose_square
-from tilewright.kernels.group import Group, probe, stride
+from tilewright.kernels.cpu.microkernels import LINE_BYTES, Matrix, Tile, transpose_square
+from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import below
+from tilewright.kernels.strides import probe, stride
 from tilewright.kernels.values import Value, joined
 
 IndexOf = Callable[[Dim, Dim], Shape]
@@ -145,7 +146,7 @@ def stage_rows(
 
 def staged_stride(columns: Dim, lanes: int, dtype: DType) -> Dim:
     """Room for a spare vector, and an odd number of lines, so that rows fall in different cache sets."""
-    line = 64 // dtype.size
+    line = LINE_BYTES // dtype.size
     return round_up(columns + lanes - 1 + line, 2 * line) - line
 
 

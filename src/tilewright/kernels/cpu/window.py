@@ -7,10 +7,12 @@ from tilewright.base.symbolic import Shape, at_most, ceil_div, product, symbol, 
 from tilewright.ir import primitives as p
 from tilewright.kernels.cpu.loops import choose_grain, planned, rows_of_workgroup, share
 from tilewright.kernels.cpu.machine import CpuMachine
-from tilewright.kernels.group import Group, probe, stride
+from tilewright.kernels.evaluation import accumulated
+from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import below
 from tilewright.kernels.knobs import Knobs
 from tilewright.kernels.rows import Rows
+from tilewright.kernels.strides import probe, stride
 from tilewright.kernels.sums import Totals
 
 MAX_UNROLLED_TAPS = 7
@@ -47,10 +49,8 @@ def schedule_window(group: Group, machine: CpuMachine, knobs: Knobs) -> WindowSc
 def _stops_at_edge(group: Group, rows: Rows) -> bool:
     """Whether padding keeps every read inside its buffer, for positions past the last too."""
     *outer, _, channel = rows.probe_row()
-    position, taps = (
-        symbol("%position"),
-        tuple(probe(f"tap{n}", size).expr for n, size in enumerate(rows.reduced)),
-    )
+    position = symbol("%position")
+    taps = tuple(probe(f"tap{n}", size).expr for n, size in enumerate(rows.reduced))
     for offset, guard in group.loads(
         group.anchors[0].operands[0], rows.index((*outer, position, channel), taps)
     ):
@@ -88,7 +88,7 @@ def generate_window(group: Group, schedule: WindowSchedule) -> None:
                     inside = guard + (below(position, width) if overhangs and n else ())
                     for tap in unrolled:
                         index = rows.index((*row, position, channel), taps + tap)
-                        total = group.accumulate(reduction.kind, total, source, index, inside)
+                        total = accumulated(group, reduction.kind, total, source, index, inside)
                     part.value = total
                 totals.step()
             # The epilogue loops over a copy, so that the accumulators themselves can stay in registers.

@@ -9,16 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import (
-    Dim,
-    Shape,
-    ceil_div,
-    minimum,
-    product,
-    ravel,
-    round_up,
-    unravel,
-)
+from tilewright.base.symbolic import Dim, Shape, ceil_div, minimum, product, ravel, round_up, unravel
 from tilewright.ir import primitives as p
 from tilewright.kernels.arithmetic import combine_lanes
 from tilewright.kernels.builder import Register

@@ -15,7 +15,7 @@ from tilewright.kernels.gpu.fragments import BlockProduct, BlockTiling, shared_t
 from tilewright.kernels.gpu.hidden_keys import VOTE_BYTES, SeenTiles
 from tilewright.kernels.gpu.long_sums import Run, places_for, run_depth, runs_of
 from tilewright.kernels.gpu.machine import ACCESS_BYTES, GpuMachine, power_of_two_above
-from tilewright.kernels.gpu.reduction import exchanged
+from tilewright.kernels.gpu.teams import exchanged
 from tilewright.kernels.gpu.tile_scores import TileScores
 from tilewright.kernels.gpu.tiles import Matrices, SharedTile, TileCopy, TileLayout
 from tilewright.kernels.group import Group

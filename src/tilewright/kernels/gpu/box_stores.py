@@ -19,10 +19,11 @@ from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.gpu.boxes import ELEMENT_BYTES, MOST_AXES, PANEL
 from tilewright.kernels.gpu.fragments import BlockProduct, BlockTiling, runs
 from tilewright.kernels.gpu.machine import ACCESS_BYTES
-from tilewright.kernels.group import Group, probe, stride
+from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import below, within
+from tilewright.kernels.strides import probe, stride
 from tilewright.kernels.values import Value
-from tilewright.kernels.views import destination, stretched
+from tilewright.kernels.views import stretched
 
 WORD_BYTES = 4
 ROW_WORDS, CHUNK_WORDS = SWIZZLE_BYTES // WORD_BYTES, ACCESS_BYTES // WORD_BYTES
@@ -42,7 +43,7 @@ def mapped_results(group: Group, whole: Contraction) -> dict[Tensor, TensorMap] 
     row, column = probe("row", whole.rows + 1), probe("column", whole.columns + 1)
     batches = [probe(f"batch{axis}", size + 1) for axis, size in enumerate(whole.batch_shape)]
     index = (*(each.expr for each in batches), *unravel(row.expr, whole.row_shape), column.expr)
-    places = _places(group, whole.result, stretched(index, whole.result.shape))
+    places = group.reached({whole.result: stretched(index, whole.result.shape)})
     axes = {row: whole.rows} | {a: n for a, n in zip(batches, whole.batch_shape, strict=True) if n != 1}
     maps = {}
     for binding, tensor in enumerate(group.outputs, len(group.inputs)):
@@ -63,18 +64,6 @@ def mapped_results(group: Group, whole: Contraction) -> dict[Tensor, TensorMap] 
             binding, 0, (whole.columns * (size // ELEMENT_BYTES), *axes.values()), strides, ()
         )
     return maps
-
-
-def _places(group: Group, first: Tensor, index: Shape) -> dict[Tensor, Shape]:
-    """As `Group.follow`, but it writes no code."""
-    places = {first: index}
-    for tensor in group.epilogue:
-        source = next((each for each in tensor.operands if each in places), None)
-        if source is not None and isinstance(tensor.primitive, p.View):
-            places[tensor] = destination(tensor, places[source])
-        elif source is not None and tensor.shape == source.shape:
-            places[tensor] = places[source]
-    return places
 
 
 class BoxStores:

@@ -20,7 +20,7 @@ from tilewright.ir.dialects import tile
 from tilewright.kernels.builder import KernelBuilder
 from tilewright.kernels.gpu.machine import ACCESS_BYTES, MatrixInstruction
 from tilewright.kernels.gpu.tiles import Matrices, SharedTile, TileLayout
-from tilewright.kernels.group import probe, stride
+from tilewright.kernels.strides import probe, stride
 from tilewright.kernels.values import Value
 
 ELEMENT_BYTES = 2

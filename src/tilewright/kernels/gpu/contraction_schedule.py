@@ -116,10 +116,8 @@ def schedule_contraction(group: Group, machine: GpuMachine, knobs: Knobs) -> Con
     instruction = instruction_for(product, machine)
     if instruction.name != "fma" and not knobs.switch("matrix_instruction", True):
         instruction = outer_products(product.dtype)
-    operands, is_fma = (
-        (Matrices.left(group, product), Matrices.right(group, product)),
-        instruction.name == "fma",
-    )
+    operands = (Matrices.left(group, product), Matrices.right(group, product))
+    is_fma = instruction.name == "fma"
     plain = [m.is_plain(m.layout(instruction, 64, 64)) for m in operands]
     if packing_for(instruction).width and product.right.is_constant and not product.right.primitive:
         plain[1] = product.depth % ACCESS_BYTES == 0  # As it will be once it is packed.

@@ -63,10 +63,8 @@ def _choose_contraction(group: Group, machine: GpuMachine, knobs: Knobs) -> _Cho
     # A variant for few rows is written with the typical sizes of all calls, so it stands on its knob alone.
     is_offered = wanted or knobs.given.get("streamed_rows")
     if is_offered and (rows := knobs.choose("streamed_rows", wanted, [0, *HEIGHTS])):
-        stream, packing = (
-            schedule_stream(group, machine, rows),
-            packing_for(instruction_for(product, machine)),
-        )
+        stream = schedule_stream(group, machine, rows)
+        packing = packing_for(instruction_for(product, machine))
         return _Choice(stream, generate_stream, stream_time(product, stream, machine), packing=packing)
     if scaled_unit(product, machine):
         groups = schedule_groups(group, machine, knobs)

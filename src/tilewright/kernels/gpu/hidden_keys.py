@@ -10,7 +10,7 @@ from tilewright.kernels.arithmetic import fold_lanes
 from tilewright.kernels.attention import Attention, larger
 from tilewright.kernels.builder import Register
 from tilewright.kernels.gpu.fragments import BlockTiling
-from tilewright.kernels.gpu.reduction import exchanged
+from tilewright.kernels.gpu.teams import across_team
 from tilewright.kernels.gpu.tiles import Matrices, SharedTile
 from tilewright.kernels.indexing import below
 from tilewright.kernels.values import Value
@@ -91,7 +91,7 @@ class SeenTiles:
                 key, depth = (first + outer, inner) if layout.depth_is_inner else (first + inner, outer)
                 guard = below(key, source.extent) + below(depth, source.depth)
                 sizes = abs(group.read(source.tensor, source.index(self.batch, key, depth), guard))
-                sizes = mask.select(sizes, 0) if (mask := kernel.mask(guard)) else sizes
+                sizes = kernel.masked(guard, sizes, 0)
                 for lane in range(sizes.lanes):
                     largest.value = larger(largest.value, sizes.shuffle([lane]))
         return largest.value
@@ -102,8 +102,7 @@ class SeenTiles:
         warps = kernel.threads // warp
         votes = kernel.shared(DType.f32, len(values) * warps, "votes")
         for number, value in enumerate(values):
-            for bit in range(warp.bit_length() - 1):
-                value = larger(value, exchanged(value, 1 << bit))
+            value = across_team(larger, value, warp)
             with kernel.when(below(thread % warp, 1)):
                 votes.store(number * warps + thread // warp, value)
         kernel.barrier()

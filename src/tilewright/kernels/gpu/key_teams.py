@@ -15,7 +15,7 @@ from tilewright.kernels.arithmetic import fold_lanes
 from tilewright.kernels.attention import larger, shift_for
 from tilewright.kernels.builder import Register
 from tilewright.kernels.gpu.attention import fast_exp
-from tilewright.kernels.gpu.reduction import exchanged
+from tilewright.kernels.gpu.teams import across_team
 from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import Guard, below
 from tilewright.kernels.sums import settled
@@ -72,7 +72,7 @@ class KeyTeams:
         for column in self.columns:
             exists = guard + below(column, size)
             value = self.group.read(tensor, index(column), exists)
-            value = mask.select(value, 0) if (mask := self.kernel.mask(exists)) else value
+            value = self.kernel.masked(exists, value, 0)
             row.append(value.spread(self.schedule.lanes))
         return row
 
@@ -85,15 +85,10 @@ class KeyTeams:
 
     def dot(self, query: Row, key: Row) -> Value:
         total = fold_lanes(Value.__add__, reduce(Value.__add__, map(Value.__mul__, query, key)))
-        for bit in range(self.schedule.team.bit_length() - 1):
-            total += exchanged(total, 1 << bit)
-        return total
+        return across_team(Value.__add__, total, self.schedule.team)
 
     def take(self, query: int, scores: Sequence[tuple[Value, Guard]], values: Sequence[Row]) -> None:
-        masked = [
-            mask.select(score, -math.inf) if (mask := self.kernel.mask(exists)) else score
-            for score, exists in scores
-        ]
+        masked = [self.kernel.masked(exists, score, -math.inf) for score, exists in scores]
         before = self.peaks[query].value
         self.peaks[query].value = after = reduce(larger, masked, before)
         factor, *weights = (fast_exp(each - shift_for(after)) for each in (before, *masked))

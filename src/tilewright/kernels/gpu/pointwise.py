@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from tilewright.base.symbolic import ceil_div, product, unravel
 from tilewright.kernels.elements import Elements
 from tilewright.kernels.gpu.machine import GpuMachine, vector_width
-from tilewright.kernels.group import Group, probe
+from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import below
 from tilewright.kernels.knobs import Knobs
+from tilewright.kernels.strides import probe
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,13 @@ from functools import partial, reduce
 
 from tilewright.base.symbolic import Dim, Shape, bounds, ceil_div, estimate, minimum, product, unravel
 from tilewright.ir import primitives as p
-from tilewright.ir.dialects import tile
 from tilewright.ir.tensor import Tensor
 from tilewright.kernels import arithmetic
 from tilewright.kernels.builder import Register
+from tilewright.kernels.evaluation import accumulated
 from tilewright.kernels.gpu.long_sums import RUN, is_long, runs_of
 from tilewright.kernels.gpu.machine import GpuMachine, power_of_two_above, vector_width
+from tilewright.kernels.gpu.teams import across_team
 from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import Guard, below
 from tilewright.kernels.knobs import Knobs
@@ -50,10 +51,6 @@ def schedule_reduction(group: Group, machine: GpuMachine, knobs: Knobs) -> Reduc
     wanted = 1 if longest <= SHORT_ROW else min(longest // 4, busy_threads * lanes // count)
     team = knobs.choose("team", min(power_of_two_above(wanted), MAX_THREADS // 4), teams[:7])
     return ReductionSchedule(lanes, team, max(128, 4 * team), machine.subgroup)
-
-
-def exchanged(value: Value, mask: int) -> Value:
-    return value.builder.pure(tile.ExchangeOp, tile.Count(mask), [value], value.dtype, value.lanes)
 
 
 def generate_reduction(group: Group, schedule: ReductionSchedule) -> None:
@@ -117,7 +114,7 @@ class _Team:
         in_runs = reduction.kind == "add" and is_long(product(self.rows.reduced), anchor.dtype.computed_as)
         for index, guard in self.elements(total if in_runs else None):
             before, mask = total.value, kernel.mask(guard)
-            after = self.group.accumulate(reduction.kind, before, source, index, guard)
+            after = accumulated(self.group, reduction.kind, before, source, index, guard)
             total.value = mask.select(after, before) if mask else after
         own = arithmetic.combine_lanes(reduction.kind, total.value) if self.rows.innermost else total.value
         return self.combine(reduction.kind, own)
@@ -125,10 +122,9 @@ class _Team:
     def combine(self, kind: str, value: Value) -> Value:
         """Every member gets the team's result, with the same bits."""
         kernel, combine = self.kernel, partial(arithmetic.elementwise, kind)
-        distance, end = self.spacing, self.spacing * self.schedule.team
-        while distance < min(end, self.schedule.subgroup):
-            value = combine(value, exchanged(value, distance))
-            distance *= 2
+        together = max(min(self.schedule.team, self.schedule.subgroup // self.spacing), 1)
+        value = across_team(combine, value, together, self.spacing)
+        distance, end = self.spacing * together, self.spacing * self.schedule.team
         if distance == end:
             return value
         lanes, lane = value.lanes, kernel.lane(value.lanes)

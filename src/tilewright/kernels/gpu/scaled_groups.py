@@ -9,7 +9,7 @@ from functools import partial, reduce
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, ceil_div
-from tilewright.graph.rewriting import scalar_value
+from tilewright.graph.matching import scalar_value
 from tilewright.ir import primitives as p
 from tilewright.ir.composites.quantised import sums_in_integers
 from tilewright.ir.dialects import tile
@@ -22,7 +22,7 @@ from tilewright.kernels.gpu.long_sums import is_long
 from tilewright.kernels.gpu.machine import GpuMachine, MatrixInstruction
 from tilewright.kernels.gpu.tiles import InFlight, Matrices, SharedTile, TileCopy, TileLayout, Transfer
 from tilewright.kernels.group import Group
-from tilewright.kernels.indexing import Guard, below
+from tilewright.kernels.indexing import below
 from tilewright.kernels.knobs import Knobs
 from tilewright.kernels.values import Value, joined
 
@@ -131,16 +131,12 @@ class _Block:
                 number = self.kernel.narrowed(number, count)
                 yield number % extent, number // extent * size
 
-    def or_zero(self, value: Value, guard: Guard) -> Value:
-        mask = self.kernel.mask(guard)
-        return mask.select(value, 0) if mask else value
-
     def left_scales(self, target: Buffer, first: Dim) -> Iterator[Transfer]:
         product, scales = self.product, self.product.left.operands[2]
         for row, step in self.shares(self.tiling.rows, self.unit):
             guard = below(self.first_row + row, product.rows) + below(first + step, product.depth)
             scale = self.group.read(scales, product.left_index(0, self.first_row + row, first + step), guard)
-            yield target, step // self.unit * self.tiling.rows + row, self.or_zero(scale, guard)
+            yield target, step // self.unit * self.tiling.rows + row, self.kernel.masked(guard, scale, 0)
 
     def weights(self, target: SharedTile, scales: Buffer, first: Dim) -> Iterator[Transfer]:
         """A thread takes a run of one column. Its codes lie so that four become bytes at once."""
@@ -167,7 +163,8 @@ class _Block:
                 yield target.buffer, offset, one.shuffle(range(chunk // 4), *others).bitcast(DType.i8)
             scale = reduce(Value.__mul__, (each.convert(DType.f32) for each in entries))
             with self.kernel.when(below(step % self.unit, 1)):
-                yield scales, step // self.unit * self.tiling.columns + position, self.or_zero(scale, guard)
+                place = step // self.unit * self.tiling.columns + position
+                yield scales, place, self.kernel.masked(guard, scale, 0)
 
     def multiply(self, a: SharedTile, b: SharedTile, a_scales: Buffer, b_scales: Buffer, unit: int) -> None:
         kernel, block, instruction = self.kernel, self.block, self.tiling.instruction

@@ -12,8 +12,8 @@ from tilewright.kernels import arithmetic
 from tilewright.kernels.builder import KernelBuilder
 from tilewright.kernels.elements import Elements
 from tilewright.kernels.gpu.machine import GpuMachine, power_of_two_above, vector_width
-from tilewright.kernels.gpu.reduction import MAX_THREADS, exchanged
-from tilewright.kernels.gpu.teams import seat_in_team
+from tilewright.kernels.gpu.reduction import MAX_THREADS
+from tilewright.kernels.gpu.teams import exchanged, seat_in_team
 from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import below
 from tilewright.kernels.knobs import Knobs
@@ -71,7 +71,7 @@ def generate_scan(group: Group, schedule: ScanSchedule) -> None:
             value = mask.select(value, identity) if mask else value
             terms += [value.shuffle([lane]) for lane in range(lanes)]
         own = list(accumulate(terms, combine))
-        before, total = _across_team(kernel, schedule, member, combine, identity, own[-1])
+        before, total = _scan_of_totals(kernel, schedule, member, combine, identity, own[-1])
         before = combine(earlier.values()[0], before)
         for number, (index, guard) in enumerate(places):
             vector = _vector(kernel, own[number * lanes : (number + 1) * lanes])
@@ -87,7 +87,7 @@ def _vector(kernel: KernelBuilder, scalars: list[Value]) -> Value:
     return vector
 
 
-def _across_team(
+def _scan_of_totals(
     kernel: KernelBuilder,
     schedule: ScanSchedule,
     member: Dim,

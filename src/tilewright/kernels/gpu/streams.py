@@ -19,7 +19,7 @@ from tilewright.kernels.gpu.machine import (
     power_of_two_above,
     vector_width,
 )
-from tilewright.kernels.gpu.reduction import exchanged
+from tilewright.kernels.gpu.teams import across_team
 from tilewright.kernels.gpu.tiles import Matrices, decoding_of
 from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import below
@@ -165,18 +165,14 @@ class _Strip:
         parts, size = schedule.team // together, schedule.rows * schedule.columns
         shared = kernel.shared(self.dtype, parts * size, "sums")
         for number, total in enumerate(self.totals):
-            value = total.value
-            for bit in range(together.bit_length() - 1):
-                value += exchanged(value, spacing << bit)
+            value = across_team(Value.__add__, total.value, together, spacing)
             own = number * schedule.columns + self.slot * schedule.lanes + kernel.lane(schedule.lanes)
             shared.store(self.member // together * size + own, value, below(self.member % together, 1))
         kernel.barrier()
         for turn in kernel.loop(ceil_div(size, kernel.threads)):
             place = turn * kernel.threads + self.thread
-            row, column = (
-                self.first_row + place // schedule.columns,
-                self.first_column + place % schedule.columns,
-            )
+            row = self.first_row + place // schedule.columns
+            column = self.first_column + place % schedule.columns
             with kernel.when(below(place, size) + below(row, product.rows) + below(column, product.columns)):
                 first, *others = (shared.load(part * size + place) for part in range(parts))
                 index = product.result_index(

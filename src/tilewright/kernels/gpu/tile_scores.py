@@ -84,6 +84,5 @@ class TileScores:
                         attention.group.provide(test, index, ~is_under if is_over else is_under)
             exists = before(column, mix.depth) if settled is None else ()
             value = attention.score(self.batch, query, key, product, exists)
-            mask = kernel.mask(exists)
-            scores.append((row, column, mask.select(value, -math.inf) if mask else value))
+            scores.append((row, column, kernel.masked(exists, value, -math.inf)))
         return scores

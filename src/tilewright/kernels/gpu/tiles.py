@@ -6,15 +6,16 @@ from typing import TypeVar
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Expr, Shape, ceil_div
-from tilewright.graph.rewriting import is_decoded
+from tilewright.graph.matching import is_decoded
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
 from tilewright.kernels import arithmetic
 from tilewright.kernels.builder import Buffer
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.gpu.machine import ACCESS_BYTES, MatrixInstruction
-from tilewright.kernels.group import Group, probe
+from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import Guard, below
+from tilewright.kernels.strides import probe
 from tilewright.kernels.values import Value
 
 BANK_CHUNKS = 8
@@ -76,8 +77,7 @@ class SharedTile:
 
 def decoding_of(tensor: Tensor) -> Tensor | None:
     """The op that makes it of narrower codes, if only views follow that."""
-    while isinstance(tensor.primitive, p.View):
-        tensor = tensor.operands[0]
+    tensor = tensor.under_views
     return tensor if is_decoded(tensor) or isinstance(tensor.primitive, p.Decode) else None
 
 
@@ -187,8 +187,7 @@ class TileCopy:
         if found and tensor.dtype is dtype and group.kernel.lanes_of(found.offset) > 1:
             return found.buffer.load_raw(found.offset, exists + counts + found.guard)
         value = group.read(tensor, index, exists + counts).convert(dtype.computed_as)
-        mask = group.kernel.mask(counts)
-        return arithmetic.to_stored(mask.select(value, 0) if mask else value, dtype)
+        return arithmetic.to_stored(group.kernel.masked(counts, value, 0), dtype)
 
     def transfers(self) -> Iterator[Transfer]:
         for _, position, depth in self._chunks(range(self.turns)):

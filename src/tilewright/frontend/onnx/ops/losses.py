@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tilewright.frontend.onnx.ops.normalization import log_softmax
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.ir.composites import widened
-from tilewright.ir.composites.places import label_losses
+from tilewright.ir.composites.losses import label_losses
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor
 

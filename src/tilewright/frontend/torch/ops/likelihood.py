@@ -4,7 +4,8 @@ from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim
 from tilewright.frontend.torch.registry import Node, aten_op
 from tilewright.ir.composites import positions_along, take, where, widened
-from tilewright.ir.composites.places import flat, label_losses
+from tilewright.ir.composites.losses import label_losses
+from tilewright.ir.composites.places import flat
 from tilewright.ir.tensor import Tensor, elementwise
 
 NONE, MEAN = 0, 1
