@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.dialects import scf
 from xdsl.ir import Block, Region, SSAValue
@@ -80,6 +81,14 @@ class Buffer:
 
     def prefetch(self, offset: Dim) -> None:
         self.kernel.emit(tile.PrefetchOp, None, [self.ssa, self.kernel.index(offset).ssa])
+
+
+class Location(NamedTuple):
+    """Where an element lies. Where the guard fails, it is zero instead."""
+
+    buffer: Buffer
+    offset: Dim
+    guard: Guard
 
 
 class Register:

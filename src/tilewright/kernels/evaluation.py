@@ -1,10 +1,8 @@
 """Compute one element of a group's tensor from those of its operands."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import reduce
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape, maximum, ravel
@@ -12,17 +10,24 @@ from tilewright.ir import primitives as p
 from tilewright.ir.formats import RUN, Format
 from tilewright.ir.tensor import Tensor
 from tilewright.kernels import arithmetic
-from tilewright.kernels.builder import Register
+from tilewright.kernels.builder import KernelBuilder, Location, Register
 from tilewright.kernels.indexing import Guard, below
 from tilewright.kernels.values import Value, joined
 from tilewright.kernels.views import sources
 from tilewright.runtime.program import STATUS_BAD_INDEX
 
-if TYPE_CHECKING:
-    from tilewright.kernels.group import Group
+
+class Readable(Protocol):
+    """What this needs of a `Group`."""
+
+    kernel: KernelBuilder
+
+    def read(self, tensor: Tensor, index: Shape, guard: Guard = ()) -> Value: ...
+
+    def locate(self, tensor: Tensor, index: Shape) -> Location | None: ...
 
 
-def computed(group: Group, tensor: Tensor, index: Shape, guard: Guard) -> Value:
+def computed(group: Readable, tensor: Tensor, index: Shape, guard: Guard) -> Value:
     kernel, dtype = group.kernel, tensor.dtype
     match tensor.primitive:
         case p.Literal() as literal:
@@ -67,7 +72,7 @@ def computed(group: Group, tensor: Tensor, index: Shape, guard: Guard) -> Value:
 
 
 def accumulated(
-    group: Group, kind: str, total: Value, tensor: Tensor, index: Shape, guard: Guard = ()
+    group: Readable, kind: str, total: Value, tensor: Tensor, index: Shape, guard: Guard = ()
 ) -> Value:
     """One step of a reduction."""
     if kind == "add" and _is_lone_product(tensor):
@@ -90,7 +95,7 @@ def _is_sum_of_products(tensor: Tensor) -> bool:
     return all(map(_is_sum_of_products, tensor.operands)) if is_sum else _is_lone_product(tensor)
 
 
-def _steps(group: Group, dequantized: Tensor, index: Shape, guard: Guard) -> Value:
+def _steps(group: Readable, dequantized: Tensor, index: Shape, guard: Guard) -> Value:
     """Its codes less their zero. Codes that this kernel makes need not become integers on the way."""
     codes, zero, _ = dequantized.operands
     if isinstance(codes.primitive, p.Quantize) and codes.operands[1] == zero:
@@ -99,7 +104,7 @@ def _steps(group: Group, dequantized: Tensor, index: Shape, guard: Guard) -> Val
     return value - origin
 
 
-def _decode(group: Group, matrix: Tensor, form: Format, index: Shape, guard: Guard) -> Value:
+def _decode(group: Readable, matrix: Tensor, form: Format, index: Shape, guard: Guard) -> Value:
     (words, *tables), (step, column), parts = matrix.operands, index, []
     for word, shift, width, place in form.fields(step % RUN):
         value = group.read(words, (step // RUN * form.bits + word, column), guard)
@@ -114,7 +119,7 @@ def _decode(group: Group, matrix: Tensor, form: Format, index: Shape, guard: Gua
     return arithmetic.decoded(form, level, entries)
 
 
-def _choose(group: Group, view: Tensor, index: Shape, guard: Guard) -> Value:
+def _choose(group: Readable, view: Tensor, index: Shape, guard: Guard) -> Value:
     result: Value | None = None
     for operand, place, applies in reversed(list(sources(view, index))):
         if (
@@ -133,7 +138,7 @@ def _choose(group: Group, view: Tensor, index: Shape, guard: Guard) -> Value:
 
 
 def _branched(
-    group: Group, view: Tensor, part: Tensor, place: Shape, guard: Guard, applies: Guard, other: Value
+    group: Readable, view: Tensor, part: Tensor, place: Shape, guard: Guard, applies: Guard, other: Value
 ) -> Value | None:
     """A part of a concatenation that has to be computed is skipped where no lane needs it."""
     kernel = group.kernel
@@ -149,13 +154,13 @@ def _branched(
     return result.value
 
 
-def _masks_to_zero(group: Group, tensor: Tensor, index: Shape) -> bool:
+def _masks_to_zero(group: Readable, tensor: Tensor, index: Shape) -> bool:
     """Whether the element is a plain vector load, whose masked lanes are zero already."""
     found = group.locate(tensor, index)
     return found is not None and group.kernel.lanes_of(found.offset) > 1
 
 
-def _gather(group: Group, tensor: Tensor, follows: Sequence[int], index: Shape, guard: Guard) -> Value:
+def _gather(group: Readable, tensor: Tensor, follows: Sequence[int], index: Shape, guard: Guard) -> Value:
     source, *indices = tensor.operands
     place = []
     for axis, size in zip(follows, source.shape, strict=True):
@@ -169,7 +174,7 @@ def _gather(group: Group, tensor: Tensor, follows: Sequence[int], index: Shape, 
     return group.read(source, tuple(place), guard)
 
 
-def _check_index(group: Group, position: Value, size: Dim, guard: Guard) -> Value:
+def _check_index(group: Readable, position: Value, size: Dim, guard: Guard) -> Value:
     kernel = group.kernel
     limit = kernel.index(size, DType.i64)
     position = (position < 0).select(position + limit, position)

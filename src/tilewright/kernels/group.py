@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
 
 from tilewright.base.symbolic import Atom, Dim, Expr, Shape, ravel, symbol
 from tilewright.graph.matching import scalar_value
@@ -12,20 +11,12 @@ from tilewright.ir import primitives as p
 from tilewright.ir.dialects.graph import FusedOp, PrimitiveOp, yielded
 from tilewright.ir.formats import RUN
 from tilewright.ir.tensor import GraphBuilder, Tensor
-from tilewright.kernels.builder import Buffer, KernelBuilder
+from tilewright.kernels.builder import KernelBuilder, Location
 from tilewright.kernels.evaluation import computed
 from tilewright.kernels.indexing import Guard, below, within
 from tilewright.kernels.strides import is_plain, pattern, stride
 from tilewright.kernels.values import Value
 from tilewright.kernels.views import destination, sources, stretched
-
-
-class Location(NamedTuple):
-    """Where an element lies. Where the guard fails, it is zero instead."""
-
-    buffer: Buffer
-    offset: Dim
-    guard: Guard
 
 
 def tensors_of(fused: FusedOp) -> list[Tensor]:

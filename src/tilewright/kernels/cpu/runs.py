@@ -19,9 +19,9 @@ from tilewright.base.symbolic import (
 )
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
-from tilewright.kernels.builder import Buffer
+from tilewright.kernels.builder import Buffer, Location
 from tilewright.kernels.contraction import Contraction
-from tilewright.kernels.group import Group, Location
+from tilewright.kernels.group import Group
 from tilewright.kernels.strides import probe, stride
 
 SHORTEST_RUN = 8
