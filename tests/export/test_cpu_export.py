@@ -191,3 +191,10 @@ def test_requirements_random_keys_and_outputs_as_inputs(tmp_path):
         for _ in range(3):
             ours, theirs = run(ours[1], ours[0], a=5, b=5), python(theirs[1], theirs[0])
             assert_close(ours, theirs, 0, 0)
+
+
+def test_make_keeps_an_object_that_is_named_like_a_source(tmp_path):
+    model, x = make_model([node("Neg", "x", "y")], {"x": random(3)}), random(3)
+    export = Export(model, tmp_path, TARGET, "example")
+    os.utime(tmp_path / "example.o", (1, 1))
+    np.testing.assert_array_equal(export.make().example([x])[0], -x)

@@ -61,6 +61,7 @@ def test_the_best_runs_at_once_and_weights_are_held_once(fleet):
     )
     assert fleet.program.weights.nbytes < 1.3 * W.nbytes
     assert names_target(FLEET, fleet.program) and not names_target("cpu:znver4+haswell", fleet.program)
+    assert names_target(FLEET.upper().replace("+", " + "), fleet.program)
     check(fleet)
     check(copy.deepcopy(fleet))
 

@@ -22,8 +22,8 @@ from tilewright.runtime.program import Measure, Program
 
 WRAPPERS = {
     "cpu": ["cpu_features.c", "cpu.c"],
-    "cuda": ["cuda.c", "mgpu_gpu.c"],
-    "rocm": ["hip.c", "mgpu_gpu.c"],
+    "cuda": ["cuda.c", "gpu.c"],
+    "rocm": ["hip.c", "gpu.c"],
 }
 
 
@@ -51,6 +51,7 @@ def sources(model: ExportedModel, weights_header: bytes) -> dict[str, str]:
         wrappers.insert(1, "tensor_maps.c")
     runtime = [
         "instance.c",
+        "limits.c",
         "memory.c",
         *wrappers,
         "checksum.c",

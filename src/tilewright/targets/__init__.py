@@ -49,7 +49,9 @@ def names_target(name: str, program: Program) -> bool:
     """Whether the name is that of a program's target, is short for it, or joins all its variants."""
     name, own = str(name).strip().lower(), program.target
     if "+" in name:
-        return set(name.replace("+", "+cpu:").split("+")) == {each.target for each in program.variants}
+        return set(name.replace(" ", "").replace("+", "+cpu:").split("+")) == {
+            each.target for each in program.variants
+        }
     return name in (own, own.partition(",")[0], own.partition(":")[0])
 
 

@@ -17,3 +17,5 @@ clean:
 	rm -f example
 
 .PHONY: clean
+# The built-in rules would replace @name@.o by compiling a source file of that name.
+.SUFFIXES:

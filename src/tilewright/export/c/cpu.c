@@ -1,7 +1,6 @@
 /* The CPU. The host program's interpreter and the thread pool are in @name@.o, and are those that Python calls. */
 
 #include <pthread.h>
-#include <sched.h>
 
 enum { SHARES_HOST_MEMORY = true };
 enum { /* Limits, and offsets in words. */
@@ -30,28 +29,6 @@ struct device {
     int64_t frame[];
 };
 
-static long read_number(const char *path, const char *format) {
-    long number = 0;
-    FILE *file = fopen(path, "re");
-    if (file && fscanf(file, format, &number) != 1) number = 0;
-    if (file) fclose(file);
-    return number;
-}
-
-/* Rounded down: threads that spin past a container's quota would get the whole process throttled. */
-static int usable_cores(void) {
-    cpu_set_t set;
-    long cores = sched_getaffinity(0, sizeof set, &set) ? sysconf(_SC_NPROCESSORS_ONLN) : CPU_COUNT(&set);
-    long quota = read_number("/sys/fs/cgroup/cpu.max", "%ld");
-    long period = read_number("/sys/fs/cgroup/cpu.max", "%*s %ld");
-    if (!period) {
-        quota = read_number("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "%ld");
-        period = read_number("/sys/fs/cgroup/cpu/cpu.cfs_period_us", "%ld");
-    }
-    if (quota > 0 && period > 0) cores = smaller(cores, quota / period);
-    return (int)larger(1, smaller(cores, MAX_THREADS));
-}
-
 static int64_t *lane_of(int thread) { return current->device->pool + POOL_LANES + LANE_WORDS * thread; }
 
 static const struct variant *choose_variant(void) {
@@ -69,7 +46,7 @@ static void open_device(int threads) {
     if (threads < 0 || threads > MAX_THREADS)
         fail(TILEWRIGHT_BAD_ARGUMENT, "threads must be from 0 to %d, not %d", MAX_THREADS, threads);
     if (failure) return;
-    if (!threads) threads = usable_cores();
+    if (!threads) threads = (int)smaller(usable_cores(), MAX_THREADS);
     struct device *device = current->device = allocate_zeros(sizeof *device + 8 * variant->frame_words);
     if (!device || !(device->pool = allocate_zeros(8 * (POOL_LANES + LANE_WORDS * threads)))) return;
     memcpy(device->frame, variant->first_frame, 8 * variant->frame_words);

@@ -82,27 +82,7 @@ static void fail_in_kernel(void) {
     fail(TILEWRIGHT_BAD_INDEX, "an index is out of range: check the values of the inputs");
 }
 
-/* The machine's memory, or the least limit of this process's control group and of those above it. */
-static size_t usable_bytes(void) {
-    size_t least = (size_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), limit;
-    char line[1024], path[sizeof line + 64];
-    FILE *groups = fopen("/proc/self/cgroup", "re");
-    while (groups && fgets(line, sizeof line, groups)) {
-        bool is_v2 = !strncmp(line, "0::", 3);
-        char *group = strchr(line, '/');
-        if (!group || !(is_v2 || strstr(line, ":memory:"))) continue;
-        for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
-            *end = '\0';
-            snprintf(path, sizeof path, "/sys/fs/cgroup%s%s/memory.%s", is_v2 ? "" : "/memory", group,
-                     is_v2 ? "max" : "limit_in_bytes");
-            FILE *file = fopen(path, "re");
-            if (file && fscanf(file, "%zu", &limit) == 1 && limit < least) least = limit;
-            if (file) fclose(file);
-        }
-    }
-    if (groups) fclose(groups);
-    return least;
-}
+static size_t usable_bytes(void);
 
 static void *allocate_on_host(size_t bytes) {
     /* A system that overcommits would grant more than it has, and kill the process on first use. */
