@@ -29,7 +29,6 @@ from tilewright.host.gpu_to_hal import GpuToHal
 from tilewright.host.graph_to_gpu import GraphToGpu
 from tilewright.host.plan_arena import PlanArena
 from tilewright.host.program import read_program
-from tilewright.host.repeat_dispatches import RepeatDispatches
 from tilewright.host.weights import WeightLayout
 from tilewright.ir.dialects import hal, tile
 from tilewright.ir.dialects.verifier import apply_passes
@@ -80,11 +79,7 @@ def passes(settings: Settings, *phases: str) -> list[ModulePass]:
         ],
         "kernels": [GenerateKernels(name), *target.kernel_passes],
         "host": [GraphToGpu(), PlanArena()],
-        "commands": [
-            ChainTokens(),
-            GpuToHal(),
-            *([] if settings.repeats is None else [RepeatDispatches(settings.repeats)]),
-        ],
+        "commands": [ChainTokens(), GpuToHal()],
     }
     return [each for phase in phases or table for each in table[phase]]
 

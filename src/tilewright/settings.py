@@ -18,8 +18,6 @@ class Settings:
     unroll: bool = True
     dump: Path | None = None
     """A folder for the IR after each stage, and for each kernel's listings."""
-    repeats: int | None = None
-    """Issue each dispatch this many times. The program is then fit only for timing."""
     seed: int | None = None
     """For random ops. It is stored with the program."""
     tuning: Mapping[str, Mapping[str, int]] = field(default_factory=dict)

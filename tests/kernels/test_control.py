@@ -10,7 +10,6 @@ from xdsl.context import Context
 from tilewright import compiler
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
-from tilewright.compiler import compile_module
 from tilewright.graph.interpreter import interpret
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import concat, matmul, softmax, take
@@ -274,9 +273,7 @@ def test_it_is_saved_reported_and_repeated(tmp_path):
     rows = measure_profile(loaded, inputs, 0).rows()
     assert sum(row.calls for row in rows if row.kind == "dispatch") == issued
     assert benchmark(loaded, inputs | {"x0": integer(0)}, 0).dispatches == 1 < issued
-    in_compiler = compile_module(build(growing, list(inputs.values())), Settings("cpu", repeats=3))
-    assert in_compiler.commands == repeat_dispatches(model.program, 3).commands
-    assert benchmark(Model(in_compiler), inputs, 0).dispatches == 3 * issued
+    assert benchmark(Model(repeat_dispatches(model.program, 3)), inputs, 0).dispatches == 3 * issued
 
 
 def test_new_sizes_allocate_nothing_and_keep_few_recordings(monkeypatch):

@@ -10,7 +10,8 @@ from tilewright.cli.printing import report
 from tilewright.report.bench import benchmark
 from tilewright.report.sampling import check_seconds
 from tilewright.report.text import spell_bytes, spell_time
-from tilewright.runtime.repetition import check_count
+from tilewright.runtime.model import Model
+from tilewright.runtime.repetition import check_count, repeat_dispatches
 from tilewright.runtime.twm import is_compiled
 
 
@@ -32,7 +33,9 @@ def bench(
     check_seconds(seconds)
     if repeats is not None:
         check_count(repeats)
-    model, inputs, seeded = prepare_call(open_model(path, how, repeats), path, how)
+    model, inputs, seeded = prepare_call(open_model(path, how), path, how)
+    if repeats is not None:
+        model = Model(repeat_dispatches(model.program, repeats), how.device, how.threads)
     result = benchmark(model, inputs, seconds, repeats or 1)
 
     repeated = f" (each issued {repeats} times; the times are divided by {repeats})" if repeats else ""

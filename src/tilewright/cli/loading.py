@@ -11,7 +11,6 @@ from tilewright.cli.inputs import gather_inputs
 from tilewright.cli.options import Compiling, Running, parse_shapes
 from tilewright.runtime.model import Model, load, specialized
 from tilewright.runtime.program import Program
-from tilewright.runtime.repetition import repeat_dispatches
 from tilewright.runtime.twm import is_compiled
 from tilewright.runtime.variants import full_target
 from tilewright.targets import names_target
@@ -22,15 +21,13 @@ def refuse_compiled(path: Path) -> None:
         raise Error(f"'{path}' is a compiled model: this command takes the model's source file")
 
 
-def open_model(path: Path, how: Running, repeats: int | None = None) -> Model:
+def open_model(path: Path, how: Running) -> Model:
     """Loads a .twm file, or compiles a source file."""
     if not is_compiled(path):
-        return api.compile_model(path, how.settings(repeats=repeats), how.threads)
+        return api.compile_model(path, how.settings(), how.threads)
     model = load(path, how.device, how.threads)
     check_compiled(path, model.program, how)
-    if repeats is None:
-        return model
-    return Model(repeat_dispatches(model.program, repeats), how.device, how.threads)
+    return model
 
 
 def prepare_call(model: Model, path: Path, how: Running) -> tuple[Model, dict[str, Array], bool]:

@@ -1,4 +1,7 @@
-"""Issue every dispatch `count` times, with a barrier after each copy. For timing only."""
+"""Issue every dispatch `count` times, with a barrier after each copy. For timing only.
+
+It is for `opt`. `bench` repeats a compiled program, since a `.twm` holds no IR.
+"""
 
 from dataclasses import dataclass
 
