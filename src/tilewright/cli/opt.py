@@ -32,10 +32,11 @@ def opt(
 ) -> None:
     """Parse and verify IR, run passes on it, and print it."""
     from tilewright.cli.expected_errors import ANNOTATION, mismatches
-    from tilewright.cli.passes import read_pipeline, run_passes
+    from tilewright.cli.passes import all_passes, read_pipeline, run_passes
     from tilewright.ir.dialects.parsing import Diagnostic, Source, make_context, parse
     from tilewright.ir.dialects.upstream_syntax import to_text
 
+    all_passes()  # Their files may define primitives.
     pipeline = [stage for text in passes or () for stage in read_pipeline(text)]
     name, text = ("<stdin>" if file == "-" else file), _read(file)
     is_annotated = verify_diagnostics and ANNOTATION.search(text) is not None
