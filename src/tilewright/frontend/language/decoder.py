@@ -16,10 +16,11 @@ from tilewright.frontend.language.rotary import rotated, rotation
 from tilewright.frontend.language.stored import FLOATS, Stored, Tensors
 from tilewright.frontend.shapes import Shapes, resolve_shapes
 from tilewright.ir import primitives as p
-from tilewright.ir.composites import clamp, deviations, matmul, mean, take
+from tilewright.ir.composites import clamp, deviations, matmul, take
+from tilewright.ir.composites.normalization import reciprocal_rms
 from tilewright.ir.composites.places import checked_indices
 from tilewright.ir.dialects.graph import ModelOp, ops_of
-from tilewright.ir.tensor import GraphBuilder, Tensor, elementwise
+from tilewright.ir.tensor import GraphBuilder, Tensor
 
 PROJECTIONS = "query", "key", "value"
 
@@ -206,7 +207,7 @@ class _Decoder:
             weight += self.model.norm_offset
         if self.family.centred_norms:
             x, _ = deviations(x, axes)
-        x = x * (1 / elementwise("sqrt", mean(x * x, axes) + self.model.epsilon)) * weight
+        x = x * reciprocal_rms(x, axes, self.model.epsilon) * weight
         return x + self.numbers(self.stored(role, *shape, part="bias")) if self.family.centred_norms else x
 
     def output_norm(self, x: Tensor, role: str) -> Tensor:

@@ -11,6 +11,7 @@ import numpy as np
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
 from tilewright.base.signature import TensorType
+from tilewright.frontend.weight_files import mapped_tensor
 from tilewright.ir import primitives as p
 from tilewright.ir.composites.gguf import dequantize_blocks
 from tilewright.ir.folding import LITERAL_LIMIT
@@ -63,19 +64,10 @@ class Stored:
 def in_file(
     path: Path, offset: int, name: str, format: str, shape: tuple[int, ...], row_length: int
 ) -> Stored:
-    dtype, outer = FLOATS.get(format, DType.u8), shape[:-1]
-    end, size = offset + math.prod(outer) * row_length * dtype.size, path.stat().st_size
-    p.check(end <= size, f"'{path}' is truncated: it has {size} bytes, but '{name}' ends at {end}")
-    read = partial(_map, path, offset, end, dtype, (*outer, row_length))
+    type = TensorType(FLOATS.get(format, DType.u8), (*shape[:-1], row_length))
+    read = partial(mapped_tensor, path, offset, type, name)
+    read()  # A truncated file is reported now.
     return Stored(format, shape, row_length, Weight(name, read))
-
-
-def _map(path: Path, start: int, end: int, dtype: DType, shape: tuple[int, ...]) -> Array:
-    """Each read has its own mapping, so the pages leave the process with the array."""
-    try:
-        return np.asarray(np.memmap(path, np.uint8, "r", start, end - start)).view(dtype.numpy).reshape(shape)
-    except (OSError, ValueError) as error:
-        raise Error(f"cannot read '{path}' any more: {error}") from None
 
 
 class Tensors:

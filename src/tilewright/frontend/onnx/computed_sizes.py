@@ -8,12 +8,14 @@ from operator import add, floordiv, mul, sub
 import numpy as np
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Dim, at_most, estimate, maximum, variables
+from tilewright.base.symbolic import Dim, at_most, estimate, variables
 from tilewright.frontend.onnx.containers import Value
 from tilewright.frontend.onnx.registry import Definition
 from tilewright.frontend.onnx.standard import NodeProto
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import clamp, where
+from tilewright.ir.composites.axes import unstacked
+from tilewright.ir.composites.places import flat
 from tilewright.ir.control import bind_size
 from tilewright.ir.folding import LITERAL_LIMIT
 from tilewright.ir.primitives import compute
@@ -102,10 +104,9 @@ def _elements(tensor: Tensor) -> list[_Element]:
         numbers = np.split(np.arange(sum(map(len, parts))), list(accumulate(map(len, parts[:-1]))))
         shaped = [each.reshape(p.static(x.shape)) for each, x in zip(numbers, operands, strict=True)]
         if not (isinstance(primitive, p.Slice) and variables(*primitive.starts, *primitive.steps)):
-            flat = [element for part in parts for element in part]
-            return [flat[number] for number in compute(primitive, shaped, {}).flat]
-    (count,) = p.static([tensor.type.count])
-    return [tensor.reshape((count,)).slice(0, n, 1).reshape(()).cast(DType.i64) for n in range(count)]
+            joined = [element for part in parts for element in part]
+            return [joined[number] for number in compute(primitive, shaped, {}).flat]
+    return [each.cast(DType.i64) for each in unstacked(flat(tensor), 0)]
 
 
 def _rounded_down(element: _Element) -> _Element:
@@ -168,20 +169,3 @@ def _expanded(x: Tensor, shape: Sequence[_Element]) -> list[_Element]:
         where(elementwise("equal", size, 1), kept, size) if isinstance(size, Tensor) and kept != 1 else size
         for size, kept in zip(shape, own, strict=True)
     ]
-
-
-def computed_range(start: Tensor, limit: Tensor, delta: Tensor, wide: DType) -> Tensor:
-    """A `delta` of 0 fails the run."""
-    builder, dtype = start.builder, start.dtype
-    start, limit, delta = (x.reshape(()) for x in (start, limit, delta))
-    source = limit.operands[0] if isinstance(limit.primitive, p.Cast) else limit
-    if start.known == 0 and delta.known == 1 and isinstance(source.primitive, p.Sizes):
-        return builder.iota(maximum(source.primitive.values[0], 0)).cast(dtype)
-    exact = DType.f64 if dtype.is_float else DType.i64
-    distance, step = limit.cast(exact) - start.cast(exact), delta.cast(exact)
-    if dtype.is_float:
-        count = elementwise("ceil", distance / step).cast(DType.i64)
-    else:
-        count = (distance + step - where(step < 0, -1, builder.scalar(1, exact))) / step
-    steps = builder.iota(bind_size(where(elementwise("equal", step, 0), -1, elementwise("max", count, 0))))
-    return (steps.cast(wide) * delta.cast(wide) + start.cast(wide)).cast(dtype)

@@ -14,19 +14,14 @@ from tilewright.base.errors import Error
 from tilewright.base.signature import Boundary, Labels, TensorType
 from tilewright.frontend.onnx.branching import Choices
 from tilewright.frontend.onnx.containers import AnyRank, Result, Strings
-from tilewright.frontend.onnx.functions import (
-    local_functions,
-)
+from tilewright.frontend.onnx.functions import local_functions
 from tilewright.frontend.onnx.model_file import opsets_of, read_model
 from tilewright.frontend.onnx.scope import Context, Scope, checked_name, initializers_of
-from tilewright.frontend.onnx.standard import (
-    ModelProto,
-    TensorShapeProto,
-    ValueInfoProto,
-)
+from tilewright.frontend.onnx.signature import declared_shape, overridable, required_inputs
+from tilewright.frontend.onnx.standard import ModelProto, ValueInfoProto
 from tilewright.frontend.onnx.tensors import dtype_of, header, stored_constant
 from tilewright.frontend.onnx.validation import refuse_unsupported
-from tilewright.frontend.shapes import DeclaredShape, Shapes, resolve_shapes
+from tilewright.frontend.shapes import Shapes, resolve_shapes
 from tilewright.frontend.specialization import NeedsValuesError
 from tilewright.ir.dialects.graph import Default, ModelOp, ops_of
 from tilewright.ir.folding import as_weight
@@ -34,8 +29,6 @@ from tilewright.ir.primitives import check
 from tilewright.ir.stretching import RebuildError, Stretching
 from tilewright.ir.tensor import GraphBuilder, Tensor
 
-UNNAMED_DIMENSIONS = ("", "?", "-1", "none", "null", "unknown")
-"""What exporters write, in any case, for a dynamic dimension that has nothing to do with any other."""
 MAX_OPTIONAL_ELEMENTS = 4096
 """A file whose inputs have larger initializers lists its weights so, and those are compiled in."""
 
@@ -68,19 +61,6 @@ def import_onnx(
             ):
                 return module
     return job.settled([])[0]
-
-
-def overridable(model: ModelProto) -> list[ValueInfoProto]:
-    """The inputs that have initializers. Before version 4 of the format, every weight had to be one."""
-    stored = initializers_of(model.graph) if model.ir_version >= 4 else {}
-    return [value for value in model.graph.input if value.name in stored]
-
-
-def required_inputs(model: ModelProto, given: Collection[str]) -> list[ValueInfoProto]:
-    stored = initializers_of(model.graph)
-    return [value for value in model.graph.input if value.name not in stored] + [
-        value for value in overridable(model) if value.name in given
-    ]
 
 
 @dataclass(frozen=True)
@@ -185,17 +165,3 @@ def _fixed(tensor: Tensor, array: Array, name: str) -> Tensor:
     for declared, given in zip(tensor.shape, constant.shape, strict=True):
         tensor.builder.unify(declared, given, f"input '{name}' must keep its sizes")
     return constant
-
-
-def declared_shape(value: ValueInfoProto) -> DeclaredShape:
-    def size(dimension: TensorShapeProto.Dimension) -> int | str | None:
-        if dimension.HasField("dim_value"):
-            return dimension.dim_value if dimension.dim_value >= 0 else None
-        return (
-            None
-            if (name := checked_name(dimension.dim_param)).strip().lower() in UNNAMED_DIMENSIONS
-            else name
-        )
-
-    tensor = value.type.tensor_type
-    return [size(dimension) for dimension in tensor.shape.dim] if tensor.HasField("shape") else None

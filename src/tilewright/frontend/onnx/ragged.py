@@ -8,6 +8,7 @@ from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, product
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import anywhere, concat, take, where
+from tilewright.ir.composites.axes import picked
 from tilewright.ir.control import bind_size, require
 from tilewright.ir.tensor import GraphBuilder, Tensor, elementwise
 
@@ -103,7 +104,7 @@ class RaggedList:
         )
 
     def _column(self, number: int) -> Tensor:
-        return self.table.slice(1, number, 1).reshape((self.length,))
+        return picked(self.table, 1, number)
 
     def _size(self, axis: int) -> Dim:
         if (size := self.sizes[axis]) is not None:

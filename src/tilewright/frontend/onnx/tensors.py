@@ -1,7 +1,6 @@
 """ONNX's element types and stored tensors. Large tensors are read only when their elements are needed."""
 
 import math
-import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,7 @@ from tilewright.base.dtypes import Array, DType
 from tilewright.base.errors import Error
 from tilewright.base.signature import TensorType
 from tilewright.base.symbolic import ceil_div
-from tilewright.files.git_lfs import refuse_lfs_pointer
+from tilewright.frontend.onnx.external_data import external_reader
 from tilewright.frontend.onnx.model_file import parts_of
 from tilewright.frontend.onnx.standard import (
     GraphProto,
@@ -89,7 +88,7 @@ def stored_constant(
         parts = (stored_constant(part, name, model_path) for part in (tensor.values, tensor.indices))
         read = partial(_densify, type, *(compute(part, (), {}) for part in parts))
     elif tensor.data_location == TensorProto.EXTERNAL:
-        read = _external_reader(tensor, name, stored, model_path)
+        read = external_reader(tensor, name, stored, model_path)
     else:
         read = partial(_decode, tensor, stored)
     try:
@@ -116,7 +115,7 @@ def read_external_weights(model: ModelProto, model_path: Path | None) -> None:
     for tensor in parts_of(model, TensorProto):
         if tensor.data_location == TensorProto.EXTERNAL:
             stored = _type_in_file(tensor, _type_of(tensor, tensor.name))
-            tensor.raw_data = _external_reader(tensor, tensor.name, stored, model_path)().tobytes()
+            tensor.raw_data = external_reader(tensor, tensor.name, stored, model_path)().tobytes()
             tensor.ClearField("data_location")
 
 
@@ -166,54 +165,3 @@ def _densify(type: TensorType, values: Array, indices: Array) -> Array:
     coordinates = np.unravel_index(indices, dense.shape) if indices.ndim == 1 else tuple(indices.T)
     dense.flat[np.ravel_multi_index(coordinates, dense.shape)] = values
     return dense
-
-
-def _external_reader(
-    tensor: TensorProto, name: str, type: TensorType, model_path: Path | None
-) -> Callable[[], Array]:
-    fields = {entry.key: entry.value for entry in tensor.external_data}
-    location = fields.get("location", "")
-    if model_path is None:
-        raise Error(f"the weight '{name}' is in the file '{location}': pass the model's path, so it is found")
-    try:
-        path = _locate(location, model_path)
-        offset, length = int(fields.get("offset", 0)), int(fields.get("length", str(type.bytes)))
-    except (ValueError, TypeError, RuntimeError, OSError):
-        raise Error(f"the weight '{name}' has a malformed location, offset or length: {fields}") from None
-    p.check(offset >= 0, f"the weight '{name}' has the offset {offset}")
-    p.check(length == type.bytes, f"the weight '{name}' has {length} bytes, which do not make a {type}")
-    refuse_lfs_pointer(path)
-    return partial(_map, path, offset, type, name)
-
-
-def _locate(location: str, model_path: Path) -> Path:
-    """A link may lead beside the model's real file, or into the `blobs` of a Hugging Face cache."""
-    folder = model_path.parent.resolve()
-    relative = Path(os.path.normpath(location))
-    path = folder / relative
-    homes = [folder, model_path.resolve().parent, *(parent / "blobs" for parent in folder.parents)]
-    if relative.anchor or ".." in relative.parts:
-        raise Error(f"the weight file '{location}' is outside the model's folder, '{folder}'")
-    if not any(map(path.resolve().is_relative_to, homes)):
-        raise Error(
-            f"the weight file '{path}' is a link to '{path.resolve()}', outside the model's folder: "
-            "keep the model beside its weights, and link to both or to their folder"
-        )
-    return path
-
-
-def _map(path: Path, offset: int, type: TensorType, name: str) -> Array:
-    """Each read has its own mapping, so the pages leave the process with the array."""
-    shape = p.static(type.shape)
-    end = offset + math.prod(shape) * type.dtype.size
-    try:
-        p.check(path.is_file(), f"the weight file '{path}' is missing: it holds '{name}'")
-        with path.open("rb") as file:
-            size = path.stat().st_size
-            p.check(end <= size, f"'{path}' is truncated: it has {size} bytes, but '{name}' ends at {end}")
-            if end == offset:
-                return np.empty(shape, type.dtype.numpy)
-            mapped = np.memmap(file, np.uint8, "r", offset, end - offset)
-    except OSError as error:
-        raise Error(f"cannot read the weight file '{path}': {error.strerror}") from None
-    return np.asarray(mapped).view(type.dtype.numpy).reshape(shape)

@@ -9,6 +9,7 @@ from tilewright.base.dtypes import DType
 from tilewright.frontend.stablehlo.program import Block, Value
 from tilewright.frontend.stablehlo.registry import declared
 from tilewright.ir.composites import take
+from tilewright.ir.composites.axes import picked, without
 from tilewright.ir.control import repeat
 from tilewright.ir.tensor import Tensor
 
@@ -111,8 +112,7 @@ def fold_axis(
 ) -> list[Tensor]:
     """Reduces an axis away with an associative function, which need not commute."""
     shape = tensors[0].shape
-    count, rest = shape[axis], shape[:axis] + shape[axis + 1 :]
-    result = [each.broadcast_to(rest) for each in initial]
+    count, result = shape[axis], [each.broadcast_to(without(shape, [axis])) for each in initial]
     if not isinstance(count, int):
         return repeat(
             count, lambda i, *so_far: combine(*so_far, *(take(x, i, axis) for x in tensors)), result
@@ -120,7 +120,7 @@ def fold_axis(
     leftovers = []
     while count:
         if count % 2:
-            leftovers.append([x.slice(axis, count - 1, 1).reshape(rest) for x in tensors])
+            leftovers.append([picked(x, axis, count - 1) for x in tensors])
         if count := count // 2:
             tensors = combine(*(x.slice(axis, first, count, 2) for first in (0, 1) for x in tensors))
     for part in reversed(leftovers):

@@ -16,6 +16,8 @@ from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape
 from tilewright.frontend.stablehlo.program import Block, Declared, Op, Value
 from tilewright.ir import primitives as p
+from tilewright.ir.composites.axes import unstacked
+from tilewright.ir.composites.places import flat
 from tilewright.ir.control import bind_size
 from tilewright.ir.tensor import GraphBuilder, Tensor
 
@@ -144,9 +146,7 @@ def dims(tensor: Tensor, signed: bool = False) -> Shape:
     """The elements of a small integer tensor, as sizes."""
     if (elements := tensor.known) is not None:
         return tuple(elements.reshape(-1).tolist())
-    (count,) = p.static([tensor.type.count])
-    scalars = [tensor.reshape((count,)).slice(0, index, 1).reshape(()) for index in range(count)]
-    return tuple(bind_size(scalar, low=-(2**31) if signed else 0) for scalar in scalars)
+    return tuple(bind_size(each, low=-(2**31) if signed else 0) for each in unstacked(flat(tensor), 0))
 
 
 def fitted(tensor: Tensor, shape: Sequence[Dim | None]) -> Tensor:
@@ -154,7 +154,3 @@ def fitted(tensor: Tensor, shape: Sequence[Dim | None]) -> Tensor:
     p.check(len(shape) == tensor.rank, f"expected rank {len(shape)}, not the shape {tensor.shape}")
     wanted = [mine if size is None else size for mine, size in zip(tensor.shape, shape, strict=True)]
     return tensor.fitted(wanted, "a tensor must have the sizes that its type declares")
-
-
-def without(items: Sequence[Any], axes: Ints) -> list[Any]:
-    return [item for axis, item in enumerate(items) if axis not in axes]

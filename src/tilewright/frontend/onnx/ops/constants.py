@@ -6,12 +6,13 @@ import numpy as np
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Expr, ceil_div, maximum
-from tilewright.frontend.onnx.axes import checked_axis
-from tilewright.frontend.onnx.computed_sizes import computed_range
+from tilewright.frontend.onnx.checks import checked_axis
 from tilewright.frontend.onnx.registry import Dims, Ints, Node, Scalar, onnx_op
 from tilewright.frontend.onnx.standard import TensorProto
 from tilewright.frontend.onnx.tensors import dtype_of
+from tilewright.ir import primitives as p
 from tilewright.ir.composites import positions_along, where
+from tilewright.ir.control import bind_size
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
 
@@ -60,7 +61,7 @@ def range_of(
     wide = dtype_of(stash_type) if dtype.computed_as is not dtype else dtype
     known = [value.item() for x in (first, end, step) if (value := x.reshape(()).known) is not None]
     if len(known) < 3 or isinstance(known[2], Expr):
-        return computed_range(first, end, step, wide)
+        return _computed_range(first, end, step, wide)
     start, limit, delta = known
     check(delta != 0, "delta cannot be 0")
     count: Dim
@@ -72,6 +73,23 @@ def range_of(
     steps = node.builder.iota(maximum(count, 0)).cast(wide)
     scaled = steps if delta == 1 else steps * delta
     return (scaled if start == 0 else scaled + start).cast(dtype)
+
+
+def _computed_range(start: Tensor, limit: Tensor, delta: Tensor, wide: DType) -> Tensor:
+    """A `delta` of 0 fails the run."""
+    builder, dtype = start.builder, start.dtype
+    start, limit, delta = (x.reshape(()) for x in (start, limit, delta))
+    source = limit.operands[0] if isinstance(limit.primitive, p.Cast) else limit
+    if start.known == 0 and delta.known == 1 and isinstance(source.primitive, p.Sizes):
+        return builder.iota(maximum(source.primitive.values[0], 0)).cast(dtype)
+    exact = DType.f64 if dtype.is_float else DType.i64
+    distance, step = limit.cast(exact) - start.cast(exact), delta.cast(exact)
+    if dtype.is_float:
+        count = elementwise("ceil", distance / step).cast(DType.i64)
+    else:
+        count = (distance + step - where(step < 0, -1, builder.scalar(1, exact))) / step
+    steps = builder.iota(bind_size(where(elementwise("equal", step, 0), -1, elementwise("max", count, 0))))
+    return (steps.cast(wide) * delta.cast(wide) + start.cast(wide)).cast(dtype)
 
 
 @onnx_op("EyeLike", since=9)

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Dim, maximum
-from tilewright.frontend.onnx.axes import checked_axis
+from tilewright.base.symbolic import Dim
 from tilewright.frontend.onnx.branching import carrying_loop
+from tilewright.frontend.onnx.checks import checked_axis
 from tilewright.frontend.onnx.containers import Value
 from tilewright.frontend.onnx.registry import Ints, Node, onnx_op
 from tilewright.frontend.onnx.standard import GraphProto
 from tilewright.ir.composites import take
+from tilewright.ir.composites.axes import reversed_along
 from tilewright.ir.control import bind_size
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise
@@ -99,7 +100,7 @@ def scan(
     check(0 < num_scan_inputs <= len(inputs), f"it cannot scan {num_scan_inputs} of {len(inputs)} inputs")
     kept = len(inputs) - num_scan_inputs
     scanned = [
-        _ordered(x.move_axis(checked_axis(axis, x.rank), 0), backwards)
+        reversed_along(x.move_axis(checked_axis(axis, x.rank), 0), [0] * backwards)
         for x, axis, backwards in _with_settings(inputs[kept:], scan_input_axes, scan_input_directions)
     ]
 
@@ -109,7 +110,7 @@ def scan(
 
     results = carrying_loop(node.builder, _common_length(scanned), step, inputs[:kept])
     return results[:kept] + [
-        _ordered(x, backwards).move_axis(0, checked_axis(axis, x.rank))
+        reversed_along(x, [0] * backwards).move_axis(0, checked_axis(axis, x.rank))
         for x, axis, backwards in _with_settings(results[kept:], scan_output_axes, scan_output_directions)
     ]
 
@@ -120,10 +121,6 @@ def _with_settings(tensors: Sequence[Tensor], axes: Ints, directions: Ints) -> l
     valid = len(axes) == len(directions) == len(tensors) and set(directions) <= {0, 1}
     check(valid, f"it needs an axis, and a direction of 0 or 1, for each of {len(tensors)} scanned tensors")
     return list(zip(tensors, axes, directions, strict=True))
-
-
-def _ordered(x: Tensor, backwards: int) -> Tensor:
-    return x.slice(0, maximum(x.shape[0] - 1, 0), x.shape[0], -1) if backwards else x
 
 
 def _common_length(tensors: Sequence[Tensor]) -> Dim:

@@ -1,8 +1,8 @@
 """Ops that read or write at computed positions. An index out of range fails the run."""
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Shape, maximum
-from tilewright.frontend.onnx.axes import checked_axis
+from tilewright.base.symbolic import maximum
+from tilewright.frontend.onnx.checks import checked_axis, shaped
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import positions_along, take, where, widened
@@ -57,7 +57,7 @@ def tensor_scatter(
     follows = tuple(-1 if other == axis else other for other in range(cache.rank))
     shape = (*cache.shape[:axis], update.shape[axis], *cache.shape[axis + 1 :])
     positions = checked_indices(positions, size).stretchable_to(shape)
-    return cache.apply(p.Scatter("replace", follows, unique=True), _of_shape(update, shape), positions)
+    return cache.apply(p.Scatter("replace", follows, unique=True), shaped(update, "update", shape), positions)
 
 
 @onnx_op("ReverseSequence", since=10)
@@ -85,14 +85,9 @@ def _slices(x: Tensor, indices: Tensor, batch_dims: int) -> Places:
     return Places(follows, outer + inner, coordinates)
 
 
-def _of_shape(updates: Tensor, shape: Shape) -> Tensor:
-    p.check(updates.rank == len(shape), f"the updates must have the shape {shape}, not {updates.shape}")
-    return updates.fitted(shape, "the updates must have the sizes of what they change")
-
-
 def _scatter(x: Tensor, places: Places, updates: Tensor, reduction: str) -> Tensor:
     p.check(reduction in ("none", "mean", *p.REDUCTIONS), f"unknown reduction '{reduction}'")
-    updates = _of_shape(updates, places.shape)
+    updates = shaped(updates, "updates", places.shape)
     if reduction == "mean":
         return _scatter_mean(x, places, updates).cast(x.dtype)
     return places.write("replace" if reduction == "none" else reduction, x, updates)

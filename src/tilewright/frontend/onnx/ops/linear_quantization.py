@@ -4,7 +4,7 @@ import numpy as np
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import ceil_div, product
-from tilewright.frontend.onnx.axes import checked_axis
+from tilewright.frontend.onnx.checks import checked_axis
 from tilewright.frontend.onnx.ops.casts import converted
 from tilewright.frontend.onnx.registry import Ints, Node, onnx_op
 from tilewright.frontend.onnx.standard import GraphProto, TensorProto

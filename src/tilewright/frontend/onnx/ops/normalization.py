@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from tilewright.base.dtypes import DType
-from tilewright.frontend.onnx.axes import checked_axes, checked_axis
+from tilewright.frontend.onnx.checks import checked_axes, checked_axis
 from tilewright.frontend.onnx.ops.reduction import l1_norm, l2_norm
 from tilewright.frontend.onnx.registry import Ints, onnx_op
 from tilewright.frontend.onnx.standard import TensorProto
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir import composites
 from tilewright.ir.composites import deviations, mathematics, mean, where, widened
+from tilewright.ir.composites.normalization import affine, reciprocal_rms, standardized
 from tilewright.ir.primitives import Window, check
 from tilewright.ir.tensor import Tensor, elementwise
 
@@ -44,7 +45,7 @@ def layer_normalization(
     epsilon: float = 1e-5,
     stash_type: int = TensorProto.FLOAT,
 ) -> Sequence[Tensor]:
-    normal, average, reciprocal = standardize(stashed(x, stash_type), axes_from(axis, x), epsilon)
+    normal, average, reciprocal, _ = standardized(stashed(x, stash_type), axes_from(axis, x), epsilon)
     stash = dtype_of(stash_type)
     return affine(normal, scale, bias).cast(x.dtype), average.cast(stash), reciprocal.cast(stash)
 
@@ -59,7 +60,7 @@ def rms_normalization(
 
 @onnx_op("InstanceNormalization", since=6)
 def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
-    normal, _, _ = standardize(widened(x), range(2, x.rank), epsilon)
+    normal = standardized(widened(x), range(2, x.rank), epsilon).normal
     return affine(normal, _per_channel(scale, x), _per_channel(bias, x)).cast(x.dtype)
 
 
@@ -82,7 +83,7 @@ def group_normalization(
 ) -> Tensor:
     scale, bias = _per_channel(scale, x), _per_channel(bias, x)
     groups = _grouped(stashed(x, stash_type), num_groups)
-    normal, _, _ = standardize(groups, range(2, groups.rank), epsilon)
+    normal = standardized(groups, range(2, groups.rank), epsilon).normal
     return affine(normal.reshape(x.shape), scale, bias).cast(x.dtype)
 
 
@@ -107,14 +108,12 @@ def batch_normalization(
     if not training_mode:
         factor = gain / elementwise("sqrt", spread + epsilon)
         return [(wide * factor + (offset - centre * factor)).reshape(x.shape).cast(x.dtype)]
-    axes = [0, *range(2, wide.rank)]
-    normal, batch_centre, _ = standardize(wide, axes, epsilon)
-    deviation, _ = deviations(wide, axes)
+    batch = standardized(wide, [0, *range(2, wide.rank)], epsilon)
     running = [
         (old * momentum + new * (1 - momentum)).reshape(average.shape).cast(average.dtype)
-        for old, new in ((centre, batch_centre), (spread, mean(deviation * deviation, axes)))
+        for old, new in ((centre, batch.mean), (spread, batch.variance))
     ]
-    return [affine(normal, gain, offset).reshape(x.shape).cast(x.dtype), *running]
+    return [affine(batch.normal, gain, offset).reshape(x.shape).cast(x.dtype), *running]
 
 
 @onnx_op("MeanVarianceNormalization", since=9)
@@ -158,22 +157,6 @@ def stashed(x: Tensor, stash_type: int) -> Tensor:
     stash = dtype_of(stash_type)
     check(stash.is_float, f"stash_type must be a float, not {stash}")
     return x.cast(stash) if stash is DType.f64 else widened(x)
-
-
-def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
-    """With the mean and the reciprocal of the deviation."""
-    centred, average = deviations(x, axes)
-    reciprocal = reciprocal_rms(centred, axes, epsilon)
-    return centred * reciprocal, average, reciprocal
-
-
-def reciprocal_rms(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
-    return 1 / elementwise("sqrt", mean(x * x, axes) + epsilon)
-
-
-def affine(x: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
-    scaled = x * scale.cast(x.dtype).stretchable_to(x.shape)
-    return scaled if bias is None else scaled + bias.cast(x.dtype).stretchable_to(x.shape)
 
 
 def _per_channel(values: Tensor, x: Tensor) -> Tensor:

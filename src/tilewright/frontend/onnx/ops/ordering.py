@@ -3,29 +3,25 @@
 from collections.abc import Sequence
 from functools import partial
 
-from tilewright.base.symbolic import maximum, minimum, product
-from tilewright.frontend.onnx.axes import checked_axis
+from tilewright.base.symbolic import minimum, product
+from tilewright.frontend.onnx.checks import checked_axis, one_size
 from tilewright.frontend.onnx.registry import Dims, Ints, onnx_op
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import positions_along, take_along
+from tilewright.ir.composites.axes import reversed_along
 from tilewright.ir.composites.ordering import extreme_position, sorted_positions
 from tilewright.ir.tensor import Tensor, elementwise
 
 
 def running(kind: str, x: Tensor, axis: Ints, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    p.check(len(axis) == 1, f"expected one axis, not {list(axis)}")
-    along = checked_axis(axis[0], x.rank)
-    size = x.shape[along]
-
-    def ordered(values: Tensor) -> Tensor:
-        return values.slice(along, maximum(size - 1, 0), size, -1) if reverse else values
-
-    terms = ordered(x)
+    along = checked_axis(one_size(axis, "axis"), x.rank)
+    size, turned = x.shape[along], [along] if reverse else []
+    terms = reversed_along(x, turned)
     if exclusive:
         before = [minimum(size, 1) if other == along else 0 for other in range(x.rank)]
         shifted = terms.pad(before, [0] * x.rank, p.Reduce(kind, ()).identity(x.dtype))
         terms = shifted.slice(along, 0, size)
-    return ordered(terms.apply(p.Scan(kind, along)))
+    return reversed_along(terms.apply(p.Scan(kind, along)), turned)
 
 
 onnx_op("CumSum", since=11)(partial(running, "add"))
@@ -41,10 +37,10 @@ def top_k_by_attribute(x: Tensor, *, k: int, axis: int = -1) -> Sequence[Tensor]
 def top_k(x: Tensor, k: Dims, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Sequence[Tensor]:
     """Sorted whatever `sorted` says. NaN is the largest value, and equal ones keep their order."""
     axis = checked_axis(axis, x.rank)
-    p.check(len(k) == 1, f"k must be one number, not {list(k)}")
-    x.builder.require_sizes(k)
-    x.builder.require_at_most(k[0], x.shape[axis], "k must not pass the size of the axis")
-    positions = sorted_positions(x, axis, bool(largest), k[0])
+    count = one_size(k, "k")
+    x.builder.require_sizes([count])
+    x.builder.require_at_most(count, x.shape[axis], "k must not pass the size of the axis")
+    positions = sorted_positions(x, axis, bool(largest), count)
     return take_along(x, positions, axis), positions
 
 

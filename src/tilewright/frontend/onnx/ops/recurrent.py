@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias, cast
 
-from tilewright.base.symbolic import Dim, Shape
+from tilewright.base.symbolic import Dim
+from tilewright.frontend.onnx.checks import shaped
 from tilewright.frontend.onnx.registry import DEFINITIONS, Attributes, onnx_op
 from tilewright.ir.composites import clamp, concat, matmul, widened
+from tilewright.ir.composites.axes import unstacked
 from tilewright.ir.composites.recurrence import Cell, over_time
 from tilewright.ir.primitives import CheckIndex, check, static
 from tilewright.ir.tensor import Tensor, elementwise
@@ -22,20 +24,8 @@ Product: TypeAlias = Callable[[Tensor, Tensor, int], Tensor]
 
 DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 """Whether each pass runs backward."""
-ACTIVATION_OPS = {
-    name.lower(): name
-    for name in (
-        "Relu",
-        "Tanh",
-        "Sigmoid",
-        "LeakyRelu",
-        "ThresholdedRelu",
-        "HardSigmoid",
-        "Elu",
-        "Softsign",
-        "Softplus",
-    )
-}
+_OPS = "Affine Elu HardSigmoid LeakyRelu Relu Sigmoid Softplus Softsign Tanh ThresholdedRelu"
+ACTIVATION_OPS = {name.lower(): name for name in _OPS.split()}
 
 
 def _activation(name: str, values: dict[str, list[float]]) -> Activation:
@@ -45,14 +35,10 @@ def _activation(name: str, values: dict[str, list[float]]) -> Activation:
         definition = max(DEFINITIONS[ACTIVATION_OPS[name.lower()]], key=lambda each: each.since)
         function, wanted = definition.function, values.keys() & definition.parameters
     else:
-        check(name.lower() in ("affine", "scaledtanh"), f"unknown activation '{name}'")
-        function, wanted = _affine if name.lower() == "affine" else _scaled_tanh, set(values)
+        check(name.lower() == "scaledtanh", f"unknown activation '{name}'")
+        function, wanted = _scaled_tanh, set(values)
     chosen: dict[str, Any] = {key: values[key].pop(0) for key in wanted if values[key]}
     return cast(Activation, partial(function, **chosen))
-
-
-def _affine(x: Tensor, alpha: float = 1, beta: float = 0) -> Tensor:
-    return alpha * x + beta
 
 
 def _scaled_tanh(x: Tensor, alpha: float = 1, beta: float = 1) -> Tensor:
@@ -63,13 +49,8 @@ def _plain_product(rows: Tensor, matrix: Tensor, _: int) -> Tensor:
     return matmul(rows, matrix)
 
 
-def _shaped(x: Tensor, shape: Shape, name: str) -> Tensor:
-    check(x.rank == len(shape), f"{name} must have the shape {shape}, not {x.shape}")
-    return x.fitted(shape, f"{name} must have the shape {shape}, so two sizes must be equal")
-
-
 def _checked_lengths(lengths: Tensor, steps: Dim, batch: Dim) -> Tensor:
-    return _shaped(lengths, (batch,), "sequence_lens").reshape((batch, 1)).apply(CheckIndex(steps + 1))
+    return shaped(lengths, "sequence_lens", [batch]).reshape((batch, 1)).apply(CheckIndex(steps + 1))
 
 
 @dataclass(frozen=True)
@@ -123,8 +104,7 @@ class Layer(Attributes):
         def each(tensor: Tensor | None, shape: Sequence[Dim], name: str) -> list[Tensor]:
             if tensor is None:
                 return [zero.broadcast_to(shape)] * count
-            whole = widened(_shaped(tensor, (count, *shape), name))
-            return [whole.slice(0, index, 1).reshape(shape) for index in range(count)]
+            return unstacked(widened(shaped(tensor, name, (count, *shape))), 0)
 
         weights = each(w, (gates * size, x.shape[2]), "W")
         recurrences = each(r, (gates * size, size), "R")
@@ -218,7 +198,7 @@ def run_lstm(
 ) -> Sequence[Tensor]:
     def make(d: Direction) -> tuple[Tensor, Cell]:
         shape = (len(DIRECTIONS[layer.direction]), 3 * d.size)
-        peeks = peepholes and widened(_shaped(peepholes, shape, "P")).slice(0, d.index, 1)
+        peeks = peepholes and widened(shaped(peepholes, "P", shape)).slice(0, d.index, 1)
 
         def cell(now: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
             total = now + recall(h, d.recurrence, d.index)

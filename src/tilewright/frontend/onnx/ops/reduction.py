@@ -5,9 +5,10 @@ from functools import partial
 from typing import TypeAlias
 
 from tilewright.base.dtypes import DType
-from tilewright.frontend.onnx.axes import checked_axis
+from tilewright.frontend.onnx.checks import checked_axis
 from tilewright.frontend.onnx.registry import Ints, onnx_op
 from tilewright.ir.composites import mean, widened
+from tilewright.ir.composites.axes import squeezed
 from tilewright.ir.composites.mathematics import log_sum_of_exp
 from tilewright.ir.composites.ordering import extreme_position
 from tilewright.ir.tensor import Tensor, elementwise
@@ -24,7 +25,7 @@ def reduction(name: str) -> Callable[[Formula], Formula]:
             named = sorted({checked_axis(axis, x.rank) for axis in axes})
             chosen = named if named or noop_with_empty_axes else range(x.rank)
             result = formula(x, chosen).cast(x.dtype)
-            return result if keepdims else _without(result, chosen)
+            return result if keepdims else squeezed(result, chosen)
 
         return formula
 
@@ -61,7 +62,7 @@ def position_of_extreme(
 ) -> Tensor:
     axis = checked_axis(axis, x.rank)
     result = extreme_position(kind, x, axis, bool(select_last_index))
-    return result if keepdims else _without(result, [axis])
+    return result if keepdims else squeezed(result, [axis])
 
 
 onnx_op("ArgMax", since=1)(partial(position_of_extreme, "max"))
@@ -70,7 +71,3 @@ onnx_op("ArgMin", since=1)(partial(position_of_extreme, "min"))
 
 def _as_float(x: Tensor) -> Tensor:
     return widened(x) if x.dtype.is_float else x.cast(DType.f64)
-
-
-def _without(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return x.reshape([size for axis, size in enumerate(x.shape) if axis not in axes])

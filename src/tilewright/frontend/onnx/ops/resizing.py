@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.symbolic import Dim, at_most, ceil_div, maximum, minimum, product
-from tilewright.frontend.onnx.axes import checked_axes
+from tilewright.frontend.onnx.checks import checked_axes
 from tilewright.frontend.onnx.registry import Attributes, Dims, Ints, onnx_op
 from tilewright.ir.composites import take, where
 from tilewright.ir.composites.resampling import Resampling, along, cubic_weight, repeated

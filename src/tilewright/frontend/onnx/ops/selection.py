@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import minimum, product
-from tilewright.frontend.onnx.axes import checked_axis
+from tilewright.frontend.onnx.checks import checked_axis
 from tilewright.frontend.onnx.registry import onnx_op
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import argsort, concat, positions_along, take, take_along, where
+from tilewright.ir.composites.axes import picked
 from tilewright.ir.composites.ordering import inverted, lexical_order, order_key, runs_of
 from tilewright.ir.composites.places import flat, unravelled
 from tilewright.ir.control import bind_size, nonzero, while_loop
@@ -93,7 +94,7 @@ def non_max_suppression(
 
 def _edges(boxes: Tensor, centered: int) -> list[Tensor]:
     """The lower edges on two axes, and then the upper ones."""
-    a, b, c, d = (boxes.slice(2, n, 1).reshape(boxes.shape[:2]) for n in range(4))
+    a, b, c, d = (picked(boxes, 2, n) for n in range(4))
     if centered:
         return [a - c / 2, b - d / 2, a + c / 2, b + d / 2]
     return [elementwise(kind, *pair) for kind in ("min", "max") for pair in ((a, c), (b, d))]

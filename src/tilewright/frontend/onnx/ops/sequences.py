@@ -5,8 +5,8 @@ from itertools import accumulate
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, ceil_div, minimum
-from tilewright.frontend.onnx.axes import checked_axis
 from tilewright.frontend.onnx.branching import carrying_loop
+from tilewright.frontend.onnx.checks import checked_axis
 from tilewright.frontend.onnx.containers import AnyList, Nothing, TensorList, Value
 from tilewright.frontend.onnx.ops.shaping import unsqueeze
 from tilewright.frontend.onnx.ops.slicing import concat
@@ -14,6 +14,7 @@ from tilewright.frontend.onnx.ragged import RaggedList
 from tilewright.frontend.onnx.registry import Dims, Node, onnx_op
 from tilewright.frontend.onnx.standard import GraphProto, TensorProto, TypeProto
 from tilewright.frontend.onnx.tensors import dtype_of
+from tilewright.ir.composites.axes import squeezed
 from tilewright.ir.primitives import Broadcast, Cast, check
 from tilewright.ir.tensor import GraphBuilder, Tensor, elementwise
 
@@ -114,8 +115,7 @@ def split(x: Tensor, split: Dims | Tensor = (1,), *, node: Node, axis: int = 0, 
     builder.require_sizes(split)
     builder.unify(sum(split), size, "the parts together must be as long as the axis")
     parts = [x.slice(axis, start, n) for start, n in zip(accumulate(split, initial=0), split, strict=False)]
-    shape = x.shape[:axis] + x.shape[axis + 1 :]
-    return TensorList(x.dtype, tuple(part.reshape(shape) if drops else part for part in parts))
+    return TensorList(x.dtype, tuple(squeezed(part, [axis]) if drops else part for part in parts))
 
 
 @onnx_op("ConcatFromSequence", since=11)

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import product
-from tilewright.frontend.onnx.axes import checked_axes
+from tilewright.frontend.onnx.checks import checked_axes
 from tilewright.frontend.onnx.containers import Value
 from tilewright.frontend.onnx.registry import Dims, Ints, Node, onnx_op
 from tilewright.ir.composites import where, widened
+from tilewright.ir.composites.axes import squeezed, tiled
 from tilewright.ir.composites.random import uniform
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, broadcast_shapes, elementwise
@@ -72,7 +73,7 @@ def squeeze(x: Tensor, axes: Ints | None = None, *, node: Node) -> Tensor:
     dropped = checked_axes(axes, x.rank)
     for axis in dropped:
         x = x.slice(axis, 0, x.builder.unify(x.shape[axis], 1, "the size of a squeezed axis must equal one"))
-    return x.reshape([size for axis, size in enumerate(x.shape) if axis not in dropped])
+    return squeezed(x, dropped)
 
 
 @onnx_op("Unsqueeze", since=1)
@@ -98,9 +99,7 @@ def expand(x: Tensor, shape: Dims) -> Tensor:
 def tile(x: Tensor, repeats: Dims) -> Tensor:
     check(len(repeats) == x.rank, f"the repeats {repeats} do not suit the shape {x.shape}")
     x.builder.require_sizes(repeats)
-    pairs = list(zip(repeats, x.shape, strict=True))
-    spaced = x.reshape([n for size in x.shape for n in (1, size)])
-    return spaced.broadcast_to([n for pair in pairs for n in pair]).reshape([product(pair) for pair in pairs])
+    return tiled(x, repeats)
 
 
 @onnx_op("DepthToSpace", since=1)

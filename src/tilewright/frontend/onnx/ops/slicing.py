@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, ceil_div, maximum, minimum
-from tilewright.frontend.onnx.axes import checked_axes, checked_axis
+from tilewright.frontend.onnx.checks import checked_axes, checked_axis
 from tilewright.frontend.onnx.registry import Dims, Ints, Node, onnx_op
 from tilewright.ir import composites
 from tilewright.ir.composites import positions_along, take, where

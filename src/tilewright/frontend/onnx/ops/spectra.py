@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from tilewright.base.dtypes import DType
-from tilewright.base.symbolic import Dim, maximum, minimum
-from tilewright.frontend.onnx.axes import checked_axis
+from tilewright.base.symbolic import maximum, minimum
+from tilewright.frontend.onnx.checks import checked_axis, one_size
 from tilewright.frontend.onnx.registry import Dims, Ints, Node, onnx_op
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir.composites import take, where, widened
@@ -17,23 +17,16 @@ from tilewright.ir.primitives import Window, check
 from tilewright.ir.tensor import Tensor, elementwise
 
 
-def _only(values: Sequence[Dim], name: str) -> Dim:
-    check(len(values) == 1, f"{name} must be one number")
-    return values[0]
-
-
 @onnx_op("DFT", since=20)
 def dft(
     x: Tensor, dft_length: Dims = (), axis: Ints = (-2,), *, inverse: int = 0, onesided: int = 0
 ) -> Tensor:
     """The inverse of a one-sided spectrum is real."""
-    check(len(axis) == 1, "axis must be one number")
-    along = checked_axis(axis[0], x.rank)
+    along = checked_axis(one_size(axis, "axis"), x.rank)
     check(along < x.rank - 1, "the last axis holds real and imaginary parts, and cannot be transformed")
     signal, given = widened(x).move_axis(along, -2), x.shape[along]
-    length = (
-        _only(dft_length, "dft_length") if dft_length else 2 * (given - 1) if inverse and onesided else given
-    )
+    usual = 2 * (given - 1) if inverse and onesided else given
+    length = one_size(dft_length or [usual], "dft_length")
     x.builder.require_at_most(1, length, "a transform needs a positive length")
     kept = minimum(given, length // 2 + 1 if inverse and onesided else length)
     signal = signal.slice(x.rank - 2, 0, kept)
@@ -66,7 +59,7 @@ def stft(
         signal = signal.reshape((*signal.shape, 1))
     check(window is None or window.rank == 1, "the window must be a vector")
     check(len(frame_step) == 1 and frame_step[0] > 0, "frame_step must be one positive number")
-    length = _only(frame_length or (window.shape if window else signal.shape[1:2]), "frame_length")
+    length = one_size(frame_length or (window.shape if window else signal.shape[1:2]), "frame_length")
     signal.builder.require_at_most(1, length, "a frame needs a positive length")
     if window is not None:
         length = signal.builder.unify(length, window.shape[0], "the window must be as long as a frame")
@@ -100,7 +93,7 @@ def _without_exact_zeros(spectra: Tensor) -> Tensor:
 def _window(
     weights: Sequence[float], size: Dims, *, node: Node, output_datatype: int = 1, periodic: int = 1
 ) -> Tensor:
-    count = _only(size, "size")
+    count = one_size(size, "size")
     node.builder.require_sizes(size)
     return cosine_window(node.builder, count, bool(periodic), weights).cast(dtype_of(output_datatype))
 
@@ -134,11 +127,8 @@ def mel_weight_matrix(
     output_datatype: int = 1,
 ) -> Tensor:
     """Triangles between edges evenly spaced in `log(1 + hertz / 700)`, and moved down to whole bins."""
-    count, length, builder = (
-        _only(num_mel_bins, "num_mel_bins"),
-        _only(dft_length, "dft_length"),
-        lower.builder,
-    )
+    count, length = one_size(num_mel_bins, "num_mel_bins"), one_size(dft_length, "dft_length")
+    builder = lower.builder
     builder.require_sizes([count, length])
     rate, lower, upper = (each.reshape(()).cast(DType.f64) for each in (sample_rate, lower, upper))
     growth = elementwise("log", (700 + upper) / (700 + lower)) / (count + 2)

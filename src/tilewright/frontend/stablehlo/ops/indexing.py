@@ -6,10 +6,11 @@ from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, Shape, maximum, minimum, product
 from tilewright.frontend.stablehlo.bodies import plain_kinds
 from tilewright.frontend.stablehlo.ops.shaping import result_shape, spread
-from tilewright.frontend.stablehlo.registry import Body, Dims, Ints, Node, fitted, hlo_op, number, without
+from tilewright.frontend.stablehlo.registry import Body, Dims, Ints, Node, fitted, hlo_op, number
 from tilewright.ir import composites
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import clamp, take, where
+from tilewright.ir.composites.axes import picked, without
 from tilewright.ir.control import repeat
 from tilewright.ir.tensor import Tensor, elementwise
 
@@ -84,7 +85,7 @@ def _index_vectors(indices: Tensor, vector_axis: int) -> Tensor:
 def _starts(vectors: Tensor, operand_axes: Ints, batch_axes: Ints, rank: int) -> dict[int, Tensor]:
     """For each indexed axis of the operand, its starts, laid along the batch axes of the result."""
     return {
-        axis: spread(vectors.slice(vectors.rank - 1, entry, 1).reshape(vectors.shape[:-1]), batch_axes, rank)
+        axis: spread(picked(vectors, vectors.rank - 1, entry), batch_axes, rank)
         for entry, axis in enumerate(operand_axes)
     }
 

@@ -1,8 +1,9 @@
 """Batch normalisation."""
 
 from tilewright.frontend.stablehlo.ops.shaping import spread
-from tilewright.frontend.stablehlo.registry import hlo_op, without
+from tilewright.frontend.stablehlo.registry import hlo_op
 from tilewright.ir.composites import deviations, mean, widened
+from tilewright.ir.composites.axes import without
 from tilewright.ir.tensor import Tensor, elementwise
 
 

@@ -6,9 +6,10 @@ from typing import Any
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, product
 from tilewright.frontend.stablehlo.ops.reduction import any_windows, padding_pairs
-from tilewright.frontend.stablehlo.ops.shaping import dilate, reverse
-from tilewright.frontend.stablehlo.registry import Ints, Node, fitted, hlo_op, without
+from tilewright.frontend.stablehlo.ops.shaping import dilate
+from tilewright.frontend.stablehlo.registry import Ints, Node, fitted, hlo_op
 from tilewright.ir import primitives as p
+from tilewright.ir.composites.axes import reversed_along, squeezed, without
 from tilewright.ir.composites.convolution import convolve
 from tilewright.ir.tensor import Tensor
 
@@ -107,7 +108,7 @@ def einsum(*operands: Tensor, node: Node, einsum_config: str) -> Tensor:
         x = contract(x, operands[1], axes[0], axes[1], node.dtype)
         letters = kept + [c for c in a + b if (c in a) != (c in b)]
     gone = [axis for axis, letter in enumerate(letters) if letter not in wanted]
-    x = x.cast(node.dtype).reduce("add", gone).reshape(without(x.shape, gone))
+    x = squeezed(x.cast(node.dtype).reduce("add", gone), gone)
     return x.transpose([without(letters, gone).index(letter) for letter in wanted])
 
 
@@ -162,7 +163,7 @@ def convolution(
     x = x.cast(dtype).transpose([input_batch_dimension, *input_spatial_dimensions, input_feature_dimension])
     order = [*kernel_spatial_dimensions, kernel_input_feature_dimension, kernel_output_feature_dimension]
     flipped = [axis for axis, flag in enumerate(window_reversal) if flag]
-    weights = reverse(weights.cast(dtype).transpose(order), dimensions=flipped)
+    weights = reversed_along(weights.cast(dtype).transpose(order), flipped)
     if batch_group_count > 1:
         batch, *spatial, channels = x.shape
         grouped = x.reshape((batch_group_count, batch // batch_group_count, *spatial, channels)).move_axis(

@@ -8,21 +8,12 @@ from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, at_most, maximum, product
 from tilewright.frontend.stablehlo.bodies import extreme_kind, fold_axis, plain_kinds
 from tilewright.frontend.stablehlo.ops.indexing import scatter_with
-from tilewright.frontend.stablehlo.ops.shaping import dilate, reverse
+from tilewright.frontend.stablehlo.ops.shaping import dilate
 from tilewright.frontend.stablehlo.program import Value
-from tilewright.frontend.stablehlo.registry import (
-    Body,
-    Dims,
-    Ints,
-    Node,
-    dims,
-    fitted,
-    hlo_op,
-    number,
-    without,
-)
+from tilewright.frontend.stablehlo.registry import Body, Dims, Ints, Node, dims, fitted, hlo_op, number
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import positions_along, take, where
+from tilewright.ir.composites.axes import reversed_along, squeezed, without
 from tilewright.ir.control import while_loop
 from tilewright.ir.tensor import Tensor, elementwise
 
@@ -52,7 +43,7 @@ def _reduce(body: Body, inputs: Sequence[Tensor], initial: Sequence[Tensor], axe
         return fold_axis(body.each, initial, [x for x, _ in merged], merged[0][1])
     results = []
     for x, start, kind in zip(inputs, initial, kinds, strict=True):
-        total = x.reduce(kind, axes).reshape(without(x.shape, axes))
+        total = squeezed(x.reduce(kind, axes), axes)
         results.append(total if _is_identity(start, kind) else elementwise(kind, start, total))
     return results
 
@@ -70,7 +61,7 @@ def reduce(*operands: Tensor, node: Node, dimensions: Ints) -> list[Tensor]:
         best = x.reduce(kind, axes)
         is_best = elementwise("equal", x, best) | elementwise("not_equal", x, x)
         first = where(is_best, indices, indices.dtype.highest).reduce("min", axes)
-        return body.each(*initial, *(each.reshape(without(x.shape, axes)) for each in (best, first)))
+        return body.each(*initial, *(squeezed(each, axes) for each in (best, first)))
     return _reduce(body, inputs, initial, axes)
 
 
@@ -144,7 +135,7 @@ def _scan(
 ) -> list[Tensor]:
     """With any body, each element takes in the one at a distance that doubles."""
     if kinds := plain_kinds(body.block):
-        turned = partial(reverse, dimensions=[axis] if backward else [])
+        turned = partial(reversed_along, axes=[axis] if backward else [])
         return [turned(turned(x).apply(p.Scan(kind, axis))) for x, kind in zip(inputs, kinds, strict=True)]
     builder, length = inputs[0].builder, inputs[0].shape[axis]
 

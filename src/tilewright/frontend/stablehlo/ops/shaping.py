@@ -4,6 +4,7 @@ from tilewright.base.symbolic import ceil_div, maximum
 from tilewright.frontend.stablehlo.registry import Dims, Ints, Node, dims, hlo_op
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import concat
+from tilewright.ir.composites.axes import reversed_along
 from tilewright.ir.tensor import Tensor
 
 
@@ -86,10 +87,7 @@ def concatenate(*parts: Tensor, dimension: int) -> Tensor:
 
 @hlo_op("reverse")
 def reverse(x: Tensor, *, dimensions: Ints) -> Tensor:
-    for axis in dimensions:
-        if x.shape[axis] not in (0, 1):
-            x = x.slice(axis, x.shape[axis] - 1, x.shape[axis], -1)
-    return x
+    return reversed_along(x, dimensions)
 
 
 @hlo_op("slice")

@@ -8,8 +8,14 @@ from tilewright.frontend.torch.axes import axes_of
 from tilewright.frontend.torch.registry import Node, aten_op, decomposed
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir import composites
-from tilewright.ir.composites import deviations, mathematics, mean, widened
-from tilewright.ir.tensor import Tensor, elementwise
+from tilewright.ir.composites import mathematics, widened
+from tilewright.ir.composites.normalization import (
+    Standardized,
+    affine,
+    reciprocal_root,
+    standardized,
+)
+from tilewright.ir.tensor import Tensor
 
 
 @aten_op("_softmax")
@@ -27,21 +33,8 @@ def log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
     return mathematics.log_softmax(widened(x), axes_of(dim, x))
 
 
-def _reciprocal_root(variance: Tensor, epsilon: Number, node: Node) -> Tensor:
-    return 1 / elementwise("sqrt", variance + node.tensor(epsilon, variance.dtype))
-
-
-def _standardized(x: Tensor, axes: Sequence[int], epsilon: Number, node: Node) -> list[Tensor]:
-    """With the mean, the reciprocal of the deviation, and the variance."""
-    centred, average = deviations(widened(x), axes)
-    variance = mean(centred * centred, axes)
-    reciprocal = _reciprocal_root(variance, epsilon, node)
-    return [centred * reciprocal, average, reciprocal, variance]
-
-
-def _affine(x: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
-    x = x if scale is None else x * scale.cast(x.dtype)
-    return x if bias is None else x + bias.cast(x.dtype)
+def _standardized(x: Tensor, axes: Sequence[int], epsilon: Number, node: Node) -> Standardized:
+    return standardized(widened(x), axes, node.tensor(epsilon, x.dtype.computed_as))
 
 
 def _per_channel(x: Tensor, *vectors: Tensor | None) -> list[Tensor | None]:
@@ -56,7 +49,7 @@ def layer_norm(
     x: Tensor, shape: Sequence[Dim], scale: Tensor | None, bias: Tensor | None, epsilon: Number, *, node: Node
 ) -> list[Tensor]:
     normal, average, reciprocal, _ = _standardized(x, range(x.rank - len(shape), x.rank), epsilon, node)
-    return [_affine(normal, scale, bias), average, reciprocal]
+    return [affine(normal, scale, bias), average, reciprocal]
 
 
 @aten_op("native_group_norm")
@@ -74,7 +67,7 @@ def group_norm(
 ) -> list[Tensor]:
     grouped = x.reshape((x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
     normal, average, reciprocal, _ = _standardized(grouped, range(2, grouped.rank), epsilon, node)
-    return [_affine(normal.reshape(x.shape), *_per_channel(x, scale, bias)), average, reciprocal]
+    return [affine(normal.reshape(x.shape), *_per_channel(x, scale, bias)), average, reciprocal]
 
 
 @aten_op("_native_batch_norm_legit_functional")
@@ -94,13 +87,13 @@ def batch_norm(
     scale, bias, old_mean, old_variance = _per_channel(x, scale, bias, running_mean, running_variance)
     if not training:
         assert old_mean and old_variance
-        factor = _affine(_reciprocal_root(old_variance, epsilon, node), scale, None)
-        result = _affine(widened(x), factor, _affine(-old_mean * factor, None, bias))
+        factor = affine(reciprocal_root(old_variance, node.tensor(epsilon, old_variance.dtype)), scale, None)
+        result = affine(widened(x), factor, affine(-old_mean * factor, None, bias))
         unused = [node.builder.scalar(0, x.dtype).broadcast_to(node.sizes.shape(node.fx.meta["val"][1]))] * 2
         return [result, *unused, running_mean, running_variance]
     axes = [0, *range(2, x.rank)]
     normal, average, reciprocal, variance = _standardized(x, axes, epsilon, node)
-    results = [_affine(normal, scale, bias), average, reciprocal]
+    results = [affine(normal, scale, bias), average, reciprocal]
     if not (old_mean and old_variance):
         return [*results, None, None]
     count, rate = product(x.shape[axis] for axis in axes), node.tensor(momentum, variance.dtype)

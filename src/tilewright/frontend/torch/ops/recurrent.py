@@ -9,6 +9,7 @@ from tilewright.frontend.torch.ops.activations import relu
 from tilewright.frontend.torch.registry import Node, aten_op
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir.composites import concat, matmul, widened
+from tilewright.ir.composites.axes import picked
 from tilewright.ir.composites.mathematics import logistic, tanh
 from tilewright.ir.composites.recurrence import over_time
 from tilewright.ir.primitives import check
@@ -83,7 +84,7 @@ def _layers(
         for number in range(layer * directions, (layer + 1) * directions):
             own: list[Any] = list(parameters[number * each : (number + 1) * each])
             direction = _Direction(*(own if has_biases else [*own[:2], None, None, *own[2:]]))
-            states = [state.slice(0, number, 1).reshape(state.shape[1:]) for state in initial]
+            states = [picked(state, 0, number) for state in initial]
             output, *last = direction.run(cell, x, states, backward=number % directions == 1)
             outputs.append(output)
             finals.append([state.with_rank(3) for state in last])

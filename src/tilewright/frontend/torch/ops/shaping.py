@@ -10,6 +10,7 @@ from tilewright.frontend.torch.registry import Node, aten_op, decomposed
 from tilewright.frontend.torch.tensors import Number
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import concat
+from tilewright.ir.composites.axes import picked, reversed_along, tiled, without
 from tilewright.ir.composites.resampling import resized
 from tilewright.ir.tensor import Tensor
 
@@ -91,7 +92,7 @@ def slice_(x: Tensor, dim: int, start: Dim | None, end: Dim | None, step: int, *
 @aten_op("select.int", "select_copy.int", linear=[0])
 def select(x: Tensor, dim: int, index: Dim) -> Tensor:
     axis = axis_of(dim, x)
-    return x.slice(axis, _checked_position(x, axis, index), 1).reshape(x.shape[:axis] + x.shape[axis + 1 :])
+    return picked(x, axis, _checked_position(x, axis, index))
 
 
 @aten_op("narrow_copy", linear=[0])
@@ -122,7 +123,7 @@ def slice_scatter(
 @aten_op("select_scatter", linear=[0, 1])
 def select_scatter(x: Tensor, piece: Tensor, dim: int, index: Dim) -> Tensor:
     axis = axis_of(dim, x)
-    piece = piece.broadcast_to(x.shape[:axis] + x.shape[axis + 1 :]).reshape(resized(x, axis, 1))
+    piece = piece.broadcast_to(without(x.shape, [axis])).reshape(resized(x, axis, 1))
     return _replaced(x, piece, axis, _checked_position(x, axis, index), 1)
 
 
@@ -148,16 +149,12 @@ def pad(x: Tensor, amounts: Sequence[Dim], value: Number, *, node: Node) -> Tens
 
 @aten_op("repeat", linear=[0])
 def repeat(x: Tensor, repeats: Sequence[Dim]) -> Tensor:
-    pairs = list(zip(repeats, x.with_rank(len(repeats)).shape, strict=True))
-    spread = x.reshape([n for _, size in pairs for n in (1, size)])
-    return spread.broadcast_to([n for pair in pairs for n in pair]).reshape([a * b for a, b in pairs])
+    return tiled(x.with_rank(len(repeats)), repeats)
 
 
 @aten_op("flip", linear=[0])
 def flip(x: Tensor, dims: Sequence[int]) -> Tensor:
-    for axis in axes_of(dims, x) if dims else ():
-        x = x.slice(axis, maximum(x.shape[axis] - 1, 0), x.shape[axis], -1)
-    return x
+    return reversed_along(x, axes_of(dims, x) if dims else ())
 
 
 @aten_op("roll", linear=[0])

@@ -1,8 +1,9 @@
 """Activations with a bias or a gate. Narrow floats are computed in f32 and rounded once."""
 
 from tilewright.base.symbolic import product
+from tilewright.frontend.onnx.checks import shaped
 from tilewright.frontend.onnx.ops.activations import swish
-from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op, plus_bias, shaped
+from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op, plus_bias
 from tilewright.frontend.onnx.ops.normalization import axes_from
 from tilewright.frontend.onnx.ops.shaping import flatten
 from tilewright.ir.composites import clamp, softmax, widened

@@ -9,12 +9,14 @@ import numpy as np
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.base.symbolic import Dim
+from tilewright.frontend.onnx.checks import one_size, shaped
 from tilewright.frontend.onnx.ops.attention import by_head, joined_heads, score_factor
-from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op, one_size, plus_bias, shaped
+from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op, plus_bias
 from tilewright.frontend.onnx.ops.microsoft.positions import rotated
 from tilewright.frontend.onnx.registry import Attributes, Dims, Ints
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import concat, matmul, positions_along, shared_heads, softmax, where
+from tilewright.ir.composites.axes import unstacked
 from tilewright.ir.composites.places import Places, checked_indices
 from tilewright.ir.primitives import check, static
 from tilewright.ir.tensor import Tensor, elementwise
@@ -113,11 +115,6 @@ def _parts(packed: Tensor, sizes: Sequence[Dim]) -> list[Tensor]:
     return [packed.slice(-1, sum(sizes[:index]), size) for index, size in enumerate(sizes)]
 
 
-def _unstacked(x: Tensor, axis: int) -> list[Tensor]:
-    (count,) = static([x.shape[axis]])
-    return [x.slice(axis, index, 1).reshape(x.shape[:axis] + x.shape[axis + 1 :]) for index in range(count)]
-
-
 @microsoft_op("Attention")
 def projected_attention(
     x: Tensor,
@@ -158,7 +155,7 @@ def self_attention(
 ) -> Sequence[Tensor]:
     """From Q, K and V. `rotary` is how much of each head turns, or 0 for all of it."""
     q, k, v = (by_head(each, how.num_heads) for each in projections)
-    pasts = _unstacked(shaped(past, "past", (2, None, None, None, None)), 0) if past else [None] * 2
+    pasts = unstacked(shaped(past, "past", (2, None, None, None, None)), 0) if past else [None] * 2
     start = 0 if past is None else past.shape[3] if filled is None else filled
     if rotary is not None:
         q, k = (_turned(each, start, rotary) for each in (q, k))
@@ -217,7 +214,7 @@ def _unpacked(query: Tensor, key: Tensor | None, value: Tensor | None) -> list[T
     name, packed, count = ("query", query, 3) if key is None else ("key", key, 2)
     check(value is None, "the input 'key' is missing")
     batch, length, heads, _, size = shaped(packed, name, (None, None, None, count, None)).shape
-    parts = _unstacked(packed.with_sizes((batch, length, heads, count, size)), 3)
+    parts = unstacked(packed.with_sizes((batch, length, heads, count, size)), 3)
     return [query, *(part.reshape((batch, length, heads * size)) for part in parts)][-3:]
 
 

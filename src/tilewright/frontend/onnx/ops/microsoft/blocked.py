@@ -5,9 +5,9 @@ height, width, channels of a block]`. Each op undoes that and redoes it, and bet
 """
 
 from tilewright.base.symbolic import ceil_div
+from tilewright.frontend.onnx.checks import shaped
 from tilewright.frontend.onnx.ops import windows
 from tilewright.frontend.onnx.ops.microsoft.block_size import DOMAIN, block_size
-from tilewright.frontend.onnx.ops.microsoft.domain import shaped
 from tilewright.frontend.onnx.ops.microsoft.products import Epilogue
 from tilewright.frontend.onnx.ops.resizing import Filter, resize
 from tilewright.frontend.onnx.ops.windows import Sliding

@@ -1,10 +1,10 @@
 """Declare the ops of `com.microsoft`, and check their inputs, for which no schema is at hand."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
-from tilewright.base.symbolic import Dim
+from tilewright.frontend.onnx.checks import shaped
 from tilewright.frontend.onnx.registry import FunctionT, onnx_op
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor
@@ -12,15 +12,6 @@ from tilewright.ir.tensor import Tensor
 
 def microsoft_op(name: str) -> Callable[[FunctionT], FunctionT]:
     return onnx_op(name, since=1, domain="com.microsoft")
-
-
-def shaped(x: Tensor | None, name: str, shape: Sequence[Dim | None]) -> Tensor:
-    """An input that must be there, with the given sizes. None stands for any size."""
-    if x is None:
-        raise Error(f"the input '{name}' is missing")
-    check(x.rank == len(shape), f"'{name}' must have {len(shape)} axes, not the shape {x.shape}")
-    sizes = [own if size is None else size for own, size in zip(x.shape, shape, strict=True)]
-    return x.fitted(sizes, f"the sizes of '{name}' must agree with the other inputs")
 
 
 def single(x: Tensor | None, what: str) -> Tensor:
@@ -41,8 +32,3 @@ def eight_bits(codes: Tensor | None, what: str) -> Tensor:
 def plus_bias(x: Tensor, bias: Tensor | None) -> Tensor:
     """Along the last axis, and in the type of `x`."""
     return x if bias is None else x + shaped(bias, "bias", x.shape[-1:]).cast(x.dtype)
-
-
-def one_size(values: Sequence[Dim], name: str) -> Dim:
-    check(len(values) == 1, f"'{name}' must be one number, not {list(values)}")
-    return values[0]

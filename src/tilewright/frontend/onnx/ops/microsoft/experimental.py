@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tilewright.frontend.onnx.ops.microsoft.domain import shaped
+from tilewright.frontend.onnx.checks import shaped
 from tilewright.frontend.onnx.ops.slicing import slice_axes
 from tilewright.frontend.onnx.registry import Dims, Ints, onnx_op
 from tilewright.ir.composites.activations import softplus

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from tilewright.base.symbolic import Dim, product
+from tilewright.frontend.onnx.checks import shaped
 from tilewright.frontend.onnx.ops.activations import relu, swish
 from tilewright.frontend.onnx.ops.microsoft.activations import halves, limited
-from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op, plus_bias, shaped
+from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op, plus_bias
 from tilewright.frontend.onnx.registry import Attributes
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import matmul, positions_along, softmax, take, take_along, where, widened

@@ -6,9 +6,9 @@ import numpy as np
 
 from tilewright.base.dtypes import Array, DType
 from tilewright.base.symbolic import Dim, ceil_div, product
-from tilewright.frontend.onnx.axes import checked_axis
+from tilewright.frontend.onnx.checks import checked_axis, shaped
 from tilewright.frontend.onnx.ops.linear_quantization import dequantize_linear
-from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op, plus_bias, shaped
+from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op, plus_bias
 from tilewright.frontend.onnx.standard import TensorProto
 from tilewright.ir.composites import matmul, take, where
 from tilewright.ir.composites.places import checked_indices

@@ -1,8 +1,9 @@
 """Ops that converters wrote before the standard had them, or in place of several of its own."""
 
+from tilewright.frontend.onnx.checks import shaped
 from tilewright.frontend.onnx.ops.constants import range_of
 from tilewright.frontend.onnx.ops.gathering import gather_nd
-from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op, shaped
+from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op
 from tilewright.frontend.onnx.ops.sampling import grid_sample
 from tilewright.frontend.onnx.ops.shaping import unsqueeze
 from tilewright.frontend.onnx.ops.slicing import triangle

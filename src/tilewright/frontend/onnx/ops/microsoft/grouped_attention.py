@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim, maximum
+from tilewright.frontend.onnx.checks import one_size, shaped
 from tilewright.frontend.onnx.ops.attention import by_head, joined_heads
 from tilewright.frontend.onnx.ops.microsoft.attention import scaled_scores, with_attention_bias
-from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op, one_size, shaped
+from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op
 from tilewright.frontend.onnx.ops.microsoft.positions import cached_angles, rotated
 from tilewright.frontend.onnx.ops.normalization import rms_normalization
 from tilewright.frontend.onnx.registry import Attributes, Dims

@@ -1,7 +1,8 @@
 """Products of 8-bit codes: exact sums, and then one multiplication."""
 
 from tilewright.base.dtypes import DType
-from tilewright.frontend.onnx.ops.microsoft.domain import eight_bits, microsoft_op, plus_bias, shaped, single
+from tilewright.frontend.onnx.checks import shaped
+from tilewright.frontend.onnx.ops.microsoft.domain import eight_bits, microsoft_op, plus_bias, single
 from tilewright.frontend.onnx.ops.quantization import (
     dynamic_quantize_linear,
     product_of_codes,

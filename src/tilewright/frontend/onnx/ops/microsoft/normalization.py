@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.base.dtypes import DType
+from tilewright.frontend.onnx.checks import shaped
 from tilewright.frontend.onnx.ops.activations import swish
-from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op, plus_bias, shaped
+from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op, plus_bias
 from tilewright.frontend.onnx.ops.normalization import (
-    affine,
     axes_from,
     group_normalization,
     layer_normalization,
-    reciprocal_rms,
     rms_normalization,
     stashed,
 )
@@ -20,6 +19,7 @@ from tilewright.frontend.onnx.standard import TensorProto
 from tilewright.frontend.onnx.tensors import dtype_of
 from tilewright.ir.composites import take, widened
 from tilewright.ir.composites.mathematics import logistic
+from tilewright.ir.composites.normalization import affine, reciprocal_rms
 from tilewright.ir.composites.places import checked_indices
 from tilewright.ir.primitives import check
 from tilewright.ir.tensor import Tensor, elementwise

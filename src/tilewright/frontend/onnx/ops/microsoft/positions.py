@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.base.dtypes import DType
+from tilewright.frontend.onnx.checks import one_size, shaped
 from tilewright.frontend.onnx.ops.attention import by_head, joined_heads
 from tilewright.frontend.onnx.ops.microsoft.activations import halves
-from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op, one_size, plus_bias, shaped
+from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op, plus_bias
 from tilewright.frontend.onnx.registry import Attributes, Dims, Ints
 from tilewright.ir.composites import concat, matmul, take, where, widened
 from tilewright.ir.composites.mathematics import logistic

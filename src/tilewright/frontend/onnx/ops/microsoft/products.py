@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from tilewright.frontend.onnx.checks import shaped
 from tilewright.frontend.onnx.ops import activations
 from tilewright.frontend.onnx.ops.matrix import gemm
 from tilewright.frontend.onnx.ops.microsoft.activations import fast_gelu
-from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op, shaped
+from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op
 from tilewright.frontend.onnx.ops.microsoft.experimental import parametric_softplus, scaled_tanh
 from tilewright.frontend.onnx.ops.windows import Sliding, conv
 from tilewright.frontend.onnx.registry import Attributes

@@ -5,8 +5,9 @@ from functools import partial
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import Dim
+from tilewright.frontend.onnx.checks import shaped
 from tilewright.frontend.onnx.ops.microsoft.attention import Scoring, self_attention
-from tilewright.frontend.onnx.ops.microsoft.domain import eight_bits, microsoft_op, shaped, single
+from tilewright.frontend.onnx.ops.microsoft.domain import eight_bits, microsoft_op, single
 from tilewright.frontend.onnx.ops.microsoft.experts import Mixing, mixed
 from tilewright.frontend.onnx.ops.microsoft.few_bits import unpacked
 from tilewright.frontend.onnx.ops.microsoft.integer_products import (
@@ -16,6 +17,7 @@ from tilewright.frontend.onnx.ops.microsoft.integer_products import (
 from tilewright.frontend.onnx.ops.microsoft.normalization import embed_layer_normalization
 from tilewright.frontend.onnx.ops.recurrent import Layer, run_lstm
 from tilewright.ir.composites import positions_along, where, widened
+from tilewright.ir.composites.axes import unstacked
 from tilewright.ir.composites.quantised import Table, dequantize, dequantize_groups
 from tilewright.ir.primitives import check, static
 from tilewright.ir.tensor import Tensor
@@ -114,8 +116,7 @@ def dynamic_quantize_lstm(
 
 def _by_direction(table: Tensor | None, name: str, matrices: Tensor) -> list[Tensor]:
     """One number for each direction, or one for each of its columns."""
-    table = shaped(table, name, matrices.shape[: 2 if table and table.rank > 1 else 1])
-    return [table.slice(0, index, 1).reshape(table.shape[1:]) for index in range(*static(table.shape[:1]))]
+    return unstacked(shaped(table, name, matrices.shape[: 2 if table and table.rank > 1 else 1]), 0)
 
 
 def _product(

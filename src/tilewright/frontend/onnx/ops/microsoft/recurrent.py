@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from tilewright.base.symbolic import Dim
+from tilewright.frontend.onnx.checks import shaped
 from tilewright.frontend.onnx.ops.activations import swish
 from tilewright.frontend.onnx.ops.attention import by_head, joined_heads, score_factor
-from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op, shaped
+from tilewright.frontend.onnx.ops.microsoft.domain import microsoft_op
 from tilewright.frontend.onnx.ops.windows import Sliding, conv
 from tilewright.ir import primitives as p
 from tilewright.ir.composites import concat, shared_heads, take, widened

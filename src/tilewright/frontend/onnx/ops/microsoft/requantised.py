@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
-from tilewright.frontend.onnx.axes import checked_axis
+from tilewright.frontend.onnx.checks import checked_axis
 from tilewright.frontend.onnx.ops import windows
 from tilewright.frontend.onnx.ops.activations import leaky_relu
 from tilewright.frontend.onnx.ops.linear_quantization import dequantize_linear, quantize_linear
@@ -14,6 +14,7 @@ from tilewright.frontend.onnx.ops.quantization import qlinear_conv
 from tilewright.frontend.onnx.ops.windows import Sliding
 from tilewright.frontend.onnx.registry import Ints, Node
 from tilewright.ir.composites import concat, mean, softmax, where
+from tilewright.ir.composites.axes import squeezed
 from tilewright.ir.composites.mathematics import logistic
 from tilewright.ir.composites.quantised import dequantize, quantize
 from tilewright.ir.primitives import check
@@ -150,7 +151,7 @@ def qlinear_reduce_mean(
 ) -> Tensor:
     chosen = sorted({checked_axis(axis, x.rank) for axis in axes or range(x.rank)})
     codes = _codes(mean(_numbers(x, x_scale, x_zero), chosen), y_scale, y_zero, x)
-    return codes.reshape([size for axis, size in enumerate(codes.shape) if keepdims or axis not in chosen])
+    return codes if keepdims else squeezed(codes, chosen)
 
 
 @microsoft_op("QLinearGlobalAveragePool")
