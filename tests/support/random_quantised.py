@@ -4,6 +4,7 @@ A rounding that goes the other way would hide a fault of that size. So scales ar
 every sum exact and makes ties common, and a `precision` gets operands that it can hold.
 """
 
+import ml_dtypes
 import numpy as np
 from support.random_graphs import on_byte_steps
 from support.random_onnx import VIEWS, Recipe, divisors, is_filled, need, window
@@ -139,14 +140,18 @@ def _few_bits(model, x, chance):
 
 
 def _blocks(model, x, chance):
-    """Weights with scales for blocks, along either axis."""
+    """Weights of 4 or 8 bits, with scales for blocks along either axis, or for each index of it."""
     need(x.is_float and model.opset > 20)
-    shape, axis, block = _matrix(x, chance), chance.choice([0, 0, 1]), chance.choice([7, 16, 32, 64])
-    codes = _weights(chance, shape, 1)[0]
-    each = [-(-n // block) if place == axis else n for place, n in enumerate(shape)]
-    scales, zeros = model.random(x, *each, scale=1e-3), _zero(chance, codes.dtype.type, *each)
-    weights = model.add("DequantizeLinear", codes, scales, zeros, axis=axis, block_size=block)
-    return model.add("MatMul", x, weights, exact=False)
+    is_image = x.rank > 2 and chance.random() < 0.4
+    shape, options = _filters(x, chance) if is_image else (_matrix(x, chance), {})
+    axis, block = chance.randint(0, 1), chance.choice([0, 7, 16, 32, 64])
+    each = [-(-n // block) if a == axis else n for a, n in enumerate(shape)] if block else [shape[axis]]
+    dtype = chance.choice([*BYTES, ml_dtypes.int4, ml_dtypes.uint4])
+    limits, generator = ml_dtypes.iinfo(dtype), _generator(chance)
+    codes, zeros = (generator.integers(limits.min, limits.max + 1, n).astype(dtype) for n in (shape, each))
+    operands = codes, model.random(x, *each, scale=0.1 / limits.max), chance.choice([zeros, None])
+    weights = model.add("DequantizeLinear", *operands, axis=axis, block_size=block)
+    return model.add("Conv" if is_image else "MatMul", x, weights, exact=False, **options)
 
 
 def _pool(model, x, chance):
@@ -185,21 +190,8 @@ def _narrowed(model, x, chance):
     )
 
 
-QUANTISED = Recipe(
-    "quantised",
-    [
-        *VIEWS,
-        *[_layer] * 8,
-        *[_operator] * 5,
-        _rounded,
-        _pool,
-        _pool,
-        _dynamic,
-        _few_bits,
-        _few_bits,
-        _blocks,
-    ],
-)
+_STEPS = [*[_layer] * 8, *[_operator] * 5, *[_pool, _few_bits, _blocks] * 2, _rounded, _dynamic]
+QUANTISED = Recipe("quantised", [*VIEWS, *_STEPS])
 NARROWED = Recipe(
     "narrowed", [*VIEWS, *[_narrowed] * 10], precisions=("int8", "int8", "w4", "w4", "w8", "bf16", "f16")
 )

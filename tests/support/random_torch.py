@@ -93,7 +93,7 @@ def _filled(form, chance, rank, x, y):
     return re.sub(r"\b[xyANIB]\b", lambda found: str(chance.choice(options[found[0]])), form)
 
 
-def _program(chance, runs):
+def _program(chance, runs, may_write):
     """Its text, and the largest magnitude in it. Each of `runs` maps names to values, and gains more."""
     lines, names, exact, scale = [], ["a", "b"], {"a", "b"}, 1
     length = chance.randint(3, 12)
@@ -117,6 +117,8 @@ def _program(chance, runs):
                 scale = max(scale, *largest)
                 for run, result in zip(runs, results, strict=True):
                     run[name] = result
+    if may_write and chance.random() < 0.3:  # It also changes whatever is a view of that input.
+        lines.append(chance.choice(["b[..., ::2] += 1", "a.transpose(0, -1)[0] = 2", "a.copy_(b)"]))
     outputs = [*(name for name in names[2:-1] if chance.random() < 0.2), names[-1]]
     return "\n    ".join(["def program(a, b):", *lines, f"return [{', '.join(outputs)}]"]), scale
 
@@ -138,7 +140,7 @@ def check_torch(seed, patches):
     ]
     shapes, order = list(dict.fromkeys(zip(*sizes, strict=True))), chance.sample(range(rank), rank)
     calls = [[torch.randn(shape), torch.empty_permuted(shape, order).normal_()] for shape in shapes]
-    text, scale = _program(chance, [scope | {"a": a, "b": b} for a, b in calls])
+    text, scale = _program(chance, [scope | {"a": a, "b": b} for a, b in calls], road == "compile")
     target = draw_target(chance, patches, CPUS)
     print(f"torch {seed}: {road} for {target}, {shapes}, {order=}\n{text}", flush=True)
     exec(text, scope)
