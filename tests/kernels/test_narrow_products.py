@@ -12,6 +12,7 @@ from support.graphs import (
     kernel_count,
     random,
 )
+from support.precisions import narrowed
 from support.processors import EMULATED, instructions_of, target_for
 
 from tilewright.base.dtypes import DType
@@ -193,3 +194,9 @@ def test_f32_in_pieces_from_windows_and_transposes(target):
 
     model = check(layers, random(1, 13, 13, 9), random(81, 45), target=target)
     assert all("tdpbf16ps" in each.schedule for each in model.program.kernels if "contract" in each.name)
+
+
+def test_int8_takes_a_vector():
+    x, w = random(64), random(64, 40)
+    (actual,) = compiled(times(w), x, precision="int8")(x)
+    assert_matches(actual, np.matmul(*narrowed(x[None], w, "int8", "cpu"))[0])

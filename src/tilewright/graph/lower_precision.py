@@ -158,9 +158,8 @@ def _by_rows(left: Tensor, product: p.Contract, weights: Tensor) -> Tensor:
     sums = quantize(left * (1 / scales), zeros).apply(replace(product, dtype=DType.i32), weights)
     shape = (*sums.shape[:-1], 1)
     if zeros.shape:
-        sums -= zeros.cast(DType.i32).reshape(shape) * weights.cast(DType.i32).reduce("add", [0]).with_rank(
-            sums.rank
-        )
+        columns = weights.cast(DType.i32).reduce("add", [0]).reshape(sums.shape[-1:])
+        sums -= zeros.cast(DType.i32).reshape(shape) * columns
     return sums.cast(DType.f32) * scales.reshape(shape)
 
 
