@@ -313,7 +313,11 @@ def _transform(model, x, chance):
     axis, form = chance.randrange(signal.rank - 1), chance.choice(["inverse", "onesided"])
     flag = chance.randint(0, 1) * (form == "inverse" or signal is not x)
     result = model.add("DFT", signal, length, axis, exact=False, **{form: flag})
-    result.scale *= 4  # ONNX Runtime's own error, at lengths that are no power of two.
+    fft = (np.fft.ifft if form == "inverse" else np.fft.rfft) if flag else np.fft.fft
+    # ONNX Runtime is off by 1e-4 at lengths that are no power of two, so NumPy gives the numbers.
+    for given, array in zip(signal.arrays, result.arrays, strict=True):
+        spectrum = fft(given.astype(float) @ [1, 1j][: given.shape[-1]], length, axis)
+        array[...] = np.stack([spectrum.real, spectrum.imag], -1)
     return result
 
 
