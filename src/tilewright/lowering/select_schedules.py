@@ -47,7 +47,8 @@ class SelectSchedules(ModulePass):
                 selection, knobs = Selection(body, constants, target), Knobs(given)
                 decision = selection.decide(knobs)
                 schedule, packing = written(decision, knobs), decision.generator.packing(decision.schedule)
-                known[key] = decision.form, packing, (schedule,) if given else variants(selection, schedule)
+                schedules = (schedule,) if given or decision.form else variants(selection, schedule)
+                known[key] = decision.form, packing, schedules
             form, packing, schedules = known[key]
             parts = reformed(fused, form) if form else [fused]
             main = product_among(parts) if form else fused
