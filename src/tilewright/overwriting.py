@@ -30,10 +30,10 @@ def refuse_overwriting(
 
 def guarding(model: Model, source: object, tuning: object = None) -> Model:
     """The model, whose `save` now spares those of these that are files."""
-    paths = (
+    source_path, tuning_path = (
         Path(each).absolute() if isinstance(each, str | os.PathLike) else None for each in (source, tuning)
     )
-    model.before_saving = partial(_spare, *paths)
+    model.before_saving = partial(_spare, source_path, tuning_path)
     return model
 
 
