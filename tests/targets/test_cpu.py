@@ -3,7 +3,7 @@ import re
 
 import numpy as np
 import pytest
-from support.graphs import build, check, compiled, random
+from support.graphs import CPU_TARGETS, build, check, compiled, random
 from support.guard_pages import guarded_model, in_child
 
 import tilewright as tw
@@ -67,6 +67,15 @@ def test_a_masked_load_keeps_its_mask_when_its_result_is_selected_by_the_same_on
     x = random(33, 4, 13)
     model = guarded_model(compiled(function, x, dynamic=[13]).program, at_end=True)
     in_child(lambda: model(x))
+
+
+@pytest.mark.parametrize("target", [CPU_TARGETS[-1], *["cpu:sandybridge"] * (platform.machine() == "x86_64")])
+@pytest.mark.parametrize("dtype", [DType.i64, DType.f64])
+def test_padding_that_fills_one_of_a_load_s_two_registers_is_zero(target, dtype):
+    def function(x, wide):
+        return x + wide.pad((1, 6), (0, 0)).cast(DType.f32)
+
+    check(function, random(10, 8), random(9, 2, dtype=dtype), target=target)
 
 
 @pytest.mark.parametrize(("name", "precision"), [("neoverse-v2", None), ("apple-m1", "int8")])

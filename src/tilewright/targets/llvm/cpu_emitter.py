@@ -76,16 +76,14 @@ class CpuEmitter(Emitter):
         """LLVM 22 can drop the mask of a load whose user has the same one, and so read past a buffer.
 
         Hiding where the value comes from costs no instruction, but only a whole register can be hidden.
+        With AVX and AVX2 it also loads, without any mask, a register whose part of the mask is known to be 0.
         """
-        if (
-            not mask
-            or result.lanes == 1
-            or address.lanes > 1
-            or mask.lanes == 1
-            or "avx512f" not in self.features
-        ):
+        if not mask or result.lanes == 1 or address.lanes > 1 or mask.lanes == 1:
             return super().load(result, aligned, address, mask)
         nbytes = result.lanes * result.dtype.size
+        if "avx512f" not in self.features:
+            is_split = nbytes > self.vector_bytes == 32 and result.dtype.size >= 4
+            return super().load(result, aligned, address, self._opaque(mask) if is_split else mask)
         if nbytes not in (16, 32, self.vector_bytes):
             return super().load(result, aligned, address, self._opaque(mask))
         words = f"<{nbytes // 8} x i64>"
@@ -105,6 +103,6 @@ class CpuEmitter(Emitter):
 
     def _opaque(self, mask: Operand) -> Operand:
         """The same mask, of which the optimiser knows nothing."""
-        one = self.assign(f'call i32 asm "", "=r,0"(i32 1) {_PURE}')
-        true = self.splat(typed(self.assign(f"trunc i32 {one} to i1"), DType.bool), mask.lanes)
-        return typed(self.assign(f"and {mask}, {true.name}"), DType.bool, mask.lanes)
+        zero = self.assign(f'call i32 asm "", "=r,0"(i32 0) {_PURE}')
+        false = self.splat(typed(self.assign(f"trunc i32 {zero} to i1"), DType.bool), mask.lanes)
+        return typed(self.assign(f"xor {mask}, {false.name}"), DType.bool, mask.lanes)
