@@ -1,54 +1,71 @@
 import gc
 import os
+import shutil
+import tempfile
+from collections import defaultdict
 
+import pytest
 from support import sampling
 
-# Before any fixture or child process compiles: tests leave the user's kernel cache alone.
-os.environ["TILEWRIGHT_CACHE"] = "off"
-os.environ["TILEWRIGHT_VERIFY"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime would report to its maker once imported.
 
-ALWAYS = ("test_primitives.py", "[vulkan-f32]", "[vulkan-exp-", "test_float_remainders")
-ONE_IN = {
-    "test_shared.py::test_case[": 2,
-    "test_op_db.py::test_entry[": 25,
-    "test_each_spelling_reaches_warpgroups[": 8,
-    "test_jax_attention_is_fused[": 2,
-    "test_skipping_changes_no_result[": 4,
-    "test_one_query_shares_out_its_keys[": 3,
-}
+
+def pytest_configure(config):
+    """A run has a kernel cache of its own, which starts empty. xdist's workers inherit it."""
+    if not hasattr(config, "workerinput"):
+        folder = os.environ["TILEWRIGHT_CACHE"] = tempfile.mkdtemp(prefix="tilewright-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
-def one_in(item):
-    """How sparsely the default run samples the kind of case that this is."""
-    target = str(item.callspec.params.get("target", "")) if hasattr(item, "callspec") else None
-    if any(part in item.nodeid for part in ALWAYS):
-        return 1
-    if target == "vulkan":  # lavapipe takes a second to compile a kernel.
-        return 12
-    if item.nodeid.startswith("tests/kernels/") and target:
-        from support.graphs import GPU_TARGETS
-
-        return 3 if target == "cpu:x86-64-v3" else 2 if GPU_TARGETS.get(target) == "cuda-sim" else 1
-    return next((count for part, count in ONE_IN.items() if part in item.nodeid), 1)
+@pytest.fixture(autouse=True)
+def _compiler_settings(request):
+    """A test that may patch the compiler stays away from the cache, whose keys cannot tell."""
+    with pytest.MonkeyPatch.context() as patches:
+        if "monkeypatch" in request.fixturenames:
+            patches.setenv("TILEWRIGHT_CACHE", "off")
+        if sampling.is_picked(f"verify {request.node.name}", 4):
+            patches.setenv("TILEWRIGHT_VERIFY", "1")
+        yield
 
 
 def pytest_report_header():
     return "sample: everything" if sampling.EVERYTHING else f"sample: TILEWRIGHT_SAMPLE={sampling.SEED}"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all-cases", action="store_true", help="run every case that is collected")
+
+
+def sample_of(cases, target, marked):
+    """Of one test's cases. The host's CPU and CUDA always keep one case of a parametrised test."""
+    one_in, is_kernel = marked or 1, cases[0].nodeid.startswith("tests/kernels/")
+    if marked == 1:
+        return cases
+    if target == "vulkan":  # lavapipe takes a second to compile a kernel.
+        one_in *= 12
+    elif target == "cpu:x86-64-v3" and is_kernel:
+        one_in *= 3
+    elif hasattr(cases[0], "callspec"):
+        one_in = min(one_in * (2 if target == "cuda:sm_80" and is_kernel else 1), len(cases))
+    return sampling.picked(cases, one_in, lambda item: item.name)
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -k, which would otherwise change the sample.
 def pytest_collection_modifyitems(config, items):
-    """Other projects' test data, and cases that repeat others on a second target, are sampled.
-
-    A case that the command line names in full always runs.
-    """
+    """docs/testing.md says what is sampled. A case that the command line names in full always runs."""
+    if config.getoption("all_cases"):
+        return
+    groups = defaultdict(list)
+    for item in items:
+        target = item.callspec.params.get("target") if hasattr(item, "callspec") else None
+        target = target if target in ("vulkan", "cpu:x86-64-v3", "cuda:sm_80") else None
+        marked = min((marker.args[0] for marker in item.iter_markers("one_in")), default=None)
+        groups[item.nodeid.partition("[")[0], target, marked].append(item)
     named = {argument.rpartition("::")[2] for argument in config.args}
-
-    def is_left_out(item):
-        return item.name not in named and not sampling.is_picked(item.name, one_in(item))
-
-    config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
-    items[:] = [item for item in items if not is_left_out(item)]
+    kept = {item for (_, *how), cases in groups.items() for item in sample_of(cases, *how)}
+    kept |= {item for item in items if item.name in named}
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = [item for item in items if item in kept]
 
 
 def pytest_collection_finish():

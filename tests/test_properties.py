@@ -32,7 +32,7 @@ CHECKS = {
 }
 QUICK = {
     "graph": range(14),
-    "size": [seed for seed in range(FAR_SEEDS) if is_turn(seed, 44)],
+    "size": [seed for seed in range(FAR_SEEDS) if is_turn(seed, 22)],
     "indices": range(8),
     **dict.fromkeys(["onnx", "fused", "quantised", "narrowed"], range(3)),
     "decoder": [0],

@@ -14,6 +14,7 @@ parquet = pytest.importorskip("pyarrow.parquet")
 EXAMPLE = Path(__file__).parents[1] / "examples" / "batch_inference.py"
 
 
+@pytest.mark.one_in(2)
 def test_each_row_gets_its_own_result(tmp_path):
     import pyarrow
 

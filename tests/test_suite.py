@@ -21,6 +21,17 @@ def test_successive_seeds_pick_each_case_once(monkeypatch):
     assert all(sampling.is_picked(name, 25) for name in names)
 
 
+@pytest.mark.parametrize(("count", "one_in"), [(1, 1), (3, 3), (7, 3), (40, 12)])
+def test_each_sample_has_its_share_of_a_tests_cases(monkeypatch, count, one_in):
+    names, samples = [f"test[{n}]" for n in range(count)], []
+    monkeypatch.setattr(sampling, "EVERYTHING", False)
+    for seed in range(one_in):
+        monkeypatch.setattr(sampling, "SEED", seed)
+        samples.append(sampling.picked(names, one_in))
+    assert sorted(name for sample in samples for name in sample) == sorted(names)
+    assert min(map(len, samples)) == count // one_in
+
+
 def test_the_seed_is_the_variable_or_the_commit_and_children_inherit_it(monkeypatch):
     monkeypatch.setattr(subprocess, "run", lambda *a, **_: subprocess.CompletedProcess(a, 0, b"000000ff77\n"))
     for given, seed in [("12", 12), ("0", 0), ("", 255)]:

@@ -24,6 +24,7 @@ def test_windows_end_in_a_pause_and_lose_nothing(transcribe):
     np.testing.assert_array_equal(np.concatenate([window[window != 0] for window in windows]), audio)
 
 
+@pytest.mark.one_in(3)
 def test_tokens_equal_those_of_transformers(transcribe):
     torch = pytest.importorskip("torch", reason="needs the extra [torch]")
     transformers = pytest.importorskip("transformers", reason="needs the extra [benchmarks]")

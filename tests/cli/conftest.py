@@ -1,3 +1,4 @@
+import contextlib
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,9 +11,8 @@ from tilewright.cli import main
 
 
 @pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
+def cli(capsys, tmp_path):
     """Runs a command in an empty folder."""
-    monkeypatch.chdir(tmp_path)
 
     def invoke(*arguments):
         with pytest.raises(SystemExit) as exit:
@@ -20,7 +20,8 @@ def cli(capsys, tmp_path, monkeypatch):
         out, err = capsys.readouterr()
         return SimpleNamespace(status=exit.value.code, out=out, err=err)
 
-    return invoke
+    with contextlib.chdir(tmp_path):
+        yield invoke
 
 
 @pytest.fixture

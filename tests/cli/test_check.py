@@ -52,6 +52,7 @@ def test_a_right_model_matches(cli, network):
     assert 0 < document["largest_kernel_error"] < 1e-6 and document["outputs"][0]["matches"]
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("device", ["cpu", *GPU_TARGETS.values()])
 def test_a_planted_miscompile_is_named_within_its_kernel(cli, network, wrong_tanh, device):
     target = {device: target for target, device in GPU_TARGETS.items()}.get(device, "cpu")

@@ -31,6 +31,7 @@ def fills_and_copies():
     return make_model(nodes, inputs, outputs=["z", "x", "g", "s"], shapes={"x": ("n", 2)})
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("model", [odd_names, convolution, fills_and_copies])
 def test_every_stage_prints_the_same_and_lowers_to_the_same(cli, tmp_path, model):
     onnx.save(model(), "model.onnx")

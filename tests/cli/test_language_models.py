@@ -8,6 +8,7 @@ from tilewright.cli.inputs import seeded_inputs
 CONFIG = config_of("llama", num_hidden_layers=1)
 
 
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize(
     ("command", "shown"), [("check", "'logits' matches"), ("explain", "logits"), ("profile", "q_proj")]
 )
@@ -30,6 +31,7 @@ def test_no_file_of_the_model_is_overwritten(refused, tmp_path):
     assert "a file that this command reads" in refused("compile", folder, "-o", folder / "model.safetensors")
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("past", [0, 70])
 def test_a_step_with_a_pinned_past(cli, tmp_path, past):
     result = cli(

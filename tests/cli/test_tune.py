@@ -29,6 +29,7 @@ def flattered(monkeypatch):
     return lambda speedup: monkeypatch.setattr("tilewright.tune.whole_model.median", lambda ratios: speedup)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("pinned", [False, True])
 def test_compiling_finds_the_winners(cli, layers, flattered, pinned):
     flattered(1.5)

@@ -26,6 +26,7 @@ def report(request, cli):
     return run
 
 
+@pytest.mark.one_in(2)
 def test_check_passes_and_blames_the_variant_that_ran(report, monkeypatch):
     assert report("check")["matches"]
     right = arithmetic.elementwise
@@ -37,6 +38,7 @@ def test_check_passes_and_blames_the_variant_that_ran(report, monkeypatch):
     assert report("check")["difference"]["kernel"] == report.kernel
 
 
+@pytest.mark.one_in(2)
 def test_profile_and_bench_count_only_the_variant_that_ran(report):
     (row,) = (each for each in report("profile", "--seconds", "0.001")["kernels"] if each["kind"] != "host")
     assert (row["name"], row["calls"]) == (report.kernel, 1)

@@ -102,6 +102,7 @@ def language_model(tmp_path_factory):
     return export, tw.compile(source, TARGET)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("under", [[], pytest.param(VALGRIND.split(), marks=needs("valgrind"))])
 def test_the_example_generates_the_tokens_of_python(language_model, under):
     export, python = language_model

@@ -64,6 +64,7 @@ QDQ = {
 }
 
 
+@pytest.mark.one_in(6)
 @on_both
 @pytest.mark.parametrize("name", QDQ)
 def test_quantised_operands_are_multiplied_as_integers(name, target):
@@ -72,6 +73,7 @@ def test_quantised_operands_are_multiplied_as_integers(name, target):
     assert product_types(source, target) == [DType.i32]
 
 
+@pytest.mark.one_in(2)
 @on_both
 @pytest.mark.parametrize(
     "case",
@@ -87,6 +89,7 @@ def test_other_quantised_products_are_right(case, target):
     computed(*quantised(*case)[:2], target)
 
 
+@pytest.mark.one_in(9)
 @on_both
 @pytest.mark.parametrize(
     "case",
@@ -104,6 +107,7 @@ def test_weights_that_alone_are_quantised_stay_in_8_bits(case, target):
     assert computed(source, inputs, target).program.weights.nbytes < 1.1 * count
 
 
+@pytest.mark.one_in(9)
 @pytest.mark.parametrize("target", [*CPU_TARGETS, "cuda:sm_80"])
 @pytest.mark.parametrize("data", [np.uint8, np.int8])
 def test_a_quantised_network_stores_only_codes_between_its_layers(data, target):

@@ -19,6 +19,7 @@ def test_unequal_parts_between_other_ops(axis):
     check(lambda *xs: concat([x * 2 for x in xs], axis) + 1, *parts)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("symbols", [2, 33])
 def test_dynamic_parts(symbols):
     names = [f"x{n}" for n in range(33)]

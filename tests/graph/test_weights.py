@@ -59,6 +59,7 @@ def test_w8_leaves_weights_that_are_not_finite():
     assert_matches(compiled(times(weights), x, precision="w8")(x)[0], x @ weights)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("target", ["cpu", "cuda:sm_80"])
 @pytest.mark.parametrize("depth", [640, 601])
 def test_w4_loses_less_than_rounding_by_each_groups_largest_weight(target, depth):

@@ -48,7 +48,10 @@ def assert_same(function, arrays, target, labels):
             np.testing.assert_array_equal(actual, expected, err_msg=str(label))
 
 
-@pytest.mark.parametrize("dtype", WHOLE_TYPES)
+@pytest.mark.one_in(3)
+@pytest.mark.parametrize(
+    "dtype", [pytest.param(t, marks=[pytest.mark.one_in(1)] * (t is DType.f32)) for t in WHOLE_TYPES]
+)
 def test_every_op_on_every_pair_of_edge_values(target, dtype):
     def takes(kind):
         try:
@@ -62,6 +65,7 @@ def test_every_op_on_every_pair_of_edge_values(target, dtype):
     assert_same(lambda a, b: [elementwise(k, *(a, b, a)[: p.ARITY[k]]) for k in kinds], pairs, target, kinds)
 
 
+@pytest.mark.one_in(6)
 @pytest.mark.parametrize("dtype", WHOLE_TYPES)
 def test_every_cast(target, dtype):
     assert_same(lambda x: [x.cast(other) for other in WHOLE_TYPES], [edge_values(dtype)], target, WHOLE_TYPES)

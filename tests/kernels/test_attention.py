@@ -34,6 +34,7 @@ def operands(queries, keys, head, width, dtype=DType.f32):
     return [random(*shape, dtype=dtype, seed=seed) for seed, shape in enumerate(shapes)]
 
 
+@pytest.mark.one_in(5)
 @pytest.mark.parametrize("dtype", [DType.f32, DType.f16, DType.bf16])
 @pytest.mark.parametrize("sizes", [(64, 128, 32, 32), (1, 77, 64, 64), (37, 5, 20, 7), (70, 300, 128, 80)])
 def test_it_is_one_kernel(target, sizes, dtype):
@@ -43,6 +44,7 @@ def test_it_is_one_kernel(target, sizes, dtype):
     assert_matches(model(*arrays)[0], expected(*arrays))
 
 
+@pytest.mark.one_in(2)
 def test_one_compile_serves_every_length(target):
     model = compiled(attention, *operands(5, 7, 16, 24), dynamic=(5, 7), target=target)
     for queries, keys in [(1, 1), (3, 0), (0, 3), (1, 200), (67, 129), (16, 16)]:
@@ -50,6 +52,7 @@ def test_one_compile_serves_every_length(target):
         assert_matches(model(*arrays)[0], expected(*arrays))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(("gpu", "dtype"), [*((gpu, DType.f32) for gpu in GPU_TARGETS), (HOPPER, DType.f16)])
 @pytest.mark.parametrize("role", ["head", "width"])
 def test_tiles_cover_the_bound_of_a_symbolic_head(gpu, dtype, role):

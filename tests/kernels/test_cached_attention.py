@@ -15,6 +15,7 @@ def definition(q, k, v, firsts, window):
     return np.float32(np.einsum("bhnk,bhkd->bnhd", weights / weights.sum(-1, keepdims=True), v))
 
 
+@pytest.mark.one_in(9)
 @pytest.mark.parametrize("target", [*CPU_TARGETS, *GPU_TARGETS])
 @pytest.mark.parametrize(
     ("heads", "shared", "size", "window"), [(6, 2, 64, 0), (7, 1, 48, 150), (2, 2, 16, 5), (4, 2, 24, 0)]

@@ -12,6 +12,7 @@ from tilewright.targets.cpu import CpuTarget
 SIZES = [(1, 1, 1), (1, 70, 33), (7, 1, 5), (13, 37, 1), (64, 64, 64), (203, 131, 97), (9, 2500, 70)]
 
 
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize(("rows", "depth", "columns"), SIZES)
 def test_matches_float64_with_packed_and_run_time_weights(target, rows, depth, columns):
     a, b = random(rows, depth), random(depth, columns, seed=1)
@@ -63,6 +64,7 @@ def test_narrow_floats_accumulate_in_f32(target):
     assert compiled(matmul, ones, ones.T, target=target)(ones, ones.T)[0] == 5120
 
 
+@pytest.mark.one_in(6)
 @pytest.mark.parametrize("dynamic", [(), (11, 13)])
 @pytest.mark.parametrize(
     ("channels", "filters", "groups", "size", "stride", "dilation", "padding"),
@@ -85,6 +87,7 @@ def test_convolution(check, channels, filters, groups, size, stride, dilation, p
     check(layer, random(2, 11, 13, channels), dynamic=dynamic)
 
 
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("precision", ["tf32", "f16", "bf16"])
 @pytest.mark.parametrize(
     ("rows", "depth", "columns"), [(128, 256, 128), (50, 72, 40), (33, 19, 7), (16, 1024, 64)]
@@ -103,6 +106,7 @@ def test_precision_narrows_only_the_operands(target, precision, rows, depth, col
     )
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("size", [2, 4])
 @pytest.mark.parametrize(
     ("shape", "filters", "padding", "dynamic"),
@@ -132,6 +136,7 @@ def test_a_few_rows_by_a_large_matrix_that_is_an_input(rows, depth, columns, dty
         assert "block_columns" in model.program.kernels[0].schedule
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dynamic", [(), (37, 301)])
 def test_a_transposed_left_operand(check, dynamic):
     check(

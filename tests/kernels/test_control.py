@@ -252,6 +252,7 @@ def test_malformed_control_flow_is_refused():
         parse(Source("f.mlir", text.replace('symbols = ["found_4"]', "symbols = []")))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("function", [growing, lambda n, x: [*uneven_branches(n > 0, x), *selected(x, -x)]])
 def test_every_stage_prints_parses_and_verifies(function):
     module = build(function, [integer(1), random(3)], [3])

@@ -53,6 +53,7 @@ def test_scan(check, dtype, dynamic):
     check(scans, random(5, 37, 20, dtype=dtype), dynamic=dynamic)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dtype", [DType.f32, DType.bf16, DType.f64, DType.u8, DType.bool])
 @pytest.mark.parametrize(("length", "count"), [(1, 1), (2, 2), (64, 64), (101, 101), (101, 7), (101, 1)])
 def test_sort_is_stable(target, dtype, length, count):

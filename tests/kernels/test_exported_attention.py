@@ -11,7 +11,7 @@ from onnx.helper import make_node as node
 from support.decoders import config_of, ids_of, write_folder
 from support.graphs import HOPPER, assert_matches, device_for
 from support.onnx_models import i64, make_model, random, run_onnxruntime
-from support.sampling import EVERYTHING
+from support.sampling import slow
 from targets.test_cuda import assemble
 
 import tilewright as tw
@@ -85,6 +85,7 @@ def assert_warpgroups(model, folder):
     assemble(ptx, folder, "sm_90a")
 
 
+@pytest.mark.one_in(8)
 @pytest.mark.parametrize(("dtype", "precision"), [(np.float16, None), (np.float32, "bf16")])
 @pytest.mark.parametrize("spelling", [spelled_out, standard, multi_head, grouped])
 def test_each_spelling_reaches_warpgroups(spelling, dtype, precision, tmp_path):
@@ -106,6 +107,7 @@ def narrow_softmax(q, k, v):
     return jnp.einsum("bhqk,bkhd->bqhd", weights, jnp.repeat(v, 2, 2))
 
 
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("function", [partial(jax.nn.dot_product_attention, is_causal=True), narrow_softmax])
 def test_jax_attention_is_fused(function, tmp_path):
     arrays = [random(2, LENGTH, n, 32, seed=seed).astype(jnp.bfloat16) for seed, n in enumerate((4, 2, 2))]
@@ -119,7 +121,7 @@ def test_jax_attention_is_fused(function, tmp_path):
     assert_warpgroups(model, tmp_path)
 
 
-@pytest.mark.skipif(not EVERYTHING, reason="it takes half a minute: set TILEWRIGHT_SLOW_TESTS=1")
+@slow
 @pytest.mark.parametrize("precision", [None, "f16"])
 def test_a_decoders_session(precision, tmp_path):
     config = config_of("qwen2", use_sliding_window=True, sliding_window=9, max_window_layers=1)

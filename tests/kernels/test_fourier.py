@@ -37,6 +37,7 @@ def test_lengths(target, shape, sign, is_halved):
     assert_transforms(compiled(lambda x: transform(x, length, bins, sign), x, target=target), x, bins, sign)
 
 
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("target", ["cpu", *GPU_TARGETS])
 def test_one_program_serves_every_length(target):
     model = compiled(

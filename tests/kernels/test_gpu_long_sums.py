@@ -29,6 +29,7 @@ def assert_accurate(function, *arrays, expected, **options):
     np.testing.assert_allclose(compiled(function, *arrays, **options)(*arrays)[0], expected, rtol=1e-5)
 
 
+@pytest.mark.one_in(4)
 @on_each_gpu
 @pytest.mark.parametrize("dynamic", [[], [8200]])
 def test_a_deep_product_that_is_not_split(gpu, dynamic):
@@ -43,6 +44,7 @@ def test_a_deep_convolution(gpu):
     assert_accurate(function, tenths(1, 4, 4, 1001), expected=90.09, target=gpu)
 
 
+@pytest.mark.one_in(2)
 @on_each_gpu
 def test_attention_over_many_keys(gpu):
     arrays = tenths(1, 3, 4), tenths(1, 8200, 4), tenths(1, 8200, 4)
@@ -72,6 +74,7 @@ def short_runs(monkeypatch):
 TYPES = [*((gpu, DType.f32) for gpu in GPU_TARGETS), ("cuda:sm_80", DType.f16), (HOPPER, DType.bf16)]
 
 
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize(("gpu", "dtype"), TYPES)
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_runs_of_a_product_cover_its_depth(short_runs, gpu, dtype, dynamic):
@@ -82,6 +85,7 @@ def test_runs_of_a_product_cover_its_depth(short_runs, gpu, dtype, dynamic):
         np.testing.assert_allclose(model(x[:, :depth])[0], part.swapaxes(1, 2) @ part, 1e-5, 1e-4)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(("gpu", "dtype"), TYPES)
 def test_earlier_runs_follow_a_rising_peak(short_runs, gpu, dtype):
     keys = 133 if dtype is DType.f32 else 1101

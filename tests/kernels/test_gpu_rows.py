@@ -1,12 +1,12 @@
 """On a GPU, long rows of sorts, scans and reductions are spread over the whole device."""
 
-import os
 from itertools import compress
 
 import numpy as np
 import pytest
 from support.graphs import GPU_TARGETS, build, compiled, random, run_poisoned
 from support.rocm import CHIPS, assert_in_registers, needs_linker
+from support.sampling import slow
 
 from tilewright.base.dtypes import DType
 from tilewright.base.symbolic import evaluate
@@ -23,7 +23,6 @@ from tilewright.kernels.group import tensors_of
 from tilewright.settings import Settings
 from tilewright.targets import find_target
 
-slow = pytest.mark.skipif(not os.environ.get("TILEWRIGHT_SLOW_TESTS"), reason="set TILEWRIGHT_SLOW_TESTS=1")
 on_gpus = pytest.mark.parametrize("target", GPU_TARGETS)
 COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 

@@ -48,6 +48,7 @@ def expected(q, k, v, kept, fill, window):
         return (powers / powers.sum(-1, keepdims=True) @ v.astype(np.float64)).astype(q.dtype)
 
 
+@pytest.mark.one_in(12)
 @pytest.mark.parametrize(("gpu", "knobs"), KERNELS)
 @pytest.mark.parametrize(("fill", "window"), [(-math.inf, 40), (LOWEST, 1 << 20), (-1e4, 40)])
 def test_skipping_changes_no_result(gpu, knobs, fill, window):
@@ -76,6 +77,7 @@ def test_skipping_changes_no_result(gpu, knobs, fill, window):
     assert np.isfinite(model(q, k, v, kept)[0][0, :128]).all()
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("gpu", [*GPU_TARGETS, HOPPER])
 @pytest.mark.parametrize("dtype", [DType.f32, DType.f16])
 def test_one_query_shares_out_its_keys(gpu, dtype):

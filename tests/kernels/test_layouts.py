@@ -29,6 +29,7 @@ def operations(model):
     return [line.split()[0] for kernel in model.program.kernels for line in kernel.operations]
 
 
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("target", CPU_TARGETS)
 @pytest.mark.parametrize(
     ("weights", "options"),
@@ -89,6 +90,7 @@ GROUP_NORM = [
 ]
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("target", ["cpu", *GPU_TARGETS])
 def test_group_normalisation_stays_channels_last(target):
     constants = {

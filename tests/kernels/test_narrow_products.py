@@ -55,6 +55,7 @@ def both_kinds(a, b):
 BOTH = random(9, 72, dtype=DType.u8), random(9, 72, dtype=DType.bf16)
 
 
+@pytest.mark.one_in(5)
 @pytest.mark.parametrize("name", EMULATED)
 def test_each_row_is_used_and_is_in_the_code(name, monkeypatch, tmp_path):
     model = check(both_kinds, *BOTH, dynamic=[9], target=target_for(name, monkeypatch))
@@ -65,6 +66,7 @@ def test_each_row_is_used_and_is_in_the_code(name, monkeypatch, tmp_path):
         assert row.removesuffix("256").removesuffix("512") in assembly
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("left", "right", "rows", "depth", "columns"),
     [
@@ -93,6 +95,7 @@ def test_pairs_are_summed_in_16_bits_only_where_they_cannot_saturate(pair):
         assert ("pmaddubsw256" in instructions_of(model)) == (abs(sum(pair)) <= 128)
 
 
+@pytest.mark.one_in(6)
 @pytest.mark.parametrize(("channels", "dtype"), [(3, DType.i8), (24, DType.u8), (24, DType.bf16)])
 def test_a_convolution_with_a_fill(target, channels, dtype):
     w = random(3 * 3 * channels, 20, dtype=dtype)
@@ -104,6 +107,7 @@ def test_a_convolution_with_a_fill(target, channels, dtype):
     check(layer, random(2, 6, 9, channels, dtype=dtype), target=target)
 
 
+@pytest.mark.one_in(4)
 @on("cpu", "haswell", "znver4", "sapphirerapids", "neoverse-v1")
 @pytest.mark.parametrize("dtype", [DType.i8, DType.bf16])
 def test_operands_that_were_not_packed(target, dtype):
@@ -124,6 +128,7 @@ def test_operands_that_were_not_packed(target, dtype):
             assert_matches(actual, a.astype(actual.dtype) @ right.astype(actual.dtype))
 
 
+@pytest.mark.one_in(4)
 @on(*WITH_BF16)
 def test_bf16_products_sum_in_f32(target):
     weights = random(1300, 150, dtype=DType.bf16)
@@ -133,6 +138,7 @@ def test_bf16_products_sum_in_f32(target):
         assert_matches(model(x)[0], np.float32(x.astype(np.float64) @ weights.astype(np.float64)))
 
 
+@pytest.mark.one_in(4)
 @on(*WITH_BF16)
 @pytest.mark.parametrize("head", [32, 21])
 def test_attention_on_bf16(target, head):
@@ -153,6 +159,7 @@ def test_attention_on_bf16(target, head):
         assert np.linalg.norm(model(*given)[0] - expected) < 8e-3 * np.linalg.norm(expected)
 
 
+@pytest.mark.one_in(2)
 @on("sapphirerapids")
 @pytest.mark.parametrize("stored", [DType.f32, DType.bf16, DType.f16])
 def test_f32_in_pieces_is_as_accurate_as_f32(target, stored):
@@ -167,6 +174,7 @@ def test_f32_in_pieces_is_as_accurate_as_f32(target, stored):
         assert ours < 1.5 * theirs < 1e-6
 
 
+@pytest.mark.one_in(3)
 @on("sapphirerapids")
 @pytest.mark.parametrize("number", [np.inf, -np.inf, np.nan, 3.4e38, 1e-39, 1.2345e-36])
 def test_numbers_that_have_no_pieces_come_out_as_with_fmas(target, number):

@@ -60,6 +60,7 @@ def coded(columns, depth, bits, scales, zero=0, zeros=None, offsets=(), book=Non
     return build, numbers
 
 
+@pytest.mark.one_in(12)
 @on(*CPU_TARGETS, *GPU_TARGETS)
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_product_reads_them_packed(name, target):
@@ -81,6 +82,7 @@ def test_a_gpu_streams_them_through_a_few_rows(name, target):
     assert_matches(model(x)[0], np.float32(x @ numbers.T))
 
 
+@pytest.mark.one_in(4)
 @on("cpu", "sapphirerapids", "neoverse-v1")
 @pytest.mark.parametrize("name", ["zeros", "short groups"])
 def test_a_depth_that_runs_do_not_divide(name, target):
@@ -93,6 +95,7 @@ def test_a_depth_that_runs_do_not_divide(name, target):
         assert_matches(model(x)[0], np.float32(x @ numbers.T))
 
 
+@pytest.mark.one_in(3)
 @on("cpu", *GPU_TARGETS)
 def test_a_tied_table_is_stored_once(target):
     build, numbers = coded(500, 128, **FORMATS["nibbles"])
@@ -114,6 +117,7 @@ def test_codes_that_arrive_in_the_run():
     assert_matches(model(codes, scales)[0], (BOOK[codes] - 1) * each + each)
 
 
+@pytest.mark.one_in(24)
 @on("cpu", "haswell", "alderlake", "sapphirerapids", "neoverse-v1", "cuda:sm_80")
 @pytest.mark.parametrize(
     ("name", "group"), [("nibbles", 32), ("zeros", 64), ("short groups", 16), ("bytes", 128)]

@@ -78,6 +78,7 @@ def test_no_primitive_is_left_out():
     assert set(p.Primitive.by_name.values()) == {*CASES, p.Winograd, p.Merge}
 
 
+@pytest.mark.one_in(1)
 @pytest.mark.parametrize("primitive", CASES, ids=lambda primitive: primitive.name)
 def test_it_matches_the_reference(check, primitive):
     x = random(7, 20)
@@ -86,6 +87,7 @@ def test_it_matches_the_reference(check, primitive):
     check(CASES[primitive], x, dynamic=[7])
 
 
+@pytest.mark.one_in(5)
 @needs_linker
 @pytest.mark.parametrize("chip", CHIPS)
 def test_all_link_for_amd_without_spills(chip):

@@ -14,6 +14,7 @@ def layer_norm(x, axes=(-1,)):
     return centred * (1 / elementwise("sqrt", mean(centred * centred, axes) + 1e-5))
 
 
+@pytest.mark.one_in(10)
 @pytest.mark.parametrize("dynamic", [(), (5, 37, 19)])
 @pytest.mark.parametrize("axes", [(0,), (1,), (2,), (0, 2), (1, 2), (0, 1), (0, 1, 2)])
 def test_any_axes(check, axes, dynamic):

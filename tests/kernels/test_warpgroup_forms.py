@@ -1,7 +1,6 @@
 """Hopper's products with alternating teams, clusters and box stores, on the simulator or on an H100."""
 
 import itertools
-import os
 import re
 from dataclasses import replace
 
@@ -58,9 +57,8 @@ def assert_has_form(model, form):
     assert all(f"teams={form['teams']}" in kernel.schedule for kernel in model.program.kernels)
 
 
-@pytest.mark.parametrize(
-    "seed", range(len(FORMS)) if os.getenv("TILEWRIGHT_SLOW_TESTS") else [3, 6, 14, 19, 29]
-)
+@pytest.mark.one_in(8)
+@pytest.mark.parametrize("seed", range(len(FORMS)))
 def test_each_form_with_ragged_batched_and_transposed_operands(given, seed):
     chance = np.random.default_rng(seed)
     given |= FORMS[seed] | {"ring": int(chance.integers(2, 5)), "multiprocessors": int(chance.integers(2, 6))}

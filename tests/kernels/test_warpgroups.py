@@ -39,6 +39,7 @@ def check_boxes(function, *arrays, dynamic=()):
     return model
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("block", range(len(warpgroup_contraction.BLOCKS)))
 @pytest.mark.parametrize("dtype", [DType.f16, DType.bf16])
 def test_each_block_with_ragged_sizes(given, block, dtype):
@@ -46,6 +47,7 @@ def test_each_block_with_ragged_sizes(given, block, dtype):
     check_boxes(matmul, random(200, 328, dtype=dtype), random(328, 136, dtype=dtype))
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("seed", range(8))
 def test_random_sizes_layouts_and_rings(given, seed):
     chance = np.random.default_rng(seed)
@@ -94,6 +96,7 @@ def attention(q, k, v, mask):
     return matmul(softmax(scores, [-1]).cast(DType.f16), v)
 
 
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize(
     ("head", "width", "consumers", "keys"),
     [(32, 32, 1, 64), (64, 64, 2, 128), (128, 80, 2, 64), (72, 128, 1, 64)],

@@ -40,6 +40,7 @@ def assert_local(model, x, w):
     assert (np.abs(actual[finite] - expected[finite]) <= 2e-5 * scale[finite]).all()
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("dynamic", [(), (2, 9, 11)])
 def test_an_outlier_reaches_only_the_windows_that_hold_it(compiled, dynamic):
     x, w = random(2, 9, 11, 19), random(3, 3, 19, 70) / 16

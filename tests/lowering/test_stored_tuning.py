@@ -73,6 +73,7 @@ def schedules(model):
     return " ".join(kernel.schedule for kernel in model.program.kernels)
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("name", RELEASED)
 def test_a_released_winner_applies(name, tmp_path):
     source, target, precision, key, (knobs, shown) = RELEASED[name]

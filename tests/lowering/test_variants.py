@@ -52,6 +52,7 @@ def test_rows_that_are_few_or_known_need_one_kernel(shapes):
     assert kernel_count(tw.compile(batched_product(), "cuda:sm_80", shapes=shapes)) == 1
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("name", GPU_TARGETS)
 def test_few_rows_of_a_deep_product_are_split(name):
     model = tw.compile(deep_product(), name, device=GPU_TARGETS[name], shapes={"batch": range(1, 9)})
@@ -81,6 +82,7 @@ def most_workgroups(model, **sizes):
     return max(evaluate(each.workgroups, sizes) for each in dispatches)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     "function",
     [lambda x: softmax(x, [2]), lambda x: matmul(x, x.builder.constant(random(1024, 256)))],

@@ -52,6 +52,7 @@ assert os.waitpid(child, 0)[1] == 0
 """
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("place", ["importing", "in_llvm", "in_the_database"])
 def test_the_child_compiles_and_runs(tmp_path, place):
     onnx.save(make_model([node("Neg", "x", "y")], {"x": random(2)}), tmp_path / "m.onnx")

@@ -39,6 +39,7 @@ def noisy(kind, folder, seed=5):
     return model, tuple(inputs.values())
 
 
+@pytest.mark.one_in(2)
 @every_kind
 @every_way
 def test_a_model_is_copied_before_and_after_calls(kind, duplicate, tmp_path):
@@ -117,6 +118,7 @@ def test_a_copied_session_is_a_branch(target):
         feed(session, [], 1, 31)
 
 
+@pytest.mark.one_in(2)
 @every_way
 def test_branches_of_a_language_model(duplicate):
     source, chance = decoder(), np.random.default_rng(0)

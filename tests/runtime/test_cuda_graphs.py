@@ -29,6 +29,7 @@ def model_for(target, device="cuda-sim"):
     return Model(compile_module(build(layers, [W[:77], W], [77]), Settings(target)), device)
 
 
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize(
     ("target", "version"), [("cuda:sm_80", 13000), ("cuda:sm_90a", 13000), ("cuda:sm_80", 11040)]
 )

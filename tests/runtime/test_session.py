@@ -30,6 +30,7 @@ def conversation(lengths, batch=2):
         past = dict(zip(past, expected[1:], strict=True))
 
 
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_cache_grows_across_several_capacities(target):
     session = language_model(target).session()

@@ -9,8 +9,9 @@ import sys
 
 import numpy as np
 import pytest
-from support import sampling, tiny_chat
+from support import tiny_chat
 from support.onnx_models import make_model, node, random
+from support.sampling import slow
 
 import tilewright as tw
 from tilewright.base.panels import Panels
@@ -118,7 +119,7 @@ def test_the_file_runs_on_an_emulated_haswell(fleet, tmp_path):
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), EXPECTED, atol=5e-5)
 
 
-@pytest.mark.skipif(not sampling.EVERYTHING, reason="it compiles a language model twice")
+@slow
 def test_a_generator_keeps_its_vocabulary_and_state_in_another_variant(pretend, tmp_path):
     tiny_chat.write_folder(tmp_path)
     generator = tw.Generator(tmp_path, target="cpu:x86-64-v2+x86-64-v3")

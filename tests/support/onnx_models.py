@@ -1,11 +1,13 @@
 """Make small ONNX models, run them, and compare with ONNX Runtime."""
 
+import os
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
+from support.sampling import picked
 
 import tilewright as tw
 
@@ -95,7 +97,13 @@ def assert_close(actual, expected, rtol=1e-5, atol=1e-5):
 
 
 def check_op(op, *operands, expect=None, forms=("static", "dynamic", "constant"), atol=1e-5, **options):
-    """Compares with `expect`, or else ONNX Runtime: with fixed sizes, with symbolic ones, and folded."""
+    """Compares with `expect`, or else ONNX Runtime: with fixed sizes, with symbolic ones, and folded.
+
+    The quick suite takes the first two by turns.
+    """
+    if {"static", "dynamic"} <= set(forms):
+        test = os.environ.get("PYTEST_CURRENT_TEST", "")
+        forms = [*picked(["static", "dynamic"], 2, lambda form: form + test), *set(forms) & {"constant"}]
     expected = run_onnxruntime(*op_model(op, *operands, **options)) if expect is None else [expect]
     for form in forms:
         assert_close(run_op(op, *operands, form=form, **options), expected, atol=atol)

@@ -8,6 +8,7 @@ import argparse
 import logging
 import warnings
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import torch
@@ -54,7 +55,8 @@ class Call(torch.nn.Module):
 def samples_of(entry, dtype, count, seed=0):
     """The first, and others that are spread over the rest. With a seed, any."""
     torch.manual_seed(seed)
-    samples = list(entry.sample_inputs("cpu", dtype))
+    with mock.patch("inspect.stack", list):  # PyTorch would search it for a test of its own, slowly.
+        samples = list(entry.sample_inputs("cpu", dtype))
     if seed:
         return [samples[n] for n in np.random.default_rng(seed).permutation(len(samples))[:count]]
     places = np.linspace(len(samples) - 1, 0, min(count, len(samples))).astype(int)

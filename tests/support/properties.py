@@ -79,6 +79,8 @@ def patching(check):
         symbolic.estimate.cache_clear()
         try:
             with pytest.MonkeyPatch.context() as patches:
+                patches.setenv("TILEWRIGHT_CACHE", "off")
+                patches.setenv("TILEWRIGHT_VERIFY", "1")
                 check(*arguments, patches)
         finally:
             symbolic.estimate.cache_clear()

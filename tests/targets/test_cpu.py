@@ -27,6 +27,7 @@ def program(target, dump=None):
     return compile_module(build(network, [random(2, 9, 11, 5)], dynamic=[11]), Settings(target, dump=dump))
 
 
+@pytest.mark.one_in(6)
 @pytest.mark.parametrize(
     ("target", "instruction"),
     [

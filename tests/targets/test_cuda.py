@@ -66,6 +66,7 @@ def attention(q, k):
 HEADS = np.broadcast_to(np.float16(0), (64, 2048, 128))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(("function", "operand"), [(matmul, LARGE), (attention, HEADS)])
 def test_hopper_kernels_use_warpgroups_and_tensor_maps(function, operand, tmp_path):
     (ptx,) = program(function, operand, operand, target="cuda:sm_90a").binary.images
@@ -73,6 +74,7 @@ def test_hopper_kernels_use_warpgroups_and_tensor_maps(function, operand, tmp_pa
     assert all(instruction in sass for instruction in ("HGMMA", "UTMALDG", "USETMAXREG"))
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize(
     ("rows", "depth", "activates", "teams", "cluster"),
     [(4096, 4096, True, 1, 2), (4096, 768, False, 1, 2), (4096, 768, True, 2, 2), (256, 768, True, 1, 1)],
@@ -89,6 +91,7 @@ def test_hopper_overlaps_an_epilogue_that_is_a_real_share(rows, depth, activates
     assert "UTMASTG" in sass and ("MULTICAST" in sass) == (cluster == 2)
 
 
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("dtype", [DType.f16, DType.f32])
 @pytest.mark.parametrize("pipeline", [{}, {"pipeline": "registers", "stages": 2}])
 def test_the_large_gemms_schedule_has_no_bank_conflicts(monkeypatch, dtype, pipeline):
@@ -105,6 +108,7 @@ def test_the_large_gemms_schedule_has_no_bank_conflicts(monkeypatch, dtype, pipe
     assert counters.global_sectors * 32 == a.nbytes + b.nbytes + result.nbytes
 
 
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize(
     ("pipeline", "stages"), [("none", 1), ("registers", 2), *(("async", depth) for depth in range(2, 6))]
 )
@@ -139,6 +143,7 @@ def network(x):
     return softmax(matmul(softmax(matmul(x, x.move_axis(-1, -2)), [-1]), x), [2])
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize(
     ("architecture", "precision"), [("sm_80", None), ("sm_86", "tf32"), ("sm_90", "bf16")]
 )
@@ -151,6 +156,7 @@ def test_every_generator_assembles_without_spills(architecture, precision, tmp_p
         assemble(ptx, tmp_path, architecture)
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize(("architecture", "dtype"), [("sm_80", "f4"), ("sm_80", "f2"), ("sm_90a", "f2")])
 @pytest.mark.parametrize("function", [matmul, attention])
 def test_the_second_sums_of_a_deep_kernel_do_not_spill(architecture, dtype, function, tmp_path):
@@ -183,6 +189,7 @@ def loop_headers(ptx):
     return headers
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("old_driver", [False, True])
 def test_no_unroll_marks_every_loop(monkeypatch, old_driver):
     x = random(2, 9, 11, 16)

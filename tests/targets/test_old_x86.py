@@ -32,6 +32,7 @@ def everything(x, h, codes):
     return y, sums, elementwise("floor", h * h), elementwise("log", y.cast(DType.f64)).cast(DType.f16)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("target", [OLDEST, "cpu:sandybridge"])
 def test_kernels_are_right_and_call_no_library(target, tmp_path):
     arrays = random(9, 19), random(37, dtype=DType.f16), random(9, 19, dtype=DType.u8)

@@ -66,6 +66,7 @@ def test_fragments_multiply_where_amd_puts_them(chip, dtype):
     assert results == dict(np.ndenumerate(left @ right))
 
 
+@pytest.mark.one_in(3)
 @needs_linker
 @pytest.mark.parametrize(
     ("chip", "dtype", "instruction"),
@@ -102,6 +103,7 @@ def network(x, keep):
     return softmax(matmul(softmax(matmul(x, x.move_axis(-1, -2)) + keep, [-1]), x), [2])
 
 
+@pytest.mark.one_in(4)
 @needs_linker
 @pytest.mark.parametrize(
     ("chip", "precision"), [("gfx90a", "bf16"), ("gfx950", "f16"), ("gfx1100", None), ("gfx1201", "f16")]

@@ -165,6 +165,7 @@ def layers(x):
     return attention(*[x.reshape((1, 20, 32))] * 2)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("architecture", "precision", "instruction", "error"),
     [

@@ -41,6 +41,7 @@ def test_a_fault_costs_one_candidate(task):
         assert failures(workers, task, *expected) == expected
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(("fault", "limit"), [("builder hangs", "build"), ("runner hangs", "measure")])
 def test_a_hang_is_timed_out(task, fault, limit):
     with closing(LocalWorkers(**{f"{limit}_seconds": 0.5})) as workers:

@@ -53,6 +53,7 @@ def only_task(name, target):
     return pickle.loads(pickle.dumps(task))
 
 
+@pytest.mark.one_in(12)
 @pytest.mark.parametrize(("name", "target"), [*product(KERNELS, ["cpu", *GPU_TARGETS]), ("narrow", HOPPER)])
 def test_random_schedules_are_right(name, target):
     task, chance = only_task(name, target), Random(0)

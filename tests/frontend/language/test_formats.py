@@ -22,6 +22,7 @@ def logits_of(source, **options):
     return np.stack([session(ids)[0] for ids in np.split(ids_of(2, 6), 2, 1)])
 
 
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize(
     ("kind", "is_tied", "formats"),
     [
@@ -43,6 +44,7 @@ def test_blocks_match_their_own_numbers(kind, is_tied, formats, tmp_path):
     np.testing.assert_allclose(*map(logits_of, files), atol=1e-3)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("format", [Type.Q8_0, Type.F16])
 def test_a_tied_table_is_stored_once_and_narrow(format, tmp_path):
     config = config_of("llama", num_hidden_layers=1, tie_word_embeddings=True)
@@ -89,6 +91,7 @@ def test_a_tied_head_that_differs_is_used(tmp_path, expected):
     np.testing.assert_array_equal(logits_of(folder), expected)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_narrow_floats_are_computed_in_f32(dtype, tmp_path):
     narrow = {name: x.astype(dtype) for name, x in weights_of(LLAMA).items()}

@@ -47,8 +47,17 @@ def compare(case, results):
         Runner.assert_similar_outputs(expected, actual, case.rtol, case.atol)
 
 
-@pytest.mark.parametrize("name", [name for name in IN_SCOPE if name not in EXPECTED_FAILURES])
+PASSING = [name for name in IN_SCOPE if name not in EXPECTED_FAILURES]
+
+
+@pytest.mark.parametrize("name", [name for name in PASSING if "_expanded" not in name])
 def test_case(name):
+    compare(CASES[name], run_case(CASES[name]))
+
+
+@pytest.mark.one_in(12)
+@pytest.mark.parametrize("name", [name for name in PASSING if "_expanded" in name])
+def test_case_written_in_other_ops(name):
     compare(CASES[name], run_case(CASES[name]))
 
 

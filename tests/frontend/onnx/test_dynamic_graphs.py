@@ -166,6 +166,7 @@ def collecting(item, tail, insert="old, item"):
 GROWING = "at = Unsqueeze(i, first) item = Slice(row, first, at, one)"
 
 
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize(
     ("item", "tail"),
     [
@@ -199,6 +200,7 @@ def test_items_that_do_not_join_fail_the_run():
         model(random(0, 2, 5))
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("split", ["<axis=1, keepdims=0>(x)", "<axis=1>(x, two)", "<axis=1>(x, sizes)"])
 def test_a_split_into_a_number_of_parts_that_is_found(check, split):
     text = f"""g (float[2,n,3] x, int64[k] sizes, int64 i) => (float[] z, float[] y) {{

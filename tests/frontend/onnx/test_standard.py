@@ -33,6 +33,7 @@ check(pickle.loads(pickle.dumps(model)))
 """
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("order", ["before", "after"])
 def test_onnx_may_be_imported_before_or_after_a_compile(tmp_path, order):
     text = '<ir_version: 10, opset_import: ["": 20]> g (float[3] x) => (float[3] y) { y = Elu(x) }'

@@ -182,12 +182,14 @@ CASES = {
 }
 
 
+@pytest.mark.one_in(18)
 @pytest.mark.parametrize("name", CASES)
 def test_function(name):
     function, *arrays = CASES[name]
     assert_agrees(compiled(function, *arrays), function, *arrays)
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("algorithm", list(lax.RandomAlgorithm))
 def test_the_bit_generators_give_xlas_bits(algorithm):
     def draw(state):
@@ -234,6 +236,7 @@ SYMBOLIC = {
 }
 
 
+@pytest.mark.one_in(6)
 @pytest.mark.parametrize("name", SYMBOLIC)
 def test_symbolic_shapes(name):
     model = compiled(SYMBOLIC[name], jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 2*n"), "f4"))
@@ -251,6 +254,7 @@ def layer_norm(x):
     return (x - x.mean(-1)[..., None]) * lax.rsqrt(x.var(-1) + 1e-5)[..., None]
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("function", "count"),
     [

@@ -54,6 +54,7 @@ def test_each_combiner_drops_a_window_whole(mode):
     check(function, (whole(5, 7), starts(), whole(len(starts()), 2, 3)))
 
 
+@pytest.mark.one_in(6)
 @pytest.mark.parametrize("dtype", ["i1", "u1", "i4", "u4", "i8", "u8"])
 def test_indices_of_each_type_at_their_extremes(dtype):
     def function(x, at, updates):
@@ -102,6 +103,7 @@ def test_operands_and_windows_of_dynamic_size():
     check(function, *calls, shapes=[jax.ShapeDtypeStruct(*each) for each in types])
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("padding", [[(0, 0), (0, 0)], [(2, 1), (1, 1)], [(4, 3), (0, 2)]])
 def test_select_and_scatter_beside_padding(padding):
     def pooled(x, initial, combine):

@@ -1,6 +1,6 @@
 """StableHLO's public test data, and two whole models, from `../shared`.
 
-TILEWRIGHT_SLOW_TESTS=1 runs every case, BERT for CUDA, and both models on Vulkan.
+TILEWRIGHT_SLOW_TESTS=1 runs every case, and both models for CUDA and Vulkan.
 """
 
 import re
@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from support.graphs import GPU_TARGETS
-from support.sampling import EVERYTHING
+from support.sampling import slow
 from support.shared import shared_folder
 from targets.test_cuda import assemble
 
@@ -38,6 +38,7 @@ def run_case():
         yield lambda name, folder: run(cases, name, folder, SimpleNamespace(target="cpu", device=None))
 
 
+@pytest.mark.one_in(8)
 @pytest.mark.parametrize("name", NAMES)
 def test_case(run_case, name, tmp_path):
     run_case(name, tmp_path)
@@ -100,27 +101,31 @@ def model():
     return cache(RandomModel)
 
 
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("suffix", [".mlir", ".mhlo.mlir"])
 @pytest.mark.parametrize("name", MODELS)
 def test_model_matches_xla(model, name, suffix, tmp_path):
     model(name).check(tmp_path, suffix)
 
 
-@pytest.mark.parametrize("name", MODELS if EVERYTHING else ["mobilenetv3"])
+@slow
+@pytest.mark.parametrize("name", MODELS)
 def test_model_assembles_for_cuda(name, tmp_path):
     program = compile_module(import_stablehlo(FOLDER / f"{name}.mlir"), Settings("cuda:sm_80"))
     for ptx in program.binary.images:
         assert assemble(ptx, tmp_path).stat().st_size
 
 
-@pytest.mark.parametrize("suffix", [".mhlo.mlir", ".mlir"][: 1 + EVERYTHING])
-@pytest.mark.parametrize("name", MODELS if EVERYTHING else ["mobilenetv3"])
-@pytest.mark.timeout(3600 if EVERYTHING else 300)
+@pytest.mark.parametrize("suffix", [".mhlo.mlir", ".mlir"])
+@slow
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.timeout(3600)
 def test_model_on_the_simulator(model, name, suffix, tmp_path):
     model(name).check(tmp_path, suffix, target="cuda:sm_80", device="cuda-sim")
 
 
-@pytest.mark.skipif(not EVERYTHING or "vulkan" not in GPU_TARGETS, reason="slow, and needs a Vulkan adapter")
+@slow
+@pytest.mark.skipif("vulkan" not in GPU_TARGETS, reason="it needs a Vulkan adapter")
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.timeout(3600)
 def test_model_on_vulkan(model, name, tmp_path):

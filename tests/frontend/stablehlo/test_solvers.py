@@ -62,6 +62,7 @@ CASES = {
 OTHER_PLATFORMS = {"cuda": ["solve", "cholesky", "eigh", "svd", "thin_svd"], "tpu": ["lu", "cholesky", "qr"]}
 
 
+@pytest.mark.one_in(24)
 @pytest.mark.parametrize(
     ("name", "platform", "dtype"),
     [(name, "cpu", dtype) for name in CASES for dtype in ("f4", "f8")]
@@ -73,6 +74,7 @@ def test_solver(name, platform, dtype):
         assert_agrees(compiled(function, a.astype(dtype), platform=platform), function, a.astype(dtype))
 
 
+@pytest.mark.one_in(8)
 @pytest.mark.parametrize("name", ["solve", "cholesky", "qr", "eigh", "svd", "thin_svd"])
 def test_complex_matrices(name):
     function, a = CASES[name]
@@ -108,6 +110,7 @@ def test_a_nan_fails_only_its_own_matrix():
         assert_agrees(compiled(function, a), function, a)
 
 
+@pytest.mark.one_in(2)
 def test_symbolic_sizes():
     def function(a):
         return linalg.inv(a), svd(a[:, 1:], False)

@@ -47,6 +47,7 @@ def test_interpolation_follows_dynamic_sizes():
     check_exported(resized, [random(2, 3, 9, 11)], [random(2, 3, 26, 14)], tolerance=2e-5)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_nearest_picks_the_pixel_that_rounding_makes_pytorch_pick(dtype):
     def resized(x):

@@ -26,6 +26,7 @@ def test_square_matrices_of_a_dynamic_size():
     check_exported(everything, [random(2, 5, 5)], [random(2, 38, 38)], tolerance=1e-8)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("shape", [(2, 37, 20), (9, 33)])
 def test_oblong_matrices_with_a_column_of_zeros_and_a_low_rank(shape):
     def everything(a):

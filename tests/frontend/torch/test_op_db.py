@@ -19,6 +19,7 @@ REFUSED = {
 }
 
 
+@pytest.mark.one_in(100)
 @pytest.mark.parametrize(
     ("name", "type"),
     [

@@ -48,6 +48,7 @@ def test_unary_functions_at_the_edges():
     assert_like_eager(functions, edges(), rtol=2e-6, atol=1e-44)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dtype", TOLERANCE)
 def test_binary_functions_at_the_edges(dtype):
     functions = named(
@@ -86,6 +87,7 @@ def test_integer_division_by_zero_is_an_error():
         compiled({"remainder": torch.remainder}, x, x + 1)(x, x - 4)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dtype", TOLERANCE)
 def test_special_functions(dtype):
     steps = torch.linspace(-12.03, 12, 200, dtype=dtype)

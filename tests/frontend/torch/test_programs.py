@@ -70,6 +70,7 @@ def test_keys_name_the_outputs():
     }
 
 
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("through_file", [False, True])
 @pytest.mark.parametrize(
     ("guard", "broken"),

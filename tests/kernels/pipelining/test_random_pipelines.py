@@ -113,6 +113,7 @@ def standalone_loops(loop):
             yield item.nested
 
 
+@pytest.mark.one_in(6)
 @pytest.mark.parametrize("seed", range(6))
 def test_random_pipelines(seed):
     rng, verdicts = random.Random(seed), []

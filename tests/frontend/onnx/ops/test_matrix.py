@@ -20,6 +20,7 @@ def test_matmul(left, right):
     check_op("MatMul", a, b, expect=np.asarray(a.astype(np.float64) @ b, np.float32))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("flip_a", [0, 1])
 @pytest.mark.parametrize("flip_b", [0, 1])
 @pytest.mark.parametrize("bias", [None, (), (7,), (3, 1)])
@@ -39,6 +40,7 @@ def test_gemm_of_other_ranks():
     check_op("Gemm", b[:, 0], b, transA=1, opset=29, expect=f32(b[:, 0].astype("f8") @ b))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("shape", [(1, 1), (2, 3, 7, 7), (0, 0)])
 def test_determinants(shape):
     x = random(*shape)

@@ -73,6 +73,7 @@ def test_svm_classifier(kernel, transform, counts):
     check_meaning("SVMClassifier", X, vectors_per_class=counts, post_transform=transform, **attributes)
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize(
     ("counts", "target"), [([4, 3], "cpu"), *(([2, 4, 3], t) for t in ["cpu", *GPU_TARGETS])]
 )

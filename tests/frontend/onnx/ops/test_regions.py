@@ -9,6 +9,7 @@ BOXES = f32([[0, 0, 20, 16], [3.3, 2.1, 7.4, 12.9], [-6, 9, 5, 30], [4, 4, 4, 4]
 IMAGES = i64([1, 0, 1, 0, 1])
 
 
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize(("mode", "ratio", "opset"), [("avg", 0, 16), ("avg", 2, 10), ("max", 0, 16)])
 def test_roi_align(mode, ratio, opset):
     options = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5, "opset": opset}

@@ -8,6 +8,7 @@ X = random(2, 3, 7, 6)
 TRANSFORMS = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("transform", TRANSFORMS)
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 def test_scales(mode, transform):
@@ -15,6 +16,7 @@ def test_scales(mode, transform):
     check_op("Resize", X, None, Const(f32([1, 1, 2, 0.875])), forms=["dynamic"], **options)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("mode", ["linear", "cubic"])
 def test_antialiasing(mode):
     check_op("Resize", X, None, None, [2, 3, 3, 4], mode=mode, antialias=1, exclude_outside=1)

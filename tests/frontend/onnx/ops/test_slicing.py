@@ -19,6 +19,7 @@ def test_split():
     check_op("Split", x, axis=-1, num_outputs=4, outputs=4)
 
 
+@pytest.mark.one_in(6)
 @pytest.mark.parametrize("step", [1, 3, -1, -3])
 @pytest.mark.parametrize("size", [0, 1, 10])
 def test_slice_clamps_as_the_standard_says(step, size):

@@ -27,6 +27,7 @@ def test_modes_with_missing_values(modes):
     check_meaning("TreeEnsembleRegressor", table(300), **regressor(modes=modes, splits=[*SPLITS, np.nan]))
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("target", [*CPU_TARGETS, *GPU_TARGETS])
 @pytest.mark.parametrize(
     ("count", "depth", "targets", "votes", "dtype"),

@@ -45,6 +45,7 @@ def test_max_pool_indices(order):
     check_op("MaxPool", x, kernel_shape=[3, 2], storage_order=order, outputs=2, **GEOMETRIES[1])
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("geometry", GEOMETRIES + CEILINGS)
 @pytest.mark.parametrize("include", [0, 1])
 def test_average_pool(geometry, include):

@@ -27,11 +27,13 @@ def step(length, room, ends, dtype=np.float32):
     return [*(each.astype(dtype) for each in new + past), i32(ends) - 1, Const(i32(max(ends)))]
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("name", STEPS)
 def test_steps(name):
     check(OP, *step(*STEPS[name]), *CACHES, do_rotary=1, **HEADS)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("name", ["padded prompt", "token after padding", "chunk"])
 @pytest.mark.parametrize(
     "attributes",
@@ -77,6 +79,7 @@ def test_padded_chunks():
     assert_close(*([y[0], y[1, :1], k[0, :, :6], k[1, :, :2], v[1, :, :2]] for y, k, v in results))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("length", "room", "end", "resident"),
     [(1, 4, 3, 3), (1, 4, 9, 4), (1, 6, 7, 4), (3, 6, 11, 5), (8, 5, 8, 4)],

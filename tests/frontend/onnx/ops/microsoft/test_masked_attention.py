@@ -33,6 +33,7 @@ def test_masks_are_added_to_the_scores(mask, unidirectional):
     )
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("mask", ["ends", "ends and starts", "keys"])
 def test_dynamic_sizes(mask):
     check("Attention", X, Const(WEIGHTS), Const(BIAS), masks(5)[mask], num_heads=3, forms=["dynamic"])

@@ -12,6 +12,7 @@ def scales(*shape):
     return Const((np.abs(random(*shape)) + np.float32(1)) / 499)
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize(("dtype", "each"), [(np.int8, [72]), (np.uint8, []), (np.uint8, [72])])
 def test_attention(dtype, each):
     x, (scale, zero) = codes(np.uint8, 2, 5, 24), step(0.0117, 3, np.uint8)
@@ -34,6 +35,7 @@ def test_embeddings(dtype, has_segments):
     check("QEmbedLayerNormalization", *operands, epsilon=0.1, outputs=2, forms=("dynamic",))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("dtype", "direction", "each", "lengths"),
     [
@@ -87,6 +89,7 @@ def experts(bits, block, has_zeros, hidden=64, inner=32):
     }
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("bits", "block", "has_zeros"), [(4, 16, True), (4, 0, False), (8, 0, True), (2, 16, False)]
 )
