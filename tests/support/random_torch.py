@@ -39,7 +39,8 @@ x.sum((A, A)); x.var(A, correction=0); x.<softmax|log_softmax|cumsum>(A); x.diff
 F.linear(x, weight(x, <3|17|64>, x.shape[-1])); torch.einsum('...ij,...kj->...ki', x, y)
 x.index_add(0, picks(N), x[:1].expand(3, *x.shape[1:])); x.scatter_add(-1, torch.zeros_like(x).long(), y)
 F.layer_norm(x, x.shape[-N:], eps=0.1); F.rms_norm(x, x.shape[-1:], weight(x, x.shape[-1]), 0.1)
-F.group_norm(x, N, weight(x, x.shape[1]), eps=0.1); F.batch_norm(x, None, None, training=True, eps=0.1)
+F.group_norm(x, N, weight(x, x.shape[1]), eps=0.1)
+F.batch_norm(x.contiguous(), None, None, training=True, eps=0.1)
 F.conv1d(x, weight(x, <6|18>, x.shape[1], N), None, N, N, N)
 F.conv2d(x, weight(x, 17, x.shape[1], N, N), None, N, 1, N)
 F.conv2d(x, weight(x, x.shape[1] * N, 1, 3, N), None, N, 1, groups=x.shape[1])
@@ -53,6 +54,7 @@ F.scaled_dot_product_attention(x, x, y, weight(x, 1, x.shape[-2]))
 torch.view_as_real(torch.fft.<fft|rfft|ifft>(x, <None|6|37|64>, A)); torch.fft.irfft(x, <5|16>, A)
 F.cross_entropy(x, y.softmax(1), reduction='none'); F.huber_loss(x, x.flip(A), reduction='none')
 """
+"""PyTorch's own trace of `batch_norm` gives a permuted input's result other strides than eager mode."""
 HELPERS = """
 import torch
 import torch.nn.functional as F
