@@ -105,7 +105,7 @@ def run_command(line):
             assert not exit.value.code, line
         case ["cc", *_] | ["make", "-C", _]:
             subprocess.run(words, check=True)
-        case [".ci/arm" | ".ci/wine" | ".ci/run" as script, *arguments]:
+        case [".ci/arm" | ".ci/wine" | ".ci/lowest" | ".ci/run" as script, *arguments]:
             assert (ROOT / script).is_file()
             if arguments:
                 run_command(shlex.join(arguments))

@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 
 from tilewright import compiler
+from tilewright.cli.passes import read_pipeline
+from tilewright.lowering.add_parts import AddParts
 from tilewright.settings import Settings
 
 GOOD = "func.func @f(%m: memref<4xf32>, %v: f32) {\n  gpu.memset %m, %v : memref<4xf32>, f32\n  return\n}\n"
@@ -104,3 +106,9 @@ def test_annotations(cli, line, annotation, status):
     result = cli("opt", saved("\n".join(lines)), "--verify-diagnostics")
     assert result.status == status
     assert ("unexpected error" in result.err) == ("was not produced" in result.err) == bool(status)
+
+
+@pytest.mark.parametrize("target", ["cuda:sm_80", "cpu:x86-64-v3", "cuda:sm_80,shared=163"])
+def test_a_targets_name_needs_no_quotes(target):
+    for text in (target, f'"{target}"'):
+        assert read_pipeline(f"graph-fuse, graph-add-parts{{target={text}}}")[1] == AddParts(target)

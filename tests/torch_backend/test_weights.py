@@ -2,6 +2,7 @@ import gc
 import weakref
 
 import numpy as np
+import pytest
 import torch
 from support.torch_compile import assert_agrees, compiled
 from torch import nn
@@ -58,3 +59,9 @@ def test_a_frozen_program_goes_with_its_module(programs):
     del module
     gc.collect()
     assert (program(), weight()) == (None, None)
+
+
+def test_a_precision_that_needs_constant_weights_warns_without_them():
+    module = nn.Linear(5, 7)
+    with torch.no_grad(), pytest.warns(UserWarning, match="freeze"):
+        assert_agrees(torch.compile(module, backend="tilewright", options={"precision": "W8"})(X), module(X))

@@ -34,9 +34,10 @@ def all_passes() -> dict[str, type[ModulePass]]:
 
 
 def read_pipeline(text: str) -> list[ModulePass]:
-    """`name,name{option=value option=value}`"""
+    """`name,name{option=value option=value}`. A target's name needs no quotes, which xDSL would want."""
+    quoted = re.sub(r"(?<=\w=)\w+:[^\s\"{}]+(?=[\s}])", r'"\g<0>"', re.sub(r"\s*,\s*", ",", text.strip()))
     try:
-        specs = list(parse_pipeline(re.sub(r"\s*,\s*", ",", text.strip())))
+        specs = list(parse_pipeline(quoted))
     except ArgSpecParseError:
         raise Error(f"cannot read the passes {text!r}: write them as NAME,NAME{{OPTION=VALUE}}") from None
     pipeline = []

@@ -1,5 +1,6 @@
 """Take a graph from TorchDynamo through AOTAutograd, which leaves pure ATen graphs: forward and backward."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ from tilewright.torch_backend.options import Options
 from tilewright.torch_backend.partition import Partition
 from tilewright.torch_backend.whole_ops import whole_ops
 
+OF_CONSTANT_WEIGHTS = ("int8", "w8", "w4")
+
 
 def compile_graph(
     graph: Any,
@@ -23,7 +26,9 @@ def compile_graph(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Any:
-    graphs = _Graphs(Options.of(mode, options))
+    graphs = _Graphs(chosen := Options.of(mode, options))
+    if not chosen.freeze and (precision := str(chosen.precision).strip().lower()) in OF_CONSTANT_WEIGHTS:
+        warnings.warn(f'precision="{precision}" narrows no weight without "freeze": True', stacklevel=1)
     with rare_collections(), whole_ops():
         return aot_autograd(
             inference_compiler=graphs.inference,
