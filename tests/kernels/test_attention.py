@@ -1,6 +1,15 @@
 import numpy as np
 import pytest
-from support.graphs import GPU_TARGETS, HOPPER, assert_matches, compiled, device_for, kernel_count, random
+from support.graphs import (
+    GPU_TARGETS,
+    HOPPER,
+    assert_matches,
+    check,
+    compiled,
+    device_for,
+    kernel_count,
+    random,
+)
 from support.random_graphs import Case
 
 from tilewright.base.dtypes import DType
@@ -98,3 +107,11 @@ def test_heads_may_be_folded_into_the_batch_around_the_mask(check):
         return matmul(softmax(scores, [-1]).reshape((6, 9, 20)), v) + 1
 
     check(folded, *operands(9, 20, 16, 16), kernels=1)
+
+
+def test_a_chunk_of_keys_that_lies_wholly_in_their_padding():
+    def function(q, k, v):
+        k, v = (each.pad((0, 0, 0), (0, 1, 0)) for each in (k, v))
+        return matmul(softmax(matmul(q, k.move_axis(-1, -2)), [-1]), v)
+
+    check(function, *(random(8, 4, 16, seed=n) for n in range(3)), target="cuda:sm_80")

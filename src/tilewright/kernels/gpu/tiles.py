@@ -13,7 +13,7 @@ from tilewright.kernels import arithmetic
 from tilewright.kernels.builder import Buffer
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.gpu.machine import ACCESS_BYTES, MatrixInstruction
-from tilewright.kernels.group import Group
+from tilewright.kernels.group import Group, Location
 from tilewright.kernels.indexing import Guard, below
 from tilewright.kernels.strides import probe
 from tilewright.kernels.values import Value
@@ -137,6 +137,12 @@ class Matrices:
         aligned = varying == kernel.lane(layout.chunk) and start % layout.chunk == 0
         return aligned and all(map(kernel.is_uniform, guard + found.guard))
 
+    def padding(self, layout: TileLayout) -> Location:
+        """For a plain chunk that is known to lie in the padding: a place whose guard never holds."""
+        found = self.group.locate(self.tensor, self._any_chunk(layout.depth_is_inner, layout.chunk)[0])
+        assert found is not None
+        return Location(found.buffer, self.group.kernel.lane(layout.chunk), (-1,))
+
 
 @dataclass(frozen=True)
 class TileCopy:
@@ -201,10 +207,10 @@ class TileCopy:
                 self.tile.buffer.store_raw(self.tile.offset(position, depth), self._read(position, depth))
 
     def asynchronously(self) -> None:
+        source = self.source
         for _, position, depth in self._chunks(range(self.turns)):
             index, exists, counts = self._source(position, depth)
-            found = self.source.group.locate(self.source.tensor, index)
-            assert found is not None
+            found = source.group.locate(source.tensor, index) or source.padding(self.tile.layout)
             guard = exists + counts + found.guard
             self.tile.buffer.copy_async(self.tile.offset(position, depth), found.buffer, found.offset, guard)
 
