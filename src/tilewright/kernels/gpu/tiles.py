@@ -10,10 +10,10 @@ from tilewright.graph.matching import is_decoded
 from tilewright.ir import primitives as p
 from tilewright.ir.tensor import Tensor
 from tilewright.kernels import arithmetic
-from tilewright.kernels.builder import Buffer
+from tilewright.kernels.builder import Buffer, Location
 from tilewright.kernels.contraction import Contraction
 from tilewright.kernels.gpu.machine import ACCESS_BYTES, MatrixInstruction
-from tilewright.kernels.group import Group, Location
+from tilewright.kernels.group import Group
 from tilewright.kernels.indexing import Guard, below
 from tilewright.kernels.strides import probe
 from tilewright.kernels.values import Value
