@@ -137,3 +137,21 @@ def test_a_quantised_network_stores_only_codes_between_its_layers(data, target):
     apply_passes(module, passes(Settings(target), "graph"))
     stored = {tensor_type(result).dtype for fused in fusions_of(module) for result in fused.results}
     assert stored <= {DType.u8, DType.i8}
+
+
+@pytest.mark.parametrize(("step", "zero"), [(0.25, 7), (0.5, 7), (0.25, -3)], ids=["same", "scale", "zero"])
+def test_codes_pass_through_a_pool_unchanged_only_in_the_same_steps(step, zero):
+    source = parse(
+        """(int8[1,3,9] x) => (y) {
+            a = DequantizeLinear(x, old_step, old_zero)
+            b = MaxPool<kernel_shape=[2]>(a)
+            y = QuantizeLinear(b, step, zero)
+        }""",
+        old_step=f32(0.25),
+        old_zero=np.int8(7),
+        step=f32(step),
+        zero=np.int8(zero),
+    )
+    x = codes(1, 3, 9)
+    largest = (np.maximum(x[..., 1:], x[..., :-1]) - 7.0) * 0.25
+    np.testing.assert_array_equal(tw.compile(source)(x)[0], (np.rint(largest / step) + zero).clip(-128, 127))

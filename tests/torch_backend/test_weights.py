@@ -64,4 +64,4 @@ def test_a_frozen_program_goes_with_its_module(programs):
 def test_a_precision_that_needs_constant_weights_warns_without_them():
     module = nn.Linear(5, 7)
     with torch.no_grad(), pytest.warns(UserWarning, match="freeze"):
-        assert_agrees(torch.compile(module, backend="tilewright", options={"precision": "W8"})(X), module(X))
+        assert_agrees(compiled(module, options={"precision": "W8"}), module, X)

@@ -166,3 +166,14 @@ def test_the_support_table_is_current():
 
     written = (Path(__file__).parents[3] / "docs/ops.md").read_text()
     assert support_table() in written, "python -m tilewright.frontend.support > docs/ops.md"
+
+
+@pytest.mark.parametrize(("reverse", "method"), [("true", np.convolve), ("false", np.correlate)])
+def test_a_convolution_may_reverse_its_window(compile_data, reverse, method):
+    body = f"""%a = stablehlo.reshape %x : ({V}) -> tensor<1x6x1xf32>
+    %w = stablehlo.constant dense<[[[1.0]], [[10.0]], [[100.0]]]> : tensor<3x1x1xf32>
+    %y = stablehlo.convolution(%a, %w) dim_numbers = [b, 0, f]x[0, i, o]->[b, 0, f],
+      window = {{reverse = [{reverse}]}} {{batch_group_count = 1 : i64, feature_group_count = 1 : i64}}
+      : (tensor<1x6x1xf32>, tensor<3x1x1xf32>) -> tensor<1x4x1xf32>"""
+    (y,) = compile_data(main(body, "tensor<1x4x1xf32>"))(X)
+    np.testing.assert_array_equal(y.ravel(), method(X, [1, 10, 100], "valid"))
