@@ -1,5 +1,7 @@
 """Kernel IR to LLVM IR for x86-64 and Arm."""
 
+from collections.abc import Sequence
+
 from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Operation
 
@@ -86,12 +88,22 @@ class CpuEmitter(Emitter):
             return super().load(result, aligned, address, self._opaque(mask) if is_split else mask)
         if nbytes not in (16, 32, self.vector_bytes):
             return super().load(result, aligned, address, self._opaque(mask))
+        return self._hidden(Operand(super().load(result, aligned, address, mask), result.type), nbytes)
+
+    def shuffle(self, lanes: Sequence[int], *sources: Operand) -> str:
+        """LLVM 22 can take repeated lanes, of which every other is masked, for an extension, and abort."""
+        name, dtype = super().shuffle(lanes, *sources), sources[0].dtype
+        repeats = 1 < len(set(lanes)) < len(lanes) and len(lanes) * dtype.size == 64
+        if repeats and dtype is not DType.bool and "avx512f" in self.features:
+            return self._hidden(typed(name, dtype, len(lanes)), 64)
+        return name
+
+    def _hidden(self, value: Operand, nbytes: int) -> str:
+        """The same register, of which the optimiser knows nothing."""
         words = f"<{nbytes // 8} x i64>"
-        value = self.assign(
-            f"bitcast {result.type} {super().load(result, aligned, address, mask)} to {words}"
-        )
-        hidden = self.assign(f'call {words} asm "", "=v,0"({words} {value}) {_PURE}')
-        return self.assign(f"bitcast {words} {hidden} to {result.type}")
+        plain = self.assign(f"bitcast {value} to {words}")
+        hidden = self.assign(f'call {words} asm "", "=v,0"({words} {plain}) {_PURE}')
+        return self.assign(f"bitcast {words} {hidden} to {value.type}")
 
     def store(self, aligned: bool, value: Operand, address: Operand, mask: Operand | None = None) -> None:
         """LLVM 22 merges a truncation into a masked store and then, if it knows that only one lane is set,

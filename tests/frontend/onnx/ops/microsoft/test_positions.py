@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from support.microsoft import check, ours
-from support.onnx_models import i64, random
+from support.onnx_models import Const, i64, random
 
 import tilewright as tw
 
@@ -78,3 +78,9 @@ def test_gated_relative_position_bias():
     update, reset = np.split(1 / (1 + np.exp(-logits.reshape(2, 3, 5, 2, 3).sum(-1))), 2, -1)
     expected = (update * (reset * eco - 1) + 2) * base
     check("GatedRelativePositionBias", query, offset, base, weight, bias, eco, num_heads=3, expect=[expected])
+
+
+def test_interleaved_pairs_that_end_within_a_vector():
+    """With AVX-512, these made LLVM abort."""
+    options = {"interleaved": 1, "num_heads": 3, "rotary_embedding_dim": 24}
+    check("RotaryEmbedding", random(1, 6, 72), [6], *(Const(each) for each in caches(12)), **options)
