@@ -105,6 +105,8 @@ def _program(chance, runs, may_write):
         is_exact = {x, *[y] * bool(re.search(r"\by\b", form))} <= exact
         if len(lines) == length or (kind is DECISIONS and not is_exact):
             continue
+        if "conv" in form and len({run[x].shape[1:2] for run in runs}) > 1:  # Filters need static sizes.
+            continue
         line = _filled(form, chance, runs[0][x].dim(), x, y)
         try:
             results = [eval(line, run) for run in runs]
@@ -128,7 +130,7 @@ def _program(chance, runs, may_write):
 @patching
 def check_torch(seed, patches):
     torch = pytest.importorskip("torch", reason="needs the extra [torch]")
-    from support.torch_compile import assert_agrees, compiled
+    from support.torch_compile import LEFT_TO_PYTORCH, assert_agrees, compiled
     from support.torch_export import Function
 
     chance, scope = Random(f"torch {seed}"), {}
@@ -161,6 +163,7 @@ def check_torch(seed, patches):
             torch.testing.assert_close(actual, program(*inputs), rtol=1e-5, atol=tolerance)
         return
     torch.compiler.reset()
+    LEFT_TO_PYTORCH.clear()
     fast = compiled(program, options={"target": target})
     for inputs in calls:
         assert_agrees(
