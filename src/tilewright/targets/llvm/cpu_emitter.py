@@ -93,8 +93,8 @@ class CpuEmitter(Emitter):
     def shuffle(self, lanes: Sequence[int], *sources: Operand) -> str:
         """LLVM 22 can take repeated lanes, of which every other is masked, for an extension, and abort."""
         name, dtype = super().shuffle(lanes, *sources), sources[0].dtype
-        repeats = 1 < len(set(lanes)) < len(lanes) and len(lanes) * dtype.size == 64
-        if repeats and dtype is not DType.bool and "avx512f" in self.features:
+        repeats = 1 < len(set(lanes)) < len(lanes) and len(lanes) * dtype.size == self.vector_bytes == 64
+        if repeats and dtype is not DType.bool:
             return self._hidden(typed(name, dtype, len(lanes)), 64)
         return name
 
