@@ -57,7 +57,7 @@ def pytest_collection_modifyitems(config, items):
         return
     groups = defaultdict(list)
     for item in items:
-        target = item.callspec.params.get("target") if hasattr(item, "callspec") else None
+        target = str(item.callspec.params.get("target")) if hasattr(item, "callspec") else None
         target = target if target in ("vulkan", "cpu:x86-64-v3", "cuda:sm_80") else None
         marked = min((marker.args[0] for marker in item.iter_markers("one_in")), default=None)
         groups[item.nodeid.partition("[")[0], target, marked].append(item)
