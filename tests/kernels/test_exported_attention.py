@@ -1,9 +1,5 @@
 """Attention as models hold it reaches Hopper's own instructions."""
 
-from functools import partial
-
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from onnx import helper
@@ -100,7 +96,16 @@ def test_each_spelling_reaches_warpgroups(spelling, dtype, precision, tmp_path):
     assert_warpgroups(model, tmp_path)
 
 
+def causal(q, k, v):
+    import jax
+
+    return jax.nn.dot_product_attention(q, k, v, is_causal=True)
+
+
 def narrow_softmax(q, k, v):
+    import jax
+    import jax.numpy as jnp
+
     scores = jnp.einsum("bqhd,bkhd->bhqk", q / 8, jnp.repeat(k, 2, 2))
     is_seen = jnp.tril(jnp.ones(scores.shape[-2:], bool))
     weights = jax.nn.softmax(jnp.where(is_seen, scores, jnp.finfo(q.dtype).min))
@@ -108,8 +113,9 @@ def narrow_softmax(q, k, v):
 
 
 @pytest.mark.one_in(4)
-@pytest.mark.parametrize("function", [partial(jax.nn.dot_product_attention, is_causal=True), narrow_softmax])
+@pytest.mark.parametrize("function", [causal, narrow_softmax])
 def test_jax_attention_is_fused(function, tmp_path):
+    jax = pytest.importorskip("jax")
     arrays = [random(2, LENGTH, n, 32, seed=seed).astype(jnp.bfloat16) for seed, n in enumerate((4, 2, 2))]
     sizes = jax.export.symbolic_shape("batch, length")
     types = [jax.ShapeDtypeStruct((*sizes, *x.shape[2:]), x.dtype) for x in arrays]
