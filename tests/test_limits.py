@@ -97,6 +97,7 @@ def test_a_sparse_tensor_that_is_huge_once_dense():
         tw.compile(model)
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize(
     "function",
     [
@@ -150,7 +151,7 @@ def test_a_chain_of_folds_holds_few_steps_at_once():
         tracemalloc.stop()
 
 
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(6)
 @pytest.mark.parametrize(
     ("function", "declared", "shapes"),
     [
@@ -191,7 +192,7 @@ def test_a_slot_with_many_sizes_has_a_formula_that_can_be_loaded():
         assert 0 <= evaluate(total, values) - max(evaluate(size, values) for size in sizes) < 64
 
 
-@pytest.mark.one_in(6)
+@pytest.mark.one_in(9)
 @pytest.mark.parametrize(
     ("name", "nodes"),
     [

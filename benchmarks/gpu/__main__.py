@@ -73,7 +73,8 @@ def describe(device):
 def test(arguments, report):
     left = START + arguments.budget - time.monotonic()
     scale = left * (0.9 / (TESTS_SHARE + SANITIZER_SHARE) if arguments.no_cases else 1)
-    chosen, processes = [*map(str, selection.files()), "-k", arguments.k], arguments.jobs * 3 // 2
+    chosen = [*map(str, selection.files()), "--all-cases", "-k", arguments.k]
+    processes = arguments.jobs * 3 // 2
     run = partial(run_tests, device=arguments.device, arguments=chosen, processes=processes)
 
     def note(name, summary):

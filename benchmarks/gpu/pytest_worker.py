@@ -89,5 +89,5 @@ def _digest(item):
 if __name__ == "__main__":
     settings = json.loads(Path(sys.argv[1]).read_text())
     options = ["-q", "--tb=short", "-p", "no:cacheprovider", "-p", "no:faulthandler", "--disable-warnings"]
-    options += ["--all-cases", *settings.pop("arguments")]
+    options += settings.pop("arguments")
     sys.exit(pytest.main(options, plugins=[Sharing(int(sys.argv[2]), **settings)]))

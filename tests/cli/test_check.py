@@ -109,6 +109,7 @@ def deep(cli):
     return weights
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("precision", ["w8", "int8"])
 def test_the_cost_of_each_layer(cli, deep, precision):
     def product(x, w):
@@ -144,6 +145,7 @@ def test_int8_keeps_the_limit_for_kernels(cli, deep, wrong_tanh):
     assert checked(cli, "deep.onnx", "--precision", "int8")["difference"]["kernel"]
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(("precision", "error"), [("tf32", 3e-4), ("int8", 9e-3)])
 def test_the_cost_of_a_product_in_a_loop(cli, precision, error):
     constants = {"w": random(1, 40, 40) / 6, "r": random(1, 40, 40, seed=1) / 6}

@@ -44,6 +44,7 @@ def test_options_that_do_not_fit_a_compiled_model(refused, compiled):
     assert "within 1..8" in refused("explain", compiled, "--shape", "rows=9")
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize(
     "words", [["explain"], ["profile", "--seconds=0"], ["bench", "--seconds=0", "--repeat-dispatches=2"]]
 )

@@ -38,7 +38,7 @@ def result(request, cli):
     return compute
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("precision", ["tf32", "f16", "bf16", "w8", "int8"])
 @pytest.mark.parametrize("target", ["cpu", "cuda:sm_80"])
 def test_operands_are_rounded(result, target, precision):

@@ -38,14 +38,14 @@ def unwritable(request):
         yield full if request.param == "full disk" else pipe
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(5)
 @pytest.mark.parametrize("arguments", ["--help", "run --help", "pipeline --stage 0,1"])
 def test_output_that_cannot_be_written_is_one_message(unwritable, arguments):
     result = tilewright(arguments.split(), stdout=unwritable, stderr=subprocess.PIPE)
     assert result.returncode == 2 and result.stderr.startswith(b"error: ") and result.stderr.count(b"\n") == 1
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("arguments", ["--no-such-option", "pipeline --stage x"])
 def test_an_error_that_cannot_be_written_keeps_its_status(unwritable, arguments):
     assert tilewright(arguments.split(), stderr=unwritable).returncode == 2

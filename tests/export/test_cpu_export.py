@@ -30,6 +30,7 @@ def flat(arrays):
     return [array.ravel() for array in arrays]
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("threads", [0, 1, 3])
 def test_one_instance_serves_every_size(straight, threads):
     with straight.create(threads) as run:

@@ -57,6 +57,7 @@ def test_the_best_processor_is_chosen_for_an_instance_and_its_sessions(fleet):
         assert_close(session(INPUTS["x"], INPUTS["q"]), [dots])
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     "under",
     [

@@ -1,6 +1,7 @@
 """For each kind of wrong result: other ONNX ops, types and ranks. NumPy gives the right values."""
 
 import numpy as np
+import pytest
 from ml_dtypes import bfloat16
 from onnx import TensorProto
 from support.faults import Case, check_cases, neighbours, op, whole
@@ -300,6 +301,7 @@ KINDS = [
 ]
 
 
+@pytest.mark.one_in(3)
 @neighbours(KINDS)
 def test_onnx(cases, target, forms):
     check_cases(cases(), target, forms)

@@ -95,6 +95,7 @@ def narrow_accumulator(n):
     yield Case("scatter", op(scatter_add, 0 * ones[:2], np.zeros(count, "i4"), ones), [count, 0])
 
 
+@pytest.mark.one_in(2)
 @neighbours([clamped_index, edges, numbers, narrow_accumulator])
 def test_stablehlo(cases, target, forms):
     check_cases(cases(), target, forms)

@@ -64,7 +64,7 @@ QDQ = {
 }
 
 
-@pytest.mark.one_in(6)
+@pytest.mark.one_in(12)
 @on_both
 @pytest.mark.parametrize("name", QDQ)
 def test_quantised_operands_are_multiplied_as_integers(name, target):
@@ -73,7 +73,7 @@ def test_quantised_operands_are_multiplied_as_integers(name, target):
     assert product_types(source, target) == [DType.i32]
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(5)
 @on_both
 @pytest.mark.parametrize(
     "case",
@@ -89,7 +89,7 @@ def test_other_quantised_products_are_right(case, target):
     computed(*quantised(*case)[:2], target)
 
 
-@pytest.mark.one_in(9)
+@pytest.mark.one_in(12)
 @on_both
 @pytest.mark.parametrize(
     "case",

@@ -13,6 +13,7 @@ def test_equal_branches_share_kernels():
     assert len(model.program.kernels) == 32 + 2
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("axis", [0, 1])
 def test_unequal_parts_between_other_ops(axis):
     parts = [np.moveaxis(random(n % 7, 19, seed=n), 0, axis).copy() for n in range(41)]

@@ -18,6 +18,7 @@ def times(weights):
     return lambda x: matmul(x, x.builder.constant(weights))
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("dtype", [DType.bf16, DType.f16, DType.f32])
 def test_weights_take_two_bytes_only_if_that_loses_nothing(dtype):
     weights = random(600, 250, dtype=dtype).astype(np.float32)
@@ -42,6 +43,7 @@ def test_narrow_filters_of_a_convolution():
     )
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("target", ["cpu", *GPU_TARGETS])
 @pytest.mark.parametrize("rows", [1, 37])
 def test_w8_rounds_each_column_to_its_own_steps(target, rows):
@@ -59,7 +61,7 @@ def test_w8_leaves_weights_that_are_not_finite():
     assert_matches(compiled(times(weights), x, precision="w8")(x)[0], x @ weights)
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("target", ["cpu", "cuda:sm_80"])
 @pytest.mark.parametrize("depth", [640, 601])
 def test_w4_loses_less_than_rounding_by_each_groups_largest_weight(target, depth):
@@ -119,6 +121,7 @@ def test_int8_gives_each_window_of_a_convolution_its_own_scale(target):
     assert errors.min() > 1e-3 and errors.max() < 0.03
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("precision", ["w8", "f16", "bf16"])
 def test_narrow_filters_may_take_winograds_form(precision):
     filters, x = random(3, 3, 32, 32), random(1, 40, 40, 32)

@@ -82,6 +82,7 @@ ELEMENTS = {
 SHAPES = {"": (), "7x": (7,), "?x": (5,), "3x5x": (3, 5), "?x3x?x": (2, 3, 5), "?x?x": (4, 0)}
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("is_constant", [False, True])
 @pytest.mark.parametrize("element", ELEMENTS)
 def test_a_fill_writes_its_bytes_and_no_others(element, is_constant):
@@ -122,6 +123,7 @@ def test_blocking_ops_run_once_their_tokens_are_chained():
     assert [call[1] for call in wrappers.calls if call[0] == "mgpuMemAlloc"] == [24]
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("seed", range(12))
 def test_any_graph_of_tokens_keeps_its_order_and_its_books(seed):
     """Each launch reports its number. A blocking wait must have run exactly the launches behind it."""
@@ -181,6 +183,7 @@ def cpu_kernel(address, buffers):
     return launch
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dynamic", [(), (5, 9)])
 def test_a_compiled_model_runs(dynamic):
     def model(x, y):

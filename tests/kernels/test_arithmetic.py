@@ -48,7 +48,7 @@ def assert_same(function, arrays, target, labels):
             np.testing.assert_array_equal(actual, expected, err_msg=str(label))
 
 
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(9)
 @pytest.mark.parametrize(
     "dtype", [pytest.param(t, marks=[pytest.mark.one_in(1)] * (t is DType.f32)) for t in WHOLE_TYPES]
 )
@@ -65,7 +65,7 @@ def test_every_op_on_every_pair_of_edge_values(target, dtype):
     assert_same(lambda a, b: [elementwise(k, *(a, b, a)[: p.ARITY[k]]) for k in kinds], pairs, target, kinds)
 
 
-@pytest.mark.one_in(6)
+@pytest.mark.one_in(12)
 @pytest.mark.parametrize("dtype", WHOLE_TYPES)
 def test_every_cast(target, dtype):
     assert_same(lambda x: [x.cast(other) for other in WHOLE_TYPES], [edge_values(dtype)], target, WHOLE_TYPES)
@@ -77,6 +77,7 @@ def test_a_fused_cast_rounds(target):
     assert result.tolist() == [1, np.inf]
 
 
+@pytest.mark.one_in(3)
 @needs_long_double
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", accuracy.FUNCTIONS)
@@ -93,6 +94,7 @@ def test_the_attention_that_is_measured_is_fused():
     assert kernel_count(compiled(accuracy.attention_weight, np.zeros(99, np.float32))) == 1
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dtype", [DType.f16, DType.bf16])
 def test_narrow_floats_are_rounded_once(dtype):
     x = np.arange(0, 2**16, 5, np.uint16).view(dtype.numpy)
@@ -107,6 +109,7 @@ def test_narrow_floats_are_rounded_once(dtype):
             assert ((actual == low) | (actual == high) | (np.isnan(actual) & np.isnan(exact))).all()
 
 
+@pytest.mark.one_in(2)
 @needs_long_double
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_constant_exponents_keep_the_results_of_pow(target, dtype):

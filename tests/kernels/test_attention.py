@@ -43,7 +43,7 @@ def operands(queries, keys, head, width, dtype=DType.f32):
     return [random(*shape, dtype=dtype, seed=seed) for seed, shape in enumerate(shapes)]
 
 
-@pytest.mark.one_in(5)
+@pytest.mark.one_in(15)
 @pytest.mark.parametrize("dtype", [DType.f32, DType.f16, DType.bf16])
 @pytest.mark.parametrize("sizes", [(64, 128, 32, 32), (1, 77, 64, 64), (37, 5, 20, 7), (70, 300, 128, 80)])
 def test_it_is_one_kernel(target, sizes, dtype):
@@ -61,7 +61,7 @@ def test_one_compile_serves_every_length(target):
         assert_matches(model(*arrays)[0], expected(*arrays))
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(6)
 @pytest.mark.parametrize(("gpu", "dtype"), [*((gpu, DType.f32) for gpu in GPU_TARGETS), (HOPPER, DType.f16)])
 @pytest.mark.parametrize("role", ["head", "width"])
 def test_tiles_cover_the_bound_of_a_symbolic_head(gpu, dtype, role):
@@ -92,6 +92,7 @@ def test_masks_large_offsets_and_nan(target, guarded):
     assert_matches(model(*arrays)[0], expected(*others, mask, guarded))
 
 
+@pytest.mark.one_in(2)
 def test_weights_that_are_also_a_result_stay_unfused(check):
     def with_weights(q, k, v):
         weights = softmax(matmul(q, k.move_axis(-1, -2)), [-1])

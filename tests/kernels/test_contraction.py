@@ -12,7 +12,7 @@ from tilewright.targets.cpu import CpuTarget
 SIZES = [(1, 1, 1), (1, 70, 33), (7, 1, 5), (13, 37, 1), (64, 64, 64), (203, 131, 97), (9, 2500, 70)]
 
 
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(9)
 @pytest.mark.parametrize(("rows", "depth", "columns"), SIZES)
 def test_matches_float64_with_packed_and_run_time_weights(target, rows, depth, columns):
     a, b = random(rows, depth), random(depth, columns, seed=1)
@@ -21,6 +21,7 @@ def test_matches_float64_with_packed_and_run_time_weights(target, rows, depth, c
         assert_matches(result, (a.astype(np.float64) @ b).astype(np.float32))
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("sizes", [(0, 3, 4), (3, 0, 4), (3, 4, 0), *SIZES])
 def test_one_compile_serves_every_size(target, sizes, models={}):  # noqa: B006
     if target not in models:
@@ -37,6 +38,7 @@ def test_rows_that_are_a_difference_of_symbols(check):
     check(second_half, random(11, 4), random(4, 6), dynamic=[11])
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dynamic", [(), (19, 2)])
 def test_batches_broadcast_and_operands_may_be_transposed(check, dynamic):
     def products(a, b):
@@ -53,6 +55,7 @@ def test_epilogue_runs_through_views_and_has_several_results(check):
     check(layer, random(10, 17), random(17, 24), random(24), random(3, 1, 8), kernels=1)
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("dtype", [DType.f16, DType.bf16, DType.f64, DType.i32, DType.i64, DType.u8])
 def test_types(check, dtype):
     w = random(45, 19, dtype=dtype, seed=1)
@@ -64,7 +67,7 @@ def test_narrow_floats_accumulate_in_f32(target):
     assert compiled(matmul, ones, ones.T, target=target)(ones, ones.T)[0] == 5120
 
 
-@pytest.mark.one_in(6)
+@pytest.mark.one_in(12)
 @pytest.mark.parametrize("dynamic", [(), (11, 13)])
 @pytest.mark.parametrize(
     ("channels", "filters", "groups", "size", "stride", "dilation", "padding"),
@@ -87,7 +90,7 @@ def test_convolution(check, channels, filters, groups, size, stride, dilation, p
     check(layer, random(2, 11, 13, channels), dynamic=dynamic)
 
 
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(8)
 @pytest.mark.parametrize("precision", ["tf32", "f16", "bf16"])
 @pytest.mark.parametrize(
     ("rows", "depth", "columns"), [(128, 256, 128), (50, 72, 40), (33, 19, 7), (16, 1024, 64)]
@@ -106,7 +109,7 @@ def test_precision_narrows_only_the_operands(target, precision, rows, depth, col
     )
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(6)
 @pytest.mark.parametrize("size", [2, 4])
 @pytest.mark.parametrize(
     ("shape", "filters", "padding", "dynamic"),
@@ -127,6 +130,7 @@ def test_winograd(monkeypatch, size, shape, filters, padding, dynamic):
     assert model.program.kernels[0].name == "winograd_0"
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 2100, 96), (3, 203, 2311), (4, 7, 19000)])
 @pytest.mark.parametrize("dtype", [DType.f32, DType.bf16])
 def test_a_few_rows_by_a_large_matrix_that_is_an_input(rows, depth, columns, dtype):
@@ -136,7 +140,7 @@ def test_a_few_rows_by_a_large_matrix_that_is_an_input(rows, depth, columns, dty
         assert "block_columns" in model.program.kernels[0].schedule
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("dynamic", [(), (37, 301)])
 def test_a_transposed_left_operand(check, dynamic):
     check(

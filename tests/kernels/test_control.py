@@ -71,6 +71,7 @@ def uneven_branches(flag, x):
     return a, b + 1, x.builder.sizes(a.shape)
 
 
+@pytest.mark.one_in(2)
 def test_branches_give_different_sizes(agree):
     def oracle(flag, x):
         a, b = (np.tile(x, 2), x * 2) if flag else (x, x[x > 0])
@@ -156,6 +157,7 @@ def growing(count, x):
     return repeated(count, step, x, resizable=True)
 
 
+@pytest.mark.one_in(2)
 def test_a_loop_resizes_what_it_carries(agree):
     def oracle(count, x):
         kept = x
@@ -166,6 +168,7 @@ def test_a_loop_resizes_what_it_carries(agree):
     agree(growing, oracle, *[(integer(count), random(11)) for count in (0, 1, 3, 9)])
 
 
+@pytest.mark.one_in(2)
 def test_stacks_grow_while_a_condition_holds(agree):
     def function(count, x):
         body = lambda i, y: ([y + x], [y, i])  # noqa: E731
@@ -182,6 +185,7 @@ def selected(x, y):
     return a * b, (a + 1).reduce("add", [0]), x + 1
 
 
+@pytest.mark.one_in(2)
 def test_sizes_come_from_data(agree):
     def oracle(x, y):
         return x[x > 0] * y[y > 0], (x[x > 0] + 1).sum(keepdims=True), x + 1
@@ -299,6 +303,7 @@ def test_new_sizes_allocate_nothing_and_keep_few_recordings(monkeypatch):
     assert max(cached) == CACHED_RECORDINGS
 
 
+@pytest.mark.one_in(2)
 def test_a_signal_ends_an_endless_loop(target):
     model = compiled(
         lambda x: while_loop(lambda y: y > 0, lambda y: [y * 1.0 + 1], [x]), random(), target=target

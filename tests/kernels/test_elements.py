@@ -7,6 +7,7 @@ from tilewright.ir import primitives as p
 from tilewright.ir.composites import argsort, sort_key, take_along
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("dynamic", [(), (6, 20, 9)])
 @pytest.mark.parametrize("kind", ["replace", "add", "max"])
 def test_scatter_applies_repeats_in_order_and_drops_what_is_outside(check, kind, dynamic):
@@ -44,6 +45,7 @@ def test_a_unique_scatter_writes_a_block(check, start):
     check(block, random(6, 40), random(4, 18), np.array(start))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dynamic", [(), (5, 37, 20)])
 @pytest.mark.parametrize("dtype", [DType.f32, DType.f16, DType.i64])
 def test_scan(check, dtype, dynamic):
@@ -53,7 +55,7 @@ def test_scan(check, dtype, dynamic):
     check(scans, random(5, 37, 20, dtype=dtype), dynamic=dynamic)
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(6)
 @pytest.mark.parametrize("dtype", [DType.f32, DType.bf16, DType.f64, DType.u8, DType.bool])
 @pytest.mark.parametrize(("length", "count"), [(1, 1), (2, 2), (64, 64), (101, 101), (101, 7), (101, 1)])
 def test_sort_is_stable(target, dtype, length, count):
@@ -68,6 +70,7 @@ def test_sort_is_stable(target, dtype, length, count):
     np.testing.assert_array_equal(values, np.take_along_axis(x, positions, 0))
 
 
+@pytest.mark.one_in(2)
 def test_one_sort_serves_every_length(target):
     model = compiled(lambda x: argsort(~x, 1), random(2, 3, dtype=DType.i32), dynamic=[3], target=target)
     for length in (0, 1, 2, 33):

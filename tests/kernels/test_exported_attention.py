@@ -116,7 +116,7 @@ def narrow_softmax(q, k, v):
 @pytest.mark.parametrize("function", [causal, narrow_softmax])
 def test_jax_attention_is_fused(function, tmp_path):
     jax = pytest.importorskip("jax")
-    arrays = [random(2, LENGTH, n, 32, seed=seed).astype(jnp.bfloat16) for seed, n in enumerate((4, 2, 2))]
+    arrays = [random(2, LENGTH, n, 32, seed=seed).astype("bfloat16") for seed, n in enumerate((4, 2, 2))]
     sizes = jax.export.symbolic_shape("batch, length")
     types = [jax.ShapeDtypeStruct((*sizes, *x.shape[2:]), x.dtype) for x in arrays]
     source = jax.export.export(jax.jit(function))(*types)

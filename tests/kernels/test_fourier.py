@@ -17,6 +17,7 @@ def assert_transforms(model, x, bins, sign, parts=2, tolerance=2e-6):
     assert np.abs(actual - expected).max() <= tolerance * np.abs(expected).max()
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("target", CPU_TARGETS)
 @pytest.mark.parametrize(
     ("shape", "sign", "is_halved"),

@@ -51,6 +51,7 @@ def test_attention_over_many_keys(gpu):
     assert_accurate(attention, *arrays, expected=0.1, target=gpu, dynamic=[8200])
 
 
+@pytest.mark.one_in(2)
 @on_each_gpu
 @pytest.mark.parametrize("shape", [(1, 1 << 18, 1), (2, 1 << 17, 3)])
 def test_a_long_mean(gpu, shape):
@@ -74,7 +75,7 @@ def short_runs(monkeypatch):
 TYPES = [*((gpu, DType.f32) for gpu in GPU_TARGETS), ("cuda:sm_80", DType.f16), (HOPPER, DType.bf16)]
 
 
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(8)
 @pytest.mark.parametrize(("gpu", "dtype"), TYPES)
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_runs_of_a_product_cover_its_depth(short_runs, gpu, dtype, dynamic):
@@ -85,7 +86,7 @@ def test_runs_of_a_product_cover_its_depth(short_runs, gpu, dtype, dynamic):
         np.testing.assert_allclose(model(x[:, :depth])[0], part.swapaxes(1, 2) @ part, 1e-5, 1e-4)
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize(("gpu", "dtype"), TYPES)
 def test_earlier_runs_follow_a_rising_peak(short_runs, gpu, dtype):
     keys = 133 if dtype is DType.f32 else 1101

@@ -128,6 +128,7 @@ def test_a_running_product_that_is_zero_stays_zero(target):
     assert not compiled(lambda x: x.apply(p.Scan("mul", 0)), x, target=target)(x)[0].any()
 
 
+@pytest.mark.one_in(2)
 @on_gpus
 @pytest.mark.parametrize("dynamic", [(), (5, 9001)])
 def test_reductions_of_a_few_long_rows(target, dynamic):
@@ -160,6 +161,7 @@ LARGE = {
 }
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("is_dynamic", [False, True])
 @pytest.mark.parametrize("name", LARGE)
 def test_each_kernel_that_combines_much_fills_the_device(name, is_dynamic):

@@ -77,7 +77,7 @@ def test_skipping_changes_no_result(gpu, knobs, fill, window):
     assert np.isfinite(model(q, k, v, kept)[0][0, :128]).all()
 
 
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(6)
 @pytest.mark.parametrize("gpu", [*GPU_TARGETS, HOPPER])
 @pytest.mark.parametrize("dtype", [DType.f32, DType.f16])
 def test_one_query_shares_out_its_keys(gpu, dtype):

@@ -29,7 +29,7 @@ def operations(model):
     return [line.split()[0] for kernel in model.program.kernels for line in kernel.operations]
 
 
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(8)
 @pytest.mark.parametrize("target", CPU_TARGETS)
 @pytest.mark.parametrize(
     ("weights", "options"),
@@ -117,6 +117,7 @@ def test_normalising_columns_far_from_zero_keeps_their_deviations():
     np.testing.assert_allclose(y, expected.transpose(0, 2, 1), 0, 2e-5)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 def test_resizing_between_convolutions_transposes_nothing(mode):
     nodes = [node("Conv", "x w", "c"), node("Resize", "c _ scales", "r", mode=mode), node("Conv", "r w", "y")]

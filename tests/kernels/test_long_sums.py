@@ -22,17 +22,20 @@ def tenths(*shape):
     return np.full(shape, 0.1, np.float32)
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize(("length", "columns"), [(LONG, 70), (1 << 22, 4), (LONG, 1)])
 def test_a_deep_product(dynamic, length, columns):
     arrays = [tenths(length, columns)]
     assert_accurate(lambda x: matmul(x.transpose([1, 0]), x), arrays, length / 100, dynamic, length)
 
 
+@pytest.mark.one_in(2)
 def test_a_deep_product_with_packed_weights(dynamic):
     w = tenths(LONG, 20)
     assert_accurate(lambda x: matmul(x, x.builder.constant(w)), [tenths(7, LONG)], LONG / 100, dynamic, 7)
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("groups", [1, 4])
 def test_a_convolution_with_a_long_filter(dynamic, groups):
     def layer(x):
@@ -41,6 +44,7 @@ def test_a_convolution_with_a_long_filter(dynamic, groups):
     assert_accurate(layer, [tenths(1, LONG + 2, 4)], LONG * 4 / groups / 100, dynamic, LONG + 2)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("shape", "axes"),
     [
@@ -70,6 +74,7 @@ def test_attention_over_many_keys(dynamic):
     assert_accurate(attention, [tenths(1, 5, 16), keys, tenths(1, LONG, 16)], 0.1, dynamic)
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("special", [np.inf, -np.inf, np.nan])
 def test_a_value_that_is_not_finite_stays(dynamic, special):
     x = tenths(LONG, 4)

@@ -66,7 +66,7 @@ def test_each_row_is_used_and_is_in_the_code(name, monkeypatch, tmp_path):
         assert row.removesuffix("256").removesuffix("512") in assembly
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(8)
 @pytest.mark.parametrize(
     ("left", "right", "rows", "depth", "columns"),
     [
@@ -95,7 +95,7 @@ def test_pairs_are_summed_in_16_bits_only_where_they_cannot_saturate(pair):
         assert ("pmaddubsw256" in instructions_of(model)) == (abs(sum(pair)) <= 128)
 
 
-@pytest.mark.one_in(6)
+@pytest.mark.one_in(14)
 @pytest.mark.parametrize(("channels", "dtype"), [(3, DType.i8), (24, DType.u8), (24, DType.bf16)])
 def test_a_convolution_with_a_fill(target, channels, dtype):
     w = random(3 * 3 * channels, 20, dtype=dtype)
@@ -107,7 +107,7 @@ def test_a_convolution_with_a_fill(target, channels, dtype):
     check(layer, random(2, 6, 9, channels, dtype=dtype), target=target)
 
 
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(10)
 @on("cpu", "haswell", "znver4", "sapphirerapids", "neoverse-v1")
 @pytest.mark.parametrize("dtype", [DType.i8, DType.bf16])
 def test_operands_that_were_not_packed(target, dtype):
@@ -138,7 +138,7 @@ def test_bf16_products_sum_in_f32(target):
         assert_matches(model(x)[0], np.float32(x.astype(np.float64) @ weights.astype(np.float64)))
 
 
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(8)
 @on(*WITH_BF16)
 @pytest.mark.parametrize("head", [32, 21])
 def test_attention_on_bf16(target, head):
@@ -174,7 +174,7 @@ def test_f32_in_pieces_is_as_accurate_as_f32(target, stored):
         assert ours < 1.5 * theirs < 1e-6
 
 
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(6)
 @on("sapphirerapids")
 @pytest.mark.parametrize("number", [np.inf, -np.inf, np.nan, 3.4e38, 1e-39, 1.2345e-36])
 def test_numbers_that_have_no_pieces_come_out_as_with_fmas(target, number):

@@ -60,7 +60,7 @@ def coded(columns, depth, bits, scales, zero=0, zeros=None, offsets=(), book=Non
     return build, numbers
 
 
-@pytest.mark.one_in(12)
+@pytest.mark.one_in(18)
 @on(*CPU_TARGETS, *GPU_TARGETS)
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_product_reads_them_packed(name, target):
@@ -82,7 +82,7 @@ def test_a_gpu_streams_them_through_a_few_rows(name, target):
     assert_matches(model(x)[0], np.float32(x @ numbers.T))
 
 
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(6)
 @on("cpu", "sapphirerapids", "neoverse-v1")
 @pytest.mark.parametrize("name", ["zeros", "short groups"])
 def test_a_depth_that_runs_do_not_divide(name, target):

@@ -14,7 +14,7 @@ def layer_norm(x, axes=(-1,)):
     return centred * (1 / elementwise("sqrt", mean(centred * centred, axes) + 1e-5))
 
 
-@pytest.mark.one_in(10)
+@pytest.mark.one_in(22)
 @pytest.mark.parametrize("dynamic", [(), (5, 37, 19)])
 @pytest.mark.parametrize("axes", [(0,), (1,), (2,), (0, 2), (1, 2), (0, 1), (0, 1, 2)])
 def test_any_axes(check, axes, dynamic):
@@ -36,6 +36,7 @@ def test_one_long_row_goes_in_chunks(check, function):
     check(lambda x, y: function(x + y) * 2, random(1, 20001), random(20001))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dtype", [dtype for dtype in DType if not dtype.is_small])
 def test_types(check, dtype):
     kinds = ["max", "min"] if dtype is DType.bool else ["max", "min", "add", "mul"]

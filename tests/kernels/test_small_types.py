@@ -33,6 +33,7 @@ def test_every_code_has_its_number(target):
             assert form.highest == expected[np.isfinite(expected)].max()
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("source", [np.float32, np.float64])
 def test_floats_round_once_at_every_tie(target, source):
     numbers = [np.unique(every(dtype).astype(np.float64)) for dtype in FLOATS[:-1]]

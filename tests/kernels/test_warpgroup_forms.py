@@ -57,7 +57,7 @@ def assert_has_form(model, form):
     assert all(f"teams={form['teams']}" in kernel.schedule for kernel in model.program.kernels)
 
 
-@pytest.mark.one_in(8)
+@pytest.mark.one_in(20)
 @pytest.mark.parametrize("seed", range(len(FORMS)))
 def test_each_form_with_ragged_batched_and_transposed_operands(given, seed):
     chance = np.random.default_rng(seed)
@@ -117,6 +117,7 @@ def split_columns(a, b, rest):
     return (matmul(a, b) + rest).reshape((2, 70, 3, 24)).move_axis(1, 2)
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize(
     ("function", "is_mapped"),
     [
@@ -149,6 +150,7 @@ def test_staging_a_box_has_no_bank_conflicts(given):
     assert (counters.shared_accesses, counters.bank_conflicts) == (128, 0)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

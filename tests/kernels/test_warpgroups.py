@@ -39,7 +39,7 @@ def check_boxes(function, *arrays, dynamic=()):
     return model
 
 
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(8)
 @pytest.mark.parametrize("block", range(len(warpgroup_contraction.BLOCKS)))
 @pytest.mark.parametrize("dtype", [DType.f16, DType.bf16])
 def test_each_block_with_ragged_sizes(given, block, dtype):
@@ -47,7 +47,7 @@ def test_each_block_with_ragged_sizes(given, block, dtype):
     check_boxes(matmul, random(200, 328, dtype=dtype), random(328, 136, dtype=dtype))
 
 
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(7)
 @pytest.mark.parametrize("seed", range(8))
 def test_random_sizes_layouts_and_rings(given, seed):
     chance = np.random.default_rng(seed)
@@ -62,6 +62,7 @@ def test_random_sizes_layouts_and_rings(given, seed):
     check_boxes(product, a, b, half(columns - bool(seed & 2)))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("band", [1, 3])
 def test_a_workgroup_takes_several_blocks(monkeypatch, given, band):
     given |= {"warpgroup_block": 4, "ring": 3, "band": band}

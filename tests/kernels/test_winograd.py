@@ -40,7 +40,7 @@ def assert_local(model, x, w):
     assert (np.abs(actual[finite] - expected[finite]) <= 2e-5 * scale[finite]).all()
 
 
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(7)
 @pytest.mark.parametrize("dynamic", [(), (2, 9, 11)])
 def test_an_outlier_reaches_only_the_windows_that_hold_it(compiled, dynamic):
     x, w = random(2, 9, 11, 19), random(3, 3, 19, 70) / 16
@@ -53,6 +53,7 @@ def test_an_outlier_reaches_only_the_windows_that_hold_it(compiled, dynamic):
             assert_local(model, spoilt, w)
 
 
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("factor", [0, 1e-6, 1e6, 1e30])
 def test_regions_of_different_size_do_not_mix(compiled, factor):
     x, w = random(1, 12, 12, 16), random(3, 3, 16, 16)

@@ -31,6 +31,7 @@ def first_border(model):
     return next(4**n for n in range(9) if running(model, batch=1, length=4**n + 1) != first)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("name", GPU_TARGETS)
 def test_one_of_the_kernels_runs_in_a_saved_model(name, tmp_path):
     tw.compile(batched_product(), name, device=GPU_TARGETS[name]).save(tmp_path / "model.twm")

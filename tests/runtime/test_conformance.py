@@ -121,7 +121,7 @@ def test_a_command_buffer_is_reused_with_other_buffers_from_several_threads(rig)
         list(threads.map(check, range(40)))
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(5)
 def test_a_command_buffer_keeps_its_executable(rig):
     executable = rig.device.load(rig.binary, ["count"])
     commands = rig.device.record(executable, [Dispatch("count", slots(0), (), 2)], Sizes({}))

@@ -133,6 +133,7 @@ def test_branches_of_a_language_model(duplicate):
         assert_close([each(**step_inputs(text[:, -1:], mask))[0]], [expected[:, -1:]])
 
 
+@pytest.mark.one_in(2)
 @every_target
 def test_branches_of_a_state_whose_size_depends_on_data(target):
     nodes = [

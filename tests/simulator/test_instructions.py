@@ -117,6 +117,7 @@ def integer_cases(n):
     }
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("bits", "lanes", "chip"),
     [*itertools.product(BITS, [1, 4], ["sm_80"]), (16, 4, "sm_90"), (32, 1, "sm_90")],

@@ -79,6 +79,7 @@ def test_padding_that_fills_one_of_a_load_s_two_registers_is_zero(target, dtype)
     check(function, random(10, 8), random(9, 2, dtype=dtype), target=target)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(("name", "precision"), [("neoverse-v2", None), ("apple-m1", "int8")])
 def test_an_arm_tile_multiplies_by_element_and_does_not_spill(name, precision, tmp_path):
     module = build(lambda x: matmul(x, x.builder.constant(random(256, 128))), [random(120, 256)])

@@ -74,7 +74,7 @@ def test_hopper_kernels_use_warpgroups_and_tensor_maps(function, operand, tmp_pa
     assert all(instruction in sass for instruction in ("HGMMA", "UTMALDG", "USETMAXREG"))
 
 
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize(
     ("rows", "depth", "activates", "teams", "cluster"),
     [(4096, 4096, True, 1, 2), (4096, 768, False, 1, 2), (4096, 768, True, 2, 2), (256, 768, True, 1, 1)],
@@ -108,7 +108,7 @@ def test_the_large_gemms_schedule_has_no_bank_conflicts(monkeypatch, dtype, pipe
     assert counters.global_sectors * 32 == a.nbytes + b.nbytes + result.nbytes
 
 
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(9)
 @pytest.mark.parametrize(
     ("pipeline", "stages"), [("none", 1), ("registers", 2), *(("async", depth) for depth in range(2, 6))]
 )
@@ -156,7 +156,7 @@ def test_every_generator_assembles_without_spills(architecture, precision, tmp_p
         assemble(ptx, tmp_path, architecture)
 
 
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(6)
 @pytest.mark.parametrize(("architecture", "dtype"), [("sm_80", "f4"), ("sm_80", "f2"), ("sm_90a", "f2")])
 @pytest.mark.parametrize("function", [matmul, attention])
 def test_the_second_sums_of_a_deep_kernel_do_not_spill(architecture, dtype, function, tmp_path):

@@ -66,7 +66,7 @@ def test_fragments_multiply_where_amd_puts_them(chip, dtype):
     assert results == dict(np.ndenumerate(left @ right))
 
 
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(9)
 @needs_linker
 @pytest.mark.parametrize(
     ("chip", "dtype", "instruction"),
@@ -90,6 +90,7 @@ def test_a_gemm_uses_matrix_instructions_and_the_pipeline(chip, dtype, instructi
     assert "pipeline='registers'" in made.kernels[0].schedule
 
 
+@pytest.mark.one_in(3)
 @needs_linker
 @pytest.mark.parametrize("chip", ["gfx942", "gfx950", "gfx1102", "gfx1201"])
 def test_the_largest_tiles_do_not_spill(chip):

@@ -32,6 +32,7 @@ def code_of(made):
     return b"".join(made.binary.images).decode()
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_80"])
 @pytest.mark.parametrize("left", SIGNS)
 @pytest.mark.parametrize("right", SIGNS)
@@ -42,6 +43,7 @@ def test_each_pairing_of_signs_is_exact(architecture, left, right):
     np.testing.assert_array_equal(Model(made, "cuda-sim")(a)[0], a.astype(np.int32) @ b)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("depth", [75, 160])
 def test_bytes_that_arrive_in_the_run_may_lie_either_way(depth, tmp_path):
     def product(a, b):
@@ -66,6 +68,7 @@ def test_packed_bytes_are_copied_asynchronously_and_meet_no_conflicts():
     assert counters.global_sectors * 32 == a.nbytes + b.nbytes + result.nbytes
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("architecture", SHAPES)
 def test_a_quantised_convolution_with_zero_points(architecture, tmp_path):
     w = any_bytes(DType.u8, 3 * 3 * 32, 72)
@@ -135,6 +138,7 @@ def test_tf32_takes_packed_weights_to_the_tensor_cores():
     assert np.linalg.norm(Model(made, "cuda-sim")(x)[0] - expected) < 1e-3 * np.linalg.norm(expected)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(("architecture", "bits", "block"), [("sm_80", 4, 1), ("sm_75", 5, 11)])
 def test_groups_of_codes_are_summed_in_integers(architecture, bits, block, tmp_path):
     """The last tile's depth is half empty, and a NaN stays in its row."""
@@ -165,7 +169,7 @@ def layers(x):
     return attention(*[x.reshape((1, 20, 32))] * 2)
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize(
     ("architecture", "precision", "instruction", "error"),
     [

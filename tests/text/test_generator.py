@@ -52,6 +52,7 @@ def plain_greedy(llm, text, count, add_special_tokens=True):
     return llm.tokenizer.decode(new)
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("prompt", ["the quick", "日本", " fox\n"])
 def test_the_default_is_greedy(llm, prompt):
     assert llm.generate(prompt, max_tokens=30) == plain_greedy(llm, prompt, 30) != ""

@@ -51,6 +51,7 @@ def test_integers_and_floats_are_symbols(programs):
     assert len(programs) == 1
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_an_op_that_we_lack_runs_in_pytorch_and_is_logged_once(programs, caplog, dynamic):
     def function(x):
@@ -111,6 +112,7 @@ def test_a_seed_of_its_own():
     assert first == draws() and first[0] != first[1]
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("gradients", [False, True])
 def test_autocast(gradients):
     module = nn.Sequential(nn.Linear(8, 8), nn.LayerNorm(8), nn.Linear(8, 3), nn.Softmax(1))

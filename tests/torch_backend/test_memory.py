@@ -57,7 +57,7 @@ def test_results_share_memory_exactly_where_they_do_in_eager_mode():
     assert sharing([x, *compiled(function)(x)]) == sharing([x, *function(x)])
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize(
     "x",

@@ -12,7 +12,7 @@ def leaf(*shape):
     return torch.randn(shape, requires_grad=True)
 
 
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(8)
 @pytest.mark.parametrize(
     ("layer", "shape"),
     [
@@ -43,7 +43,7 @@ def test_normalisations():
     check(layers.eval(), leaf(3, 4, 6, 5))
 
 
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(10)
 @pytest.mark.parametrize("gradients", [False, True])
 @pytest.mark.parametrize("form", ["plain", "causal", "grouped", "hidden row", "three axes"])
 def test_attention(programs, form, gradients):

@@ -53,7 +53,7 @@ def only_task(name, target):
     return pickle.loads(pickle.dumps(task))
 
 
-@pytest.mark.one_in(12)
+@pytest.mark.one_in(18)
 @pytest.mark.parametrize(("name", "target"), [*product(KERNELS, ["cpu", *GPU_TARGETS]), ("narrow", HOPPER)])
 def test_random_schedules_are_right(name, target):
     task, chance = only_task(name, target), Random(0)
@@ -67,6 +67,7 @@ def test_random_schedules_are_right(name, target):
         assert_matches(result, expected[0])
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("name", KERNELS)
 def test_a_tasks_knobs_reach_its_kernel_in_the_model(name):
     task, (function, arrays, dynamic) = only_task(name, "cpu"), KERNELS[name]

@@ -106,7 +106,9 @@ def gguf_of(name, path):
     return write_gguf(path, config, keys, tensors)
 
 
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.one_in(1 if name == "qwen2" else 4)) for name in CONFIGS]
+)
 def test_both_formats_match_transformers(name, tmp_path):
     folder, ids = write_folder(tmp_path, CONFIGS[name]), ids_of(2, 13)
     logits = stepped(tw.compile(folder), ids)

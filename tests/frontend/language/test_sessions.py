@@ -112,6 +112,7 @@ def test_a_saved_model_keeps_its_state(model, tmp_path):
     assert_follows(session(ids[:, 4:])[0], model, ids)
 
 
+@pytest.mark.one_in(3)
 def test_on_a_gpu(folder, model):
     session, ids = tw.compile(folder, "cuda:sm_80", device="cuda-sim").session(), ids_of(2, 5)
     session(ids[:, :4])

@@ -50,12 +50,34 @@ def compare(case, results):
 PASSING = [name for name in IN_SCOPE if name not in EXPECTED_FAILURES]
 
 
-@pytest.mark.parametrize("name", [name for name in PASSING if "_expanded" not in name])
+MANY_AND_COSTLY = [
+    "attention",
+    "cast",
+    "castlike",
+    "gridsample",
+    "linear",
+    "nonmaxsuppression",
+    "reduce",
+    "resize",
+    "sce",
+    "unique",
+]
+"""These ops have tests of their own too."""
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.one_in(4)] * (name.partition("_")[0] in MANY_AND_COSTLY))
+        for name in PASSING
+        if "_expanded" not in name
+    ],
+)
 def test_case(name):
     compare(CASES[name], run_case(CASES[name]))
 
 
-@pytest.mark.one_in(12)
+@pytest.mark.one_in(25)
 @pytest.mark.parametrize("name", [name for name in PASSING if "_expanded" in name])
 def test_case_written_in_other_ops(name):
     compare(CASES[name], run_case(CASES[name]))

@@ -166,7 +166,7 @@ def collecting(item, tail, insert="old, item"):
 GROWING = "at = Unsqueeze(i, first) item = Slice(row, first, at, one)"
 
 
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(8)
 @pytest.mark.parametrize(
     ("item", "tail"),
     [

@@ -182,7 +182,7 @@ CASES = {
 }
 
 
-@pytest.mark.one_in(18)
+@pytest.mark.one_in(30)
 @pytest.mark.parametrize("name", CASES)
 def test_function(name):
     function, *arrays = CASES[name]
@@ -236,7 +236,7 @@ SYMBOLIC = {
 }
 
 
-@pytest.mark.one_in(6)
+@pytest.mark.one_in(9)
 @pytest.mark.parametrize("name", SYMBOLIC)
 def test_symbolic_shapes(name):
     model = compiled(SYMBOLIC[name], jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 2*n"), "f4"))
@@ -254,7 +254,7 @@ def layer_norm(x):
     return (x - x.mean(-1)[..., None]) * lax.rsqrt(x.var(-1) + 1e-5)[..., None]
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize(
     ("function", "count"),
     [

@@ -41,6 +41,7 @@ def check(function, *calls, shapes=None):
             np.testing.assert_array_equal(actual, expected)
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("mode", MODES)
 def test_each_combiner_drops_a_window_whole(mode):
     def function(x, at, updates):
@@ -103,7 +104,7 @@ def test_operands_and_windows_of_dynamic_size():
     check(function, *calls, shapes=[jax.ShapeDtypeStruct(*each) for each in types])
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("padding", [[(0, 0), (0, 0)], [(2, 1), (1, 1)], [(4, 3), (0, 2)]])
 def test_select_and_scatter_beside_padding(padding):
     def pooled(x, initial, combine):

@@ -22,7 +22,7 @@ def test_branches_and_loops():
     check_exported(flow, [torch.rand(4, 3), w], [-torch.rand(7, 3), w])
 
 
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize(
     "make",
     [

@@ -57,6 +57,7 @@ def test_binary_functions_at_the_edges(dtype):
     assert_like_eager(functions, *pairs(edges(dtype)), rtol=TOLERANCE[dtype], atol=1e-37)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
 def test_exact_functions_keep_every_bit(dtype):
     def bits(function):

@@ -22,6 +22,7 @@ def assert_agrees(model, module, rows):
         np.testing.assert_allclose(ours, theirs.detach(), 1e-5, 1e-5)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("pack", [lambda x: (x, x), lambda x: {"b": x.numpy(), "a": x}])
 def test_a_module_is_compiled_for_inference_and_left_as_it_was(pack):
     module = Pair()
@@ -70,7 +71,7 @@ def test_keys_name_the_outputs():
     }
 
 
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(8)
 @pytest.mark.parametrize("through_file", [False, True])
 @pytest.mark.parametrize(
     ("guard", "broken"),

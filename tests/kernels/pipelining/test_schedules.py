@@ -31,7 +31,7 @@ def steady_state(kernel):
     return [op.record.count if op.record else op.name.removeprefix("tile.") for op in found]
 
 
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(7)
 @pytest.mark.parametrize("inner", range(2, 9))
 def test_through_registers(inner):
     kernel = checked(through_registers(inner))
@@ -43,6 +43,7 @@ def test_through_registers(inner):
     assert versions(kernel) == {f"{x} {kind}": count for x in "AB" for kind, count in each.items()}
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("stages", range(2, 6))
 @pytest.mark.parametrize("inner", [None, 2, 3])
 def test_async_copies(stages, inner):
@@ -52,7 +53,7 @@ def test_async_copies(stages, inner):
     assert versions(kernel)["A shared"] == versions(kernel)["B shared"] == stages
 
 
-@pytest.mark.one_in(6)
+@pytest.mark.one_in(8)
 @pytest.mark.parametrize("count", range(7))
 def test_constant_counts(count):
     checked(with_async_copies(4, 2, count), repeats=2)

@@ -18,6 +18,7 @@ CASES = [
 ]
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(("op", "options"), [*CASES, ("ThresholdedRelu", {}), ("Shrink", {"bias": 1.5})])
 def test_activation(op, options):
     check_op(op, 4 * random(7, 11), **options)

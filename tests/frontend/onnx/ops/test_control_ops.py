@@ -75,6 +75,7 @@ def test_range_of_inputs(kind, tmp_path):
         tw.load(tmp_path / "m.twm")(kind(0), kind(3), kind(0))
 
 
+@pytest.mark.one_in(3)
 def test_selections():
     x = random(9, 2, 2, dtype=np.bool_).astype(np.float32)
     check_op("NonZero", x)

@@ -86,7 +86,7 @@ def test_activations_go_to_codes_and_back(dtype):
     checked(nodes, {"x": random(19, 5)}, {"s": f32([1e-5, 0.01, 0.1, 0.5, 3]), "z": zero})
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize(
     ("dtype", "table", "axis", "block", "scale", "has_zero"),
     [
@@ -174,7 +174,7 @@ def blocks(name, rows, depth):
     return np.random.default_rng(1).choice(tame, rows * depth // layout.elements).ravel()
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(5)
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_any_bytes_of_a_gguf_format(name):
     layout = LAYOUTS[name]
@@ -187,7 +187,7 @@ def test_any_bytes_of_a_gguf_format(name):
         np.testing.assert_array_equal(actual, expected, strict=True)
 
 
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(9)
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_a_gguf_weight_is_about_as_large_as_in_the_file(name):
     octets = blocks(name, 192, 512)

@@ -5,6 +5,7 @@ from support.onnx_models import check_op, f32, i64, random, run_op
 from tilewright import Error
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
 def test_cross_entropy_with_weights_and_an_ignored_label(reduction):
     labels = i64([[0, -100, 4], [2, 2, -100]])

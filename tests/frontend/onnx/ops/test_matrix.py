@@ -40,7 +40,7 @@ def test_gemm_of_other_ranks():
     check_op("Gemm", b[:, 0], b, transA=1, opset=29, expect=f32(b[:, 0].astype("f8") @ b))
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("shape", [(1, 1), (2, 3, 7, 7), (0, 0)])
 def test_determinants(shape):
     x = random(*shape)

@@ -5,6 +5,7 @@ from support.onnx_models import check_op, f32, random, run_op
 from tilewright.base.errors import Error
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
 @pytest.mark.parametrize("opset", [7, 11, 13])
 @pytest.mark.parametrize("axis", [None, 0, 2])
@@ -22,6 +23,7 @@ def test_log_softmax_keeps_a_probability_near_one():
     check_op("LogSoftmax", x, expect=expect, atol=0)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("axis", [0, 1, -1])
 def test_layer_normalization(axis):
     x = random(3, 5, 7)

@@ -52,7 +52,7 @@ def test_integer_product_of_a_vector_without_zero_points():
     check_op("MatMulInteger", a, b, expect=a.astype(np.int32) @ b)
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize(("group", "filters"), [(1, 5), (2, 6), (4, 4)])
 def test_quantised_convolution_pads_with_the_zero_point(group, filters):
     x, weights = (octets(2, 4, 6, 7), f32(0.02), octets()), octets(filters, 4 // group, 3, 2, dtype=np.int8)

@@ -14,6 +14,7 @@ def check_layer(op, steps=6, lengths=None, direction="forward", **attributes):
     check_op(op, random(steps, 3, 7), *weights, lengths, *rest, forms=["static", "dynamic"], **options)
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("op", GATES)
 def test_both_directions_over_sequences_of_different_lengths(op):
     check_layer(op, lengths=LENGTHS, direction="bidirectional")

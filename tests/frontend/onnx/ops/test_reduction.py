@@ -5,7 +5,7 @@ from support.onnx_models import check_op, f32, i64, random
 KINDS = ["Sum", "Prod", "Max", "Min", "Mean", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"]
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(5)
 @pytest.mark.parametrize("kind", KINDS)
 def test_axes_as_an_attribute_or_an_input(kind):
     x = np.abs(random(3, 5, 7)) + 0.25

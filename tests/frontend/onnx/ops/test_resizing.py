@@ -8,7 +8,7 @@ X = random(2, 3, 7, 6)
 TRANSFORMS = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
 
 
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(7)
 @pytest.mark.parametrize("transform", TRANSFORMS)
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 def test_scales(mode, transform):
@@ -22,6 +22,7 @@ def test_antialiasing(mode):
     check_op("Resize", X, None, None, [2, 3, 3, 4], mode=mode, antialias=1, exclude_outside=1)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("policy", ["not_larger", "not_smaller"])
 def test_keeping_the_aspect_ratio(policy):
     check_op("Resize", X, None, None, [9, 4], axes=[3, 2], mode="linear", keep_aspect_ratio_policy=policy)

@@ -8,7 +8,7 @@ from tilewright import Error
 X = {"x": random(5, 3)}
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("split", [None, 2, [1, 0, 4]])
 def test_split_and_join(split):
     nodes = [

@@ -19,7 +19,7 @@ def test_split():
     check_op("Split", x, axis=-1, num_outputs=4, outputs=4)
 
 
-@pytest.mark.one_in(6)
+@pytest.mark.one_in(12)
 @pytest.mark.parametrize("step", [1, 3, -1, -3])
 @pytest.mark.parametrize("size", [0, 1, 10])
 def test_slice_clamps_as_the_standard_says(step, size):
@@ -49,6 +49,7 @@ def test_slice_from_a_symbolic_start_that_may_be_negative(count):
     check_model(make_model(nodes, inputs, {"end": [END]}, shapes={"x": ["m"], "like": ["n"]}), inputs)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
 def test_pad(mode):
     x = random(4, 5)

@@ -22,6 +22,7 @@ def test_one_sided_dft_of_any_length_and_its_inverse():
     check_op("DFT", spectrum, onesided=1, inverse=1, expect=x, forms=forms)
 
 
+@pytest.mark.one_in(3)
 def test_stft():
     x, window = random(3, 50, 1), random(12)
     frames = np.lib.stride_tricks.sliding_window_view(x[..., 0].astype(np.float64), 12, 1)[:, ::4]

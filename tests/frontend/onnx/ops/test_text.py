@@ -2,6 +2,7 @@ import pytest
 from support.onnx_models import check_op, random
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("mode", ["TF", "IDF", "TFIDF"])
 def test_weighted_grams_with_skips(mode):
     check_op(

@@ -4,7 +4,7 @@ from support.onnx_models import Const, check_op, f32, i64, random, run_op
 import tilewright as tw
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize(
     "geometry",
     [

@@ -27,7 +27,7 @@ def test_modes_with_missing_values(modes):
     check_meaning("TreeEnsembleRegressor", table(300), **regressor(modes=modes, splits=[*SPLITS, np.nan]))
 
 
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(6)
 @pytest.mark.parametrize("target", [*CPU_TARGETS, *GPU_TARGETS])
 @pytest.mark.parametrize(
     ("count", "depth", "targets", "votes", "dtype"),
@@ -113,6 +113,7 @@ def test_classes(votes, base):
     check_meaning("TreeEnsembleClassifier", table(80), classlabels_int64s=[7, 2, -1, 4], **attributes)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("votes", "base"),
     # With one base value and no weight for the second class, ONNX Runtime leaves that score unwritten.

@@ -24,6 +24,7 @@ def test_conv(geometry):
     check_op("Conv", random(2, 5, 8, 7), Const(random(6, 5, 3, 2)), random(6), **geometry)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(("group", "filters"), [(2, 4), (6, 6), (6, 12)])
 def test_conv_in_groups(group, filters):
     check_op("Conv", random(2, 6, 5, 7), Const(random(filters, 6 // group, 3, 3)), group=group, pads=[1] * 4)
@@ -34,18 +35,20 @@ def test_conv_of_other_ranks_with_weights_as_an_input(spatial):
     check_op("Conv", random(2, 3, *spatial), random(5, 3, *[2] * len(spatial)), forms=["static"])
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("geometry", GEOMETRIES + CEILINGS)
 def test_max_pool(geometry):
     check_op("MaxPool", random(2, 5, 8, 7) - 3, kernel_shape=[3, 2], opset=22, **geometry)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("order", [0, 1])
 def test_max_pool_indices(order):
     x = f32(random(2, 3, 8, 7, dtype=np.int8))
     check_op("MaxPool", x, kernel_shape=[3, 2], storage_order=order, outputs=2, **GEOMETRIES[1])
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("geometry", GEOMETRIES + CEILINGS)
 @pytest.mark.parametrize("include", [0, 1])
 def test_average_pool(geometry, include):
@@ -72,6 +75,7 @@ def test_global_pools(op):
     check_op(op, random(2, 3, 5, 7))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("p", [1, 2, 3])
 def test_lp_pool(p):
     check_op("LpPool", random(2, 5, 8, 7), kernel_shape=[3, 2], p=p, forms=["dynamic"], **CEILINGS[0])
@@ -85,6 +89,7 @@ def test_an_average_on_which_runtimes_disagree_is_refused():
         check_op("AveragePool", random(1, 2, 7), **options)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(("op", "outputs"), [("AveragePool", 1), ("MaxPool", 2)])
 def test_a_window_far_larger_than_the_image_visits_only_the_image(op, outputs):
     """A visit to each of the 10^12 taps would not end."""

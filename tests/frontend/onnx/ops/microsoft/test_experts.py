@@ -14,7 +14,7 @@ GATED = {
 }
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize(
     ("activation", "k", "normalize"), [("relu", 1, 0), ("gelu", 2, 1), ("silu", 3, 0), ("identity", 4, 1)]
 )

@@ -32,6 +32,7 @@ def stored(operands):
     return [None if each is None else Const(each) for each in operands]
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("level", [0, 4])
 @pytest.mark.parametrize(
     ("bits", "block", "depth", "zeros"),

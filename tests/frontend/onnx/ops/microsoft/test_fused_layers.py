@@ -24,6 +24,7 @@ def last(image):
     return np.ascontiguousarray(np.moveaxis(image, 1, -1))
 
 
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize(
     ("op", "operands", "attributes"),
     [
@@ -110,6 +111,7 @@ WORDS, PLACES, SEGMENTS = random(10, 12), random(11, 12), random(2, 12)
 IDS = i32(random(2, 5, dtype=np.uint8))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("positions", [None, IDS[::-1].copy(), IDS[:1]])
 def test_embedding(positions):
     mask = i32([[1, 1, 0, 1, 0], [0, 2, 1, 1, 0]])

@@ -27,13 +27,13 @@ def step(length, room, ends, dtype=np.float32):
     return [*(each.astype(dtype) for each in new + past), i32(ends) - 1, Const(i32(max(ends)))]
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(5)
 @pytest.mark.parametrize("name", STEPS)
 def test_steps(name):
     check(OP, *step(*STEPS[name]), *CACHES, do_rotary=1, **HEADS)
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("name", ["padded prompt", "token after padding", "chunk"])
 @pytest.mark.parametrize(
     "attributes",
@@ -49,12 +49,14 @@ def test_no_past():
     check(OP, *operands[:3], None, None, *operands[5:], **HEADS)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("interleaved", [0, 1])
 def test_packed_heads_of_which_half_is_turned(interleaved):
     new = random(1, 3, 8 * 32), None, None, random(1, 2, 4, 32), random(1, 2, 4, 32, seed=1)
     check(OP, *new, i32([6]), Const(i32([7])), *CACHES, do_rotary=1, rotary_interleaved=interleaved, **HEADS)
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("name", ["prompt", "token after padding", "chunk"])
 def test_positions_bias_and_sinks(name):
     length, _, ends = STEPS[name]
@@ -79,7 +81,7 @@ def test_padded_chunks():
     assert_close(*([y[0], y[1, :1], k[0, :, :6], k[1, :, :2], v[1, :, :2]] for y, k, v in results))
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(5)
 @pytest.mark.parametrize(
     ("length", "room", "end", "resident"),
     [(1, 4, 3, 3), (1, 4, 9, 4), (1, 6, 7, 4), (3, 6, 11, 5), (8, 5, 8, 4)],

@@ -15,6 +15,7 @@ def weights(dtype, *shape, each=()):
     ]
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(("left", "right"), TYPES)
 def test_gemm(left, right):
     first, bias = step(0.0517, 3, left), Const(random(21, dtype=np.int32) * 99)

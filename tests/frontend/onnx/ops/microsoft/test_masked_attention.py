@@ -23,6 +23,7 @@ def masks(total):
     }
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("unidirectional", [0, 1])
 @pytest.mark.parametrize("mask", masks(9))
 def test_masks_are_added_to_the_scores(mask, unidirectional):
@@ -86,6 +87,7 @@ def test_built_in_rotary_embedding():
     check("Attention", X, WEIGHTS, BIAS, None, PAST, expect=expected, **options)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("mask", ["ends", "keys", "pairs"])
 def test_multi_head_attention_with_everything(mask):
     operands = Q, K, V, BIAS, masks(9)[mask], random(1, 3, 5, 9), *PAST

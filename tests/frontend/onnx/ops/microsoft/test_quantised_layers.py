@@ -89,7 +89,7 @@ def experts(bits, block, has_zeros, hidden=64, inner=32):
     }
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize(
     ("bits", "block", "has_zeros"), [(4, 16, True), (4, 0, False), (8, 0, True), (2, 16, False)]
 )

@@ -20,6 +20,7 @@ def test_arithmetic(op, scale, dtype):
     check(op, x, a[0], None, y, b[0], None, last[0], expect=expected)
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize(
     ("op", "scale", "attributes"),
     [
