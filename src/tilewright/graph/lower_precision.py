@@ -26,7 +26,8 @@ from tilewright.ir.composites.quantised import (
 )
 from tilewright.ir.tensor import Tensor, elementwise
 
-PRECISIONS = ("tf32", "f16", "bf16", "int8", "w8", "w4")
+OF_CONSTANT_WEIGHTS = ("int8", "w8", "w4")
+PRECISIONS = ("tf32", "f16", "bf16", *OF_CONSTANT_WEIGHTS)
 LEAST_SIDE = 32
 """With a smaller depth or fewer columns, rounding a row to 8 bits costs more than it saves."""
 LARGEST_GROUP = 128
@@ -47,7 +48,7 @@ class LowerPrecision(ModulePass):
             raise Error(f"unknown precision '{self.precision}'; use one of {', '.join(PRECISIONS)}")
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if self.precision in ("int8", "w8", "w4"):
+        if self.precision in OF_CONSTANT_WEIGHTS:
             rewrite(op, _Quantiser(op, self.precision, self.small_pairs).rule)
             return
 

@@ -9,14 +9,13 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from tilewright.frontend.torch.decompositions import decompositions
+from tilewright.graph.lower_precision import OF_CONSTANT_WEIGHTS
 from tilewright.processes.collector import rare_collections
 from tilewright.torch_backend.freezing import Frozen
 from tilewright.torch_backend.layouts import Order
 from tilewright.torch_backend.options import Options
 from tilewright.torch_backend.partition import Partition
 from tilewright.torch_backend.whole_ops import whole_ops
-
-OF_CONSTANT_WEIGHTS = ("int8", "w8", "w4")
 
 
 def compile_graph(
